@@ -1,0 +1,21 @@
+#include "clock/counter.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+bool counter_invariant(void)
+{
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid(0x80000007, &eax, &ebx, &ecx, &edx) && (edx & (1U << 8));
+}
+#elif defined(__aarch64__)
+bool counter_invariant(void)
+{
+    return true; /* the architecture requires it */
+}
+#else
+bool counter_invariant(void)
+{
+    return false;
+}
+#endif

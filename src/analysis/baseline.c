@@ -1,0 +1,224 @@
+#include "analysis/baseline.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define SERIES_SAMPLES 128
+#define SLOW_BLOCK_NS (2 * SECOND)
+#define MARGIN_FLOOR_NS (10 * MICROSECOND)
+/* After this many spikes in a row, they are the new normal. */
+#define SPIKE_RUN_MAX 128
+
+/* The latest values of one part within the block. */
+struct series {
+    uint32_t key;
+    uint8_t stage_flags;
+    size_t count;
+    int64_t values[SERIES_SAMPLES];
+};
+
+void baseline_free(struct baseline *baseline)
+{
+    for (size_t i = 0; i < PROFILE_PARTS_MAX; i++)
+        free(baseline->series[i]);
+    histogram_free(&baseline->history);
+}
+
+/* Moves the values below `limit` to the front, without branches, and counts them. */
+static size_t partition(int64_t *values, size_t count, int64_t limit)
+{
+    size_t below = 0;
+    for (size_t i = 0; i < count; i++) {
+        int64_t value = values[i];
+        values[i] = values[below];
+        values[below] = value;
+        below += value < limit;
+    }
+    return below;
+}
+
+/* The value that sorting would put at `rank`. Reorders the values. */
+static int64_t select_rank(int64_t *values, size_t count, size_t rank)
+{
+    while (count > 1) {
+        int64_t pivot = values[hash_u64(count + rank) % count];
+        size_t below = partition(values, count, pivot);
+        if (rank < below) {
+            count = below;
+            continue;
+        }
+        size_t through = below + partition(values + below, count - below, pivot + 1);
+        if (rank < through)
+            return pivot;
+        values += through;
+        count -= through;
+        rank -= through;
+    }
+    return values[0];
+}
+
+static int64_t percentile_of(int64_t *values, size_t count, size_t percent)
+{
+    return select_rank(values, count, (count * percent + 99) / 100 - 1);
+}
+
+static void set_threshold(struct baseline *baseline, const struct rule *rule)
+{
+    const struct profile *profile = &baseline->profile;
+    baseline->margin_ns =
+        max_i64(4 * (profile->p50 - profile->p10), min_i64(MARGIN_FLOOR_NS, profile->p50));
+    switch (rule->kind) {
+    case RULE_AUTO:
+        baseline->threshold_ns = profile->p90 + baseline->margin_ns;
+        break;
+    case RULE_TIMES: {
+        double threshold = (double)profile->p50 * rule->number;
+        baseline->threshold_ns = threshold < (double)TIME_MAX ? (int64_t)threshold : TIME_MAX;
+        break;
+    }
+    case RULE_ABOVE:
+        baseline->threshold_ns = profile->p50 + rule->ns;
+        break;
+    case RULE_ABSOLUTE:
+        baseline->threshold_ns = rule->ns;
+        break;
+    case RULE_PERCENTILE:
+        baseline->threshold_ns = histogram_percentile(&baseline->history, rule->number);
+        break;
+    }
+}
+
+/* From the block's messages after the first `skipped`. */
+static void make_profile(struct baseline *baseline, const struct rule *rule, size_t skipped)
+{
+    struct profile *profile = &baseline->profile;
+    int64_t *totals = baseline->totals + skipped;
+    size_t count = baseline->count - skipped;
+    profile->p10 = percentile_of(totals, count, 10);
+    profile->p50 = percentile_of(totals, count, 50);
+    /* Among fewer than ten, p90 is the maximum, and no message could be a spike. */
+    profile->p90 = count < 10 ? profile->p50 : percentile_of(totals, count, 90);
+
+    profile->part_count = 0;
+    for (size_t i = 0; i < baseline->series_count; i++) {
+        struct series *series = baseline->series[i];
+        if (series->count * 4 < baseline->count)
+            continue;
+        profile->parts[profile->part_count++] = (struct part){
+            .key = series->key,
+            .stage_flags = series->stage_flags,
+            .in_most = series->count * 2 > baseline->count,
+            .median_ns = percentile_of(series->values, min_size(series->count, SERIES_SAMPLES), 50),
+        };
+    }
+    baseline->profiled_count = baseline->count;
+    set_threshold(baseline, rule);
+}
+
+static void start_block(struct baseline *baseline, size_t target)
+{
+    baseline->settled = true;
+    baseline->profile_start_ns = baseline->block_start_ns;
+    baseline->block_target = target;
+    baseline->count = 0;
+    baseline->spike_run = 0;
+    baseline->series_count = 0;
+}
+
+/* Parts come in the same order in most messages, so look first where the last one ended. */
+static struct series *find_series(struct baseline *baseline, uint32_t key, size_t *hint)
+{
+    if (*hint < baseline->series_count && baseline->series[*hint]->key == key)
+        return baseline->series[(*hint)++];
+    size_t at = 0;
+    while (at < baseline->series_count && baseline->series[at]->key != key)
+        at++;
+    if (at == baseline->series_count) {
+        if (at == PROFILE_PARTS_MAX)
+            return NULL;
+        if (!baseline->series[at])
+            baseline->series[at] = malloc(sizeof(struct series));
+        if (!baseline->series[at])
+            return NULL;
+        baseline->series[at]->key = key;
+        baseline->series[at]->count = 0;
+        baseline->series_count++;
+    }
+    *hint = at + 1;
+    return baseline->series[at];
+}
+
+static void learn_part(struct baseline *baseline, uint32_t key, uint8_t stage_flags, int64_t ns,
+                       size_t *hint)
+{
+    struct series *series = find_series(baseline, key, hint);
+    if (series) {
+        series->stage_flags = stage_flags;
+        series->values[series->count++ % SERIES_SAMPLES] = ns;
+    }
+}
+
+bool baseline_learn(struct baseline *baseline, const struct rule *rule,
+                    const struct message *message, bool spike)
+{
+    if (baseline->count == 0)
+        baseline->block_start_ns = message->start_ns;
+    baseline->totals[baseline->count++] = message->total_ns;
+    if (rule->kind == RULE_PERCENTILE)
+        histogram_add(&baseline->history, message->total_ns, 1);
+    size_t hint = 0;
+    for (size_t i = 0; i < message->stage_count; i++) {
+        const struct stage *stage = &message->stages[i];
+        learn_part(baseline, stage_key(stage), stage->flags, stage->ns, &hint);
+    }
+    for (size_t i = 0; i < message->evidence_count; i++) {
+        const struct evidence *evidence = &message->evidence[i];
+        learn_part(baseline, evidence_key(message, evidence), 0, evidence->ns, &hint);
+    }
+
+    baseline->spike_run = spike && baseline->settled ? baseline->spike_run + 1 : 0;
+    if (baseline->spike_run >= SPIKE_RUN_MAX) {
+        /* The rise may be brief, so the blocks after it start short and double. */
+        make_profile(baseline, rule, baseline->count - SPIKE_RUN_MAX);
+        start_block(baseline, SPIKE_RUN_MAX);
+        return true;
+    }
+    bool full = baseline->count >= (baseline->settled ? baseline->block_target : BLOCK_MESSAGES);
+    bool slow = message->start_ns - baseline->block_start_ns >= SLOW_BLOCK_NS;
+    return (full || slow) && baseline_end_block(baseline, rule);
+}
+
+bool baseline_end_block(struct baseline *baseline, const struct rule *rule)
+{
+    if (baseline->count < BLOCK_MESSAGES_MIN)
+        return false;
+    make_profile(baseline, rule, 0);
+    start_block(baseline, min_size(baseline->count * 2, BLOCK_MESSAGES));
+    return true;
+}
+
+void baseline_improvise(struct baseline *baseline, const struct rule *rule)
+{
+    if (!baseline->settled && baseline->count > baseline->profiled_count * 9 / 8)
+        make_profile(baseline, rule, 0);
+}
+
+static int64_t outside_delay(const struct profile *profile, const struct message *message)
+{
+    int64_t delay = 0;
+    for (size_t i = 0; i < message->evidence_count; i++)
+        if (cause_info(message->evidence[i].cause)->traits & CAUSE_OUTSIDE)
+            delay += profile_evidence_excess(profile, message, &message->evidence[i]);
+    return delay;
+}
+
+bool baseline_is_spike(const struct baseline *baseline, const struct rule *rule,
+                       const struct message *message)
+{
+    if (message->total_ns > baseline->threshold_ns)
+        return true;
+    /* A fault that hits over a tenth of the messages hides inside p90, but not from evidence. */
+    return rule->kind == RULE_AUTO &&
+           message->total_ns - baseline->profile.p50 > baseline->margin_ns &&
+           outside_delay(&baseline->profile, message) >= baseline->margin_ns;
+}

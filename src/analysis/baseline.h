@@ -1,0 +1,41 @@
+/* Learns what is normal from one block of messages, to judge the next block against. */
+#ifndef WHYLATE_ANALYSIS_BASELINE_H
+#define WHYLATE_ANALYSIS_BASELINE_H
+
+#include "analysis/histogram.h"
+#include "analysis/profile.h"
+#include "analysis/rule.h"
+
+#define BLOCK_MESSAGES 1024
+/* The fewest messages that a baseline is trusted on; slow traffic ends its blocks here. */
+#define BLOCK_MESSAGES_MIN 100
+
+struct series;
+
+/* Zero-initialise. */
+struct baseline {
+    struct profile profile;
+    int64_t threshold_ns, margin_ns;
+    bool settled;             /* the profile comes from a whole block */
+    int64_t profile_start_ns; /* when that block began */
+
+    size_t count, block_target, profiled_count, spike_run;
+    int64_t block_start_ns;
+    int64_t totals[BLOCK_MESSAGES];
+    size_t series_count;
+    struct series *series[PROFILE_PARTS_MAX];
+    struct histogram history; /* for percentile rules only */
+};
+
+void baseline_free(struct baseline *baseline);
+/* Returns true when this message ended a block, and so made a new profile. */
+bool baseline_learn(struct baseline *baseline, const struct rule *rule,
+                    const struct message *message, bool spike);
+/* Before the first block ends: makes a profile of the messages so far. */
+void baseline_improvise(struct baseline *baseline, const struct rule *rule);
+/* Ends the block now, if it is long enough to trust. */
+bool baseline_end_block(struct baseline *baseline, const struct rule *rule);
+bool baseline_is_spike(const struct baseline *baseline, const struct rule *rule,
+                       const struct message *message);
+
+#endif

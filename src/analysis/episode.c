@@ -1,0 +1,66 @@
+#include "analysis/episode.h"
+
+#include <string.h>
+
+/* A queue must shorten by this fraction of the time that passes; if not, the delay is lasting. */
+#define DRAIN_DIVISOR 32
+
+static struct stall *slot_of(struct episodes *episodes, const struct message *message)
+{
+    const struct origin *origin = &message->origin;
+    uint32_t hash = hash_bytes(&origin->flow, sizeof(origin->flow)) + origin->kind;
+    return &episodes->stalls[hash % STALLS_TRACKED];
+}
+
+const struct stall *episodes_follow(struct episodes *episodes, const struct message *message,
+                                    int64_t normal_ns)
+{
+    const struct origin *origin = &message->origin;
+    struct stall *stall = slot_of(episodes, message);
+    if (origin->flow.transport == TRANSPORT_NONE || stall->kind != origin->kind ||
+        memcmp(&stall->flow, &origin->flow, sizeof(stall->flow)) != 0)
+        return NULL;
+
+    int64_t end = message_end(message), since_head = message->start_ns - stall->head_end_ns;
+    /* What it took after the one ahead had finished is its own doing. */
+    int64_t own_ns = end - stall->last_end_ns;
+    bool waited = message->start_ns < stall->last_end_ns && own_ns >= 0;
+    bool mostly_waited = own_ns <= max_i64(normal_ns, message->total_ns / 2);
+    bool draining =
+        since_head < 0 || message->total_ns < stall->head_total_ns - since_head / DRAIN_DIVISOR;
+    if (!waited || !mostly_waited || !draining)
+        return NULL;
+    stall->last_end_ns = end;
+    return stall;
+}
+
+uint64_t episodes_lead(struct episodes *episodes, const struct message *message,
+                       const struct blame *blame)
+{
+    /* One disturbance can hold up several flows at once. */
+    const struct stall *latest = &episodes->latest;
+    int64_t end = message_end(message);
+    int64_t shared = overlap(message->start_ns, end, latest->head_end_ns - latest->head_total_ns,
+                             latest->head_end_ns);
+    bool joins = shared * 2 > message->total_ns && latest->blame.side == blame->side &&
+                 latest->blame.cause == blame->cause;
+    struct stall stall = {
+        .flow = message->origin.flow,
+        .kind = message->origin.kind,
+        .head_end_ns = end,
+        .head_total_ns = message->total_ns,
+        .last_end_ns = end,
+        .blame = *blame,
+        .episode = joins ? latest->episode : ++episodes->count,
+    };
+    *slot_of(episodes, message) = stall;
+    if (!joins)
+        episodes->latest = stall;
+    return stall.episode;
+}
+
+void episodes_forget(struct episodes *episodes)
+{
+    memset(&episodes->latest, 0, sizeof(episodes->latest));
+    memset(episodes->stalls, 0, sizeof(episodes->stalls));
+}

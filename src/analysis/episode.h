@@ -1,0 +1,37 @@
+/* Tells a message that was late by itself from one that only queued behind a stalled one. */
+#ifndef WHYLATE_ANALYSIS_EPISODE_H
+#define WHYLATE_ANALYSIS_EPISODE_H
+
+#include "analysis/verdict.h"
+
+#define STALLS_TRACKED 1024
+
+/* The latest stalled message of a flow, and the queue behind it. */
+struct stall {
+    struct flow flow;
+    uint32_t kind;
+    int64_t head_end_ns, head_total_ns, last_end_ns;
+    struct blame blame;
+    uint64_t episode;
+};
+
+/* Zero-initialise. Flows that share a slot forget each other, which only splits an episode. */
+struct episodes {
+    uint64_t count;
+    struct stall latest;
+    struct stall stalls[STALLS_TRACKED];
+};
+
+/*
+ * For a late message: returns the stall that it queued behind, or NULL. `normal_ns` is the longest
+ * that a message takes with nothing in its way.
+ */
+const struct stall *episodes_follow(struct episodes *episodes, const struct message *message,
+                                    int64_t normal_ns);
+/* For a late message that followed none: returns the number of its episode. */
+uint64_t episodes_lead(struct episodes *episodes, const struct message *message,
+                       const struct blame *blame);
+/* Forgets every stall, and keeps the count. */
+void episodes_forget(struct episodes *episodes);
+
+#endif

@@ -1,0 +1,125 @@
+#include "analysis/histogram.h"
+
+#include <stdlib.h>
+
+#define COLUMNS ((size_t)1 << HISTOGRAM_BITS)
+
+static unsigned bit_length(uint64_t value)
+{
+#ifdef __GNUC__
+    return value ? 64U - (unsigned)__builtin_clzll(value) : 0;
+#else
+    unsigned length = 0;
+    for (; value; value >>= 1)
+        length++;
+    return length;
+#endif
+}
+
+/* Rows 0 and 1 are exact; each row after them has buckets twice as wide. */
+static unsigned row_shift(size_t row)
+{
+    return row ? (unsigned)row - 1 : 0;
+}
+
+static int64_t bucket_value(const struct histogram *histogram, size_t row, size_t column)
+{
+    uint64_t low = (uint64_t)(row ? COLUMNS + column : column) << row_shift(row);
+    int64_t middle = (int64_t)(low + ((uint64_t)1 << row_shift(row)) / 2);
+    return clamp_i64(middle, histogram->min, histogram->max);
+}
+
+static uint64_t *use_row(struct histogram *histogram, size_t row)
+{
+    if (!histogram->rows[row])
+        histogram->rows[row] = calloc(COLUMNS, sizeof(uint64_t));
+    return histogram->rows[row];
+}
+
+static void widen(struct histogram *histogram, int64_t min, int64_t max, uint64_t count, double sum)
+{
+    histogram->min = histogram->count ? min_i64(histogram->min, min) : min;
+    histogram->max = max_i64(histogram->max, max);
+    histogram->count += count;
+    histogram->sum += sum;
+}
+
+void histogram_free(struct histogram *histogram)
+{
+    for (size_t row = 0; row < HISTOGRAM_ROWS; row++)
+        free(histogram->rows[row]);
+    *histogram = (struct histogram){0};
+}
+
+bool histogram_add(struct histogram *histogram, int64_t value, uint64_t count)
+{
+    size_t row = bit_length((uint64_t)value >> HISTOGRAM_BITS);
+    uint64_t *buckets = use_row(histogram, row);
+    if (!buckets)
+        return false;
+    buckets[((uint64_t)value >> row_shift(row)) & (COLUMNS - 1)] += count;
+    widen(histogram, value, value, count, (double)value * (double)count);
+    return true;
+}
+
+bool histogram_merge(struct histogram *into, const struct histogram *from)
+{
+    for (size_t row = 0; row < HISTOGRAM_ROWS; row++) {
+        if (!from->rows[row])
+            continue;
+        uint64_t *buckets = use_row(into, row);
+        if (!buckets)
+            return false;
+        for (size_t column = 0; column < COLUMNS; column++)
+            buckets[column] += from->rows[row][column];
+    }
+    if (from->count)
+        widen(into, from->min, from->max, from->count, from->sum);
+    return true;
+}
+
+/* In integers: in doubles, 99.9% of 1,000 rounds up to 1,000. */
+static uint64_t nearest_rank(uint64_t count, double percent)
+{
+    const uint64_t whole = 100000000;
+    uint64_t parts = (uint64_t)(percent * 1e6 + 0.5);
+    return count / whole * parts + (count % whole * parts + whole - 1) / whole;
+}
+
+int64_t histogram_percentile(const struct histogram *histogram, double percent)
+{
+    uint64_t rank = nearest_rank(histogram->count, percent), seen = 0;
+    if (rank <= 1)
+        return histogram->min;
+    if (rank >= histogram->count)
+        return histogram->max;
+    for (size_t row = 0; row < HISTOGRAM_ROWS; row++) {
+        for (size_t column = 0; histogram->rows[row] && column < COLUMNS; column++) {
+            seen += histogram->rows[row][column];
+            if (seen >= rank)
+                return bucket_value(histogram, row, column);
+        }
+    }
+    return histogram->max;
+}
+
+int64_t histogram_mean(const struct histogram *histogram)
+{
+    if (!histogram->count)
+        return 0;
+    double mean = histogram->sum / (double)histogram->count + 0.5;
+    return mean >= (double)histogram->max ? histogram->max : max_i64((int64_t)mean, histogram->min);
+}
+
+uint64_t histogram_count_below(const struct histogram *histogram, int64_t value)
+{
+    uint64_t seen = 0;
+    for (size_t row = 0; row < HISTOGRAM_ROWS; row++) {
+        for (size_t column = 0; histogram->rows[row] && column < COLUMNS; column++) {
+            if (bucket_value(histogram, row, column) >= value)
+                return seen;
+            seen += histogram->rows[row][column];
+        }
+    }
+    return seen;
+}

@@ -1,0 +1,280 @@
+#include "analysis/judge.h"
+
+#include <stdlib.h>
+
+#include "analysis/baseline.h"
+#include "analysis/episode.h"
+#include "base/names.h"
+
+#define WAITING_MAX (BLOCK_MESSAGES + BLOCK_MESSAGES / 4)
+#define WAIT_NS SECOND
+#define SIZE_CLASSES 8
+#define CLASS_BASELINES_MAX 512
+
+struct service {
+    const char *name;
+    enum message_kind kind;
+    size_t index;
+    struct baseline baseline;
+    struct shift_watch shift_watch;
+    int64_t fastest_ns;
+    /* Size classes get baselines of their own once a second one is seen. */
+    unsigned classes_seen;
+    struct baseline *classes[SIZE_CLASSES];
+};
+
+struct waiting {
+    struct message message;
+    struct service *service;
+    bool learned;
+};
+
+struct judge {
+    struct rule rule;
+    struct judge_listener listener;
+    uint64_t judged;
+    bool failed;
+    size_t service_count, class_count;
+    struct service *services[SERVICES_MAX];
+    struct service *last_service;
+    struct episodes episodes;
+    struct episodes early_stalls; /* found in first blocks, before there is a threshold */
+    size_t waiting_first, waiting_count;
+    struct waiting waiting[WAITING_MAX];
+};
+
+struct judge *judge_new(const struct rule *rule, struct judge_listener listener)
+{
+    struct judge *judge = calloc(1, sizeof(*judge));
+    if (judge) {
+        judge->rule = *rule;
+        judge->listener = listener;
+    }
+    return judge;
+}
+
+static void forget_baselines(struct service *service)
+{
+    for (size_t size = 0; size < SIZE_CLASSES; size++) {
+        if (service->classes[size])
+            baseline_free(service->classes[size]);
+        free(service->classes[size]);
+    }
+    baseline_free(&service->baseline);
+    *service = (struct service){.name = service->name,
+                                .kind = service->kind,
+                                .index = service->index,
+                                .fastest_ns = DURATION_MAX};
+}
+
+void judge_free(struct judge *judge)
+{
+    for (size_t i = 0; judge && i < judge->service_count; i++) {
+        forget_baselines(judge->services[i]);
+        free(judge->services[i]);
+    }
+    free(judge);
+}
+
+static bool is_service(const struct service *service, enum message_kind kind, const char *name)
+{
+    return service && service->kind == kind && same_name(service->name, name);
+}
+
+static struct service *known_service(struct judge *judge, enum message_kind kind, const char *name)
+{
+    for (size_t i = 0; i < judge->service_count; i++)
+        if (is_service(judge->services[i], kind, name))
+            return judge->services[i];
+    return NULL;
+}
+
+static struct service *find_service(struct judge *judge, const struct origin *origin)
+{
+    const char *name = origin->service;
+    if (is_service(judge->last_service, origin->kind, name))
+        return judge->last_service;
+    struct service *service = known_service(judge, origin->kind, name);
+    if (!service && judge->service_count >= SERVICES_NAMED_MAX) {
+        name = SERVICE_OVERFLOW;
+        service = known_service(judge, origin->kind, name);
+    }
+    if (!service) {
+        service = calloc(1, sizeof(*service));
+        if (!service)
+            return NULL;
+        service->name = name;
+        service->kind = origin->kind;
+        service->index = judge->service_count;
+        service->fastest_ns = DURATION_MAX;
+        judge->services[judge->service_count++] = service;
+    }
+    judge->last_service = service;
+    return service;
+}
+
+/* Up to 512 bytes in all, then a class for each factor of four. */
+static size_t size_class(const struct message *message)
+{
+    size_t size = 0;
+    for (uint64_t bytes = (message->bytes + message->reply_bytes) / 512;
+         bytes && size < SIZE_CLASSES - 1; bytes /= 4)
+        size++;
+    return size;
+}
+
+static void look_for_shift(struct judge *judge, struct service *service)
+{
+    struct shift shift = {.service = service->name, .kind = service->kind};
+    if (shift_watch_profile(&service->shift_watch, &service->baseline.profile,
+                            service->baseline.profile_start_ns, &shift))
+        judge->listener.shift(judge->listener.context, &shift);
+}
+
+static void learn(struct judge *judge, struct service *service, const struct message *message,
+                  bool spike)
+{
+    shift_watch_message(&service->shift_watch, message);
+    if (baseline_learn(&service->baseline, &judge->rule, message, spike))
+        look_for_shift(judge, service);
+
+    size_t size = size_class(message);
+    service->classes_seen |= 1U << size;
+    if (service->classes_seen == 1U << size)
+        return;
+    if (!service->classes[size] && judge->class_count < CLASS_BASELINES_MAX) {
+        service->classes[size] = calloc(1, sizeof(struct baseline));
+        judge->class_count++;
+    }
+    if (service->classes[size])
+        baseline_learn(service->classes[size], &judge->rule, message, spike);
+}
+
+/* One long stall can fill a first block with the messages queued behind it: leave those out. */
+static void learn_early(struct judge *judge, struct service *service, const struct message *message)
+{
+    service->fastest_ns = min_i64(service->fastest_ns, message->total_ns);
+    int64_t slow_ns = 4 * service->fastest_ns + 100 * MICROSECOND;
+    if (message->total_ns > slow_ns) {
+        if (episodes_follow(&judge->early_stalls, message, slow_ns))
+            return;
+        episodes_lead(&judge->early_stalls, message, &(struct blame){0});
+    }
+    learn(judge, service, message, false);
+}
+
+static const struct baseline *baseline_for(struct judge *judge, struct service *service,
+                                           const struct message *message)
+{
+    struct baseline *baseline = service->classes[size_class(message)];
+    if (!baseline || (!baseline->settled && baseline->count < BLOCK_MESSAGES_MIN))
+        baseline = &service->baseline;
+    baseline_improvise(baseline, &judge->rule);
+    return baseline;
+}
+
+static void find_verdict(struct judge *judge, const struct baseline *baseline,
+                         const struct message *message, struct verdict *verdict)
+{
+    /* With a limit below the median, normal time is the excess, so no stage is excused. */
+    static const struct profile nothing;
+    bool strict = baseline->threshold_ns < baseline->profile.p50;
+    const struct profile *normal = strict ? &nothing : &baseline->profile;
+    int64_t excess = message->total_ns - normal->p50;
+
+    const struct stall *ahead = episodes_follow(&judge->episodes, message, baseline->threshold_ns);
+    if (ahead) {
+        *verdict = (struct verdict){.excess_ns = excess,
+                                    .main = ahead->blame,
+                                    .episode = ahead->episode,
+                                    .inherited = true};
+        verdict->main.explained_ns = min_i64(verdict->main.explained_ns, excess);
+    } else {
+        verdict_make(verdict, message, normal, excess);
+        verdict->episode = episodes_lead(&judge->episodes, message, &verdict->main);
+    }
+}
+
+static bool pronounce(struct judge *judge, struct service *service, const struct message *message,
+                      bool learned)
+{
+    const struct baseline *baseline = baseline_for(judge, service, message);
+    struct verdict verdict;
+    bool spike = baseline_is_spike(baseline, &judge->rule, message);
+    if (spike)
+        find_verdict(judge, baseline, message, &verdict);
+    struct judged judged = {
+        .message = message,
+        .number = ++judge->judged,
+        .service = service->index,
+        .service_name = service->name,
+        .threshold_ns = baseline->threshold_ns,
+        .verdict = spike ? &verdict : NULL,
+    };
+    judge->listener.message(judge->listener.context, &judged);
+    /* A queue behind a stall says nothing about what is normal. */
+    if (!learned && !(spike && verdict.inherited))
+        learn(judge, service, message, spike);
+    return spike;
+}
+
+/* Whether, at `now_ns`, the service is still gathering its first block. */
+static bool gathering(const struct service *service, int64_t now_ns)
+{
+    const struct baseline *baseline = &service->baseline;
+    return !baseline->settled &&
+           (baseline->count == 0 || now_ns < baseline->block_start_ns + WAIT_NS);
+}
+
+static void release(struct judge *judge, int64_t now_ns)
+{
+    while (judge->waiting_count > 0) {
+        struct waiting *first = &judge->waiting[judge->waiting_first];
+        if (gathering(first->service, now_ns) && judge->waiting_count < WAITING_MAX)
+            return;
+        pronounce(judge, first->service, &first->message, first->learned);
+        judge->waiting_first = (judge->waiting_first + 1) % WAITING_MAX;
+        judge->waiting_count--;
+    }
+    judge->waiting_first = 0;
+}
+
+bool judge_message(struct judge *judge, const struct message *message)
+{
+    struct service *service = find_service(judge, &message->origin);
+    if (!service) {
+        judge->failed = true;
+        return true;
+    }
+    bool early = gathering(service, message->start_ns);
+    if (!early && judge->waiting_count == 0)
+        return pronounce(judge, service, message, false);
+
+    struct waiting *last =
+        &judge->waiting[(judge->waiting_first + judge->waiting_count++) % WAITING_MAX];
+    message_copy(&last->message, message);
+    last->service = service;
+    last->learned = early;
+    if (early)
+        learn_early(judge, service, message);
+    release(judge, message->start_ns);
+    return true;
+}
+
+void judge_finish(struct judge *judge)
+{
+    release(judge, INT64_MAX);
+    for (size_t i = 0; i < judge->service_count; i++) {
+        if (baseline_end_block(&judge->services[i]->baseline, &judge->rule))
+            look_for_shift(judge, judge->services[i]);
+        forget_baselines(judge->services[i]);
+    }
+    judge->class_count = 0;
+    episodes_forget(&judge->episodes);
+    episodes_forget(&judge->early_stalls);
+}
+
+bool judge_failed(const struct judge *judge)
+{
+    return judge->failed;
+}

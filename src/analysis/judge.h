@@ -1,0 +1,46 @@
+/*
+ * Judges each message against its service's baseline. The result depends on the messages alone,
+ * never on when they are handed in, so a recording replays to the same verdicts.
+ */
+#ifndef WHYLATE_ANALYSIS_JUDGE_H
+#define WHYLATE_ANALYSIS_JUDGE_H
+
+#include "analysis/rule.h"
+#include "analysis/shift.h"
+
+/* Services past this many are pooled, by kind, under SERVICE_OVERFLOW. */
+#define SERVICES_NAMED_MAX 256
+#define SERVICES_MAX (SERVICES_NAMED_MAX + KIND_COUNT)
+#define SERVICE_OVERFLOW "(other services)"
+
+struct judged {
+    const struct message *message;
+    uint64_t number; /* counted from 1 */
+    size_t service;  /* below SERVICES_MAX, in order of first appearance */
+    const char *service_name;
+    int64_t threshold_ns;
+    const struct verdict *verdict; /* NULL unless it is a spike */
+};
+
+struct judge_listener {
+    void (*message)(void *context, const struct judged *judged);
+    void (*shift)(void *context, const struct shift *shift);
+    void *context;
+};
+
+struct judge;
+
+struct judge *judge_new(const struct rule *rule, struct judge_listener listener);
+void judge_free(struct judge *judge);
+/*
+ * The listener hears of messages in the order given, but a service's first block waits, up to a
+ * second of message time, to be judged against itself. Returns false once this one is known to be
+ * no spike.
+ */
+bool judge_message(struct judge *judge, const struct message *message);
+/* Judges whatever still waits. Messages after this are of another run, and get new baselines. */
+void judge_finish(struct judge *judge);
+/* Whether memory ran out, so that some message went unjudged. */
+bool judge_failed(const struct judge *judge);
+
+#endif

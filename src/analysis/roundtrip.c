@@ -1,0 +1,270 @@
+#include "analysis/roundtrip.h"
+
+/* The kernel lets a time daemon trim each clock's rate by 500 ppm. */
+#define RATE_DIFFERENCE_DIVISOR 1000
+/* Our stamps and the kernel's come from clocks that are tied this closely, or better. */
+#define TIE_ERROR_NS 200
+/* A shared stamp this soon after an empty poll is as good as the message's own. */
+#define SHARED_STAMP_SLACK_NS (5 * MICROSECOND)
+/* A retransmit costs at least a round trip or a timer; below this it is a coincidence. */
+#define RETRANSMIT_MIN_NS (100 * MICROSECOND)
+
+/* One host's leg, with only the kernel stamps that can be believed. */
+struct end {
+    const struct host_log *log;
+    const struct leg *leg;
+    int64_t left_ns, arrived_ns;
+    bool arrival_vague; /* the data came at `arrived_ns` or before */
+    bool is_peer;
+    int64_t to_local_ns; /* added to its times to place them on the local clock */
+};
+
+struct build {
+    struct message *message;
+    const struct roundtrip_parts *parts;
+    struct end local, peer;
+};
+
+/* The first of the events that overlap the window, of one flow or, if negative, of any. */
+static const struct event *find_rare(const struct host_log *log, enum event_kind kind, int flow,
+                                     int64_t from_ns, int64_t to_ns)
+{
+    const struct history *history = &log->rare[kind];
+    for (uint64_t at = history_seek(history, from_ns); at < history->count; at++) {
+        const struct event *event = history_at(history, at);
+        if (event->start_ns < to_ns && (flow < 0 || event->flow == flow))
+            return event;
+    }
+    return NULL;
+}
+
+static struct end check_stamps(const struct host_log *log, const struct leg *leg, bool is_peer)
+{
+    struct end end = {.log = log, .leg = leg, .is_peer = is_peer};
+    int64_t first_ns = is_peer ? min_i64(leg->empty_ns, leg->read_ns) : leg->send_ns;
+    int64_t last_ns = max_i64(leg->read_ns, leg->sent_ns);
+    if (find_rare(log, EVENT_CLOCK_STEP, -1, first_ns, last_ns + MILLISECOND))
+        return end;
+    if (leg->left_ns >= leg->send_ns && (is_peer || leg->left_ns <= leg->read_ns))
+        end.left_ns = leg->left_ns;
+    int64_t earliest_ns = is_peer ? 1 : max_i64(leg->send_ns, end.left_ns);
+    if (leg->arrived_ns >= earliest_ns && leg->arrived_ns <= leg->read_ns)
+        end.arrived_ns = leg->arrived_ns;
+    end.arrival_vague = end.arrived_ns && (leg->read_flags & EVENT_STAMP_SHARED) &&
+                        end.arrived_ns - leg->empty_ns > SHARED_STAMP_SLACK_NS;
+    return end;
+}
+
+/* The outermost stamps of a host. */
+static int64_t outbound_ns(const struct end *end)
+{
+    return end->left_ns ? end->left_ns : end->leg->send_ns;
+}
+
+static int64_t inbound_ns(const struct end *end)
+{
+    return end->arrived_ns ? end->arrived_ns : end->leg->read_ns;
+}
+
+static bool self_was_running(const struct host_log *log, const struct event *delay)
+{
+    const struct history *history = &log->rare[EVENT_SELF_BUSY];
+    int64_t shared = 0;
+    for (uint64_t at = history_seek(history, delay->start_ns); at < history->count; at++) {
+        const struct event *busy = history_at(history, at);
+        if (busy->cpu == delay->cpu)
+            shared += overlap(busy->start_ns, busy->end_ns, delay->start_ns, delay->end_ns);
+    }
+    return shared * 2 >= (int64_t)delay->amount;
+}
+
+static const char *culprit_of(const struct build *build, const struct end *end,
+                              const struct event *delay)
+{
+    const struct roundtrip_parts *parts = build->parts;
+    const struct host_log *other = end->is_peer ? parts->local_log : parts->peer_log;
+    bool self = delay->cause == CAUSE_PREEMPTED &&
+                (self_was_running(end->log, delay) ||
+                 (parts->same_machine && self_was_running(other, delay)));
+    return self ? CULPRIT_SELF : NULL;
+}
+
+/* Charges a stage with as much of each delay as must have fallen between `from_ns` and `to_ns`. */
+static void add_delays(struct build *build, const struct end *end, uint8_t stage, int64_t from_ns,
+                       int64_t to_ns)
+{
+    const struct history *history = &end->log->delays[end->leg->thread];
+    for (uint64_t at = history_seek(history, from_ns); at < history->count; at++) {
+        const struct event *delay = history_at(history, at);
+        if (delay->start_ns >= to_ns)
+            break;
+        int64_t start = max_i64(delay->start_ns, from_ns), stop = min_i64(delay->end_ns, to_ns);
+        int64_t outside = (delay->end_ns - delay->start_ns) - (stop - start);
+        if ((int64_t)delay->amount <= outside)
+            continue;
+        struct evidence evidence = {
+            .cause = delay->cause,
+            .flags = (end->is_peer ? EVIDENCE_ON_PEER : 0) |
+                     ((delay->flags & EVENT_ESTIMATED) ? EVIDENCE_ESTIMATED : 0),
+            .stage = stage,
+            .cpu = delay->cpu,
+            .tid = end->is_peer ? 0 : build->message->origin.tid,
+            .ns = (int64_t)delay->amount - outside,
+            .start_ns = start + end->to_local_ns,
+            .end_ns = stop + end->to_local_ns,
+            .culprit = {.name = culprit_of(build, end, delay)},
+        };
+        message_add_evidence(build->message, &evidence);
+    }
+}
+
+/* A counter cannot say how long the loss took, so the whole stage stands as the estimate. */
+static void add_retransmit(struct build *build, const struct end *end, uint8_t stage)
+{
+    int64_t ns = build->message->stages[stage].ns, from_ns = end->leg->send_ns;
+    if (ns < RETRANSMIT_MIN_NS ||
+        !find_rare(end->log, EVENT_RETRANSMIT, end->leg->flow, from_ns, outbound_ns(end) + ns))
+        return;
+    struct evidence evidence = {
+        .cause = CAUSE_RETRANSMIT,
+        .flags = EVIDENCE_ESTIMATED | (end->is_peer ? EVIDENCE_ON_PEER : 0),
+        .stage = stage,
+        .cpu = -1,
+        .ns = ns,
+        .start_ns = from_ns + end->to_local_ns,
+        .end_ns = from_ns + end->to_local_ns + ns,
+    };
+    message_add_evidence(build->message, &evidence);
+}
+
+static uint8_t add_host_stage(struct build *build, const struct end *end, enum stage_id first,
+                              enum stage_id last, bool held, int64_t from_ns, int64_t to_ns)
+{
+    struct stage stage = {(uint8_t)first, (uint8_t)last, end->is_peer ? SIDE_PEER : SIDE_LOCAL,
+                          held ? STAGE_HELD : 0, to_ns - from_ns};
+    return message_add_stage(build->message, stage);
+}
+
+static void add_thread_stage(struct build *build, const struct end *end, enum stage_id first,
+                             enum stage_id last, bool held, int64_t from_ns, int64_t to_ns)
+{
+    uint8_t stage = add_host_stage(build, end, first, last, held, from_ns, to_ns);
+    add_delays(build, end, stage, from_ns, to_ns);
+}
+
+static void add_transmit(struct build *build, const struct end *end)
+{
+    const struct leg *leg = end->leg;
+    if (!end->left_ns)
+        return;
+    /* Data that outstays its send call waited for a window or in a queue, not for the thread. */
+    bool held = (leg->send_flags & EVENT_SPLIT) || end->left_ns > leg->sent_ns;
+    uint8_t stage = add_host_stage(build, end, STAGE_TX_COPY, STAGE_TX_DRIVER, held, leg->send_ns,
+                                   end->left_ns);
+    add_delays(build, end, stage, leg->send_ns, min_i64(end->left_ns, leg->sent_ns));
+    if (held)
+        add_retransmit(build, end, stage);
+}
+
+static void add_receive(struct build *build, const struct end *end)
+{
+    if (end->arrived_ns)
+        add_thread_stage(build, end, end->arrival_vague ? STAGE_RX_QUEUE : STAGE_RX_IP,
+                         STAGE_RX_COPY, end->leg->read_flags & EVENT_HELD, end->arrived_ns,
+                         end->leg->read_ns);
+}
+
+/* Widens the stage between the hosts over whatever a host's missing stamps leave unseen. */
+static void absorb_unseen(struct stage *between, const struct end *end)
+{
+    if (!end->left_ns)
+        between->first = STAGE_TX_COPY;
+    if (!end->arrived_ns)
+        between->last = STAGE_RX_COPY;
+    else if (end->arrival_vague && between->last != STAGE_RX_COPY)
+        between->last = STAGE_RX_QUEUE;
+    if (!end->left_ns || !end->arrived_ns || end->arrival_vague)
+        between->side = (uint8_t)side_merge(between->side, end->is_peer ? SIDE_PEER : SIDE_LOCAL);
+}
+
+/*
+ * With no sure arrival stamp, a delay counts only from the last empty poll on: one that was
+ * followed by an empty poll came while the message was still on its way.
+ */
+static void add_unseen_delays(struct build *build, const struct end *end, uint8_t stage)
+{
+    if (end->arrived_ns && !end->arrival_vague)
+        return;
+    int64_t to_ns = inbound_ns(end), ns = build->message->stages[stage].ns;
+    add_delays(build, end, stage, max_i64(end->leg->empty_ns, to_ns - ns), to_ns);
+}
+
+static void add_between(struct build *build, int64_t ns)
+{
+    const struct end *peer = build->peer.leg ? &build->peer : NULL;
+    uint8_t id = peer ? STAGE_NETWORK : STAGE_REMOTE;
+    struct stage between = {id, id, peer ? SIDE_NETWORK : SIDE_REMOTE, peer ? STAGE_BOUNDED : 0,
+                            ns};
+    absorb_unseen(&between, &build->local);
+    if (peer)
+        absorb_unseen(&between, peer);
+    uint8_t stage = message_add_stage(build->message, between);
+    add_unseen_delays(build, &build->local, stage);
+    add_retransmit(build, &build->local, stage);
+    if (peer) {
+        add_unseen_delays(build, peer, stage);
+        add_retransmit(build, peer, stage);
+    }
+}
+
+/* Returns the time that the message spent on the peer, or 0 if its stamps cannot be used. */
+static int64_t accept_peer(struct build *build, int64_t away_ns)
+{
+    const struct leg *leg = build->parts->peer;
+    if (!leg || !leg->read_ns || leg->send_ns < leg->read_ns)
+        return 0;
+    struct end peer = check_stamps(build->parts->peer_log, leg, true);
+    int64_t residence = outbound_ns(&peer) - inbound_ns(&peer);
+    int64_t bound = build->parts->same_machine ? 0 : residence / RATE_DIFFERENCE_DIVISOR;
+    if (residence - away_ns > bound + TIE_ERROR_NS ||
+        residence - away_ns > leg->read_ns - inbound_ns(&peer))
+        return 0;
+    if (residence > away_ns) {
+        /* Its clock ran fast through a long stay; the wait before the read gives that back. */
+        peer.arrived_ns += residence - away_ns;
+        residence = away_ns;
+    }
+    /* Each direction is taken to be half the network's time, for drawing evidence only. */
+    peer.to_local_ns = outbound_ns(&build->local) + (away_ns - residence) / 2 - inbound_ns(&peer);
+    build->peer = peer;
+    build->message->bound_ns = bound;
+    return residence;
+}
+
+void roundtrip_build(struct message *message, const struct roundtrip_parts *parts)
+{
+    const struct leg *leg = parts->local;
+    struct build build = {message, parts, check_stamps(parts->local_log, leg, false), {0}};
+    int64_t away_ns = inbound_ns(&build.local) - outbound_ns(&build.local);
+    int64_t residence_ns = accept_peer(&build, away_ns);
+
+    message->start_ns = leg->due_ns ? leg->due_ns : leg->send_ns;
+    if (leg->due_ns)
+        add_thread_stage(&build, &build.local, STAGE_APP, STAGE_APP, leg->send_flags & EVENT_HELD,
+                         leg->due_ns, leg->send_ns);
+    add_transmit(&build, &build.local);
+    add_between(&build, away_ns - residence_ns);
+    const struct leg *peer = build.peer.leg;
+    if (peer) {
+        add_receive(&build, &build.peer);
+        add_thread_stage(&build, &build.peer, STAGE_APP, STAGE_APP, false, peer->read_ns,
+                         peer->send_ns);
+        add_transmit(&build, &build.peer);
+    }
+    add_receive(&build, &build.local);
+
+    if (find_rare(parts->local_log, EVENT_DROPPED, -1, message->start_ns, leg->read_ns) ||
+        (peer && find_rare(parts->peer_log, EVENT_DROPPED, -1, inbound_ns(&build.peer),
+                           peer->sent_ns + away_ns)))
+        message->flags |= MESSAGE_EVIDENCE_LOST;
+}

@@ -1,0 +1,18 @@
+/* Turns the two hosts' legs of one round trip into stages and evidence. */
+#ifndef WHYLATE_ANALYSIS_ROUNDTRIP_H
+#define WHYLATE_ANALYSIS_ROUNDTRIP_H
+
+#include "analysis/leg.h"
+#include "model/message.h"
+
+struct roundtrip_parts {
+    const struct host_log *local_log, *peer_log;
+    const struct leg *local;
+    const struct leg *peer; /* NULL when the far end gave no stamps */
+    bool same_machine;
+};
+
+/* Fills in the times, stages and evidence of a message whose origin is set. */
+void roundtrip_build(struct message *message, const struct roundtrip_parts *parts);
+
+#endif

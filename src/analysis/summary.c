@@ -1,0 +1,232 @@
+#include "analysis/summary.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Rows kept free for spikes whose culprits no longer fit: one for each side and cause. */
+#define POOLED_ROWS ((size_t)SIDE_COUNT * CAUSE_COUNT)
+_Static_assert(CAUSE_ROWS_MAX > 2 * POOLED_ROWS, "too few rows for named culprits");
+
+static void stage_table_free(struct stage_table *table)
+{
+    for (size_t i = 0; i < table->count; i++) {
+        histogram_free(&table->rows[i]->times);
+        free(table->rows[i]);
+    }
+}
+
+void summary_free(struct summary *summary)
+{
+    for (size_t i = 0; i < summary->service_count; i++) {
+        if (!summary->services[i])
+            continue;
+        histogram_free(&summary->services[i]->totals);
+        stage_table_free(&summary->services[i]->stages);
+        free(summary->services[i]);
+    }
+    for (size_t i = 0; i < summary->fact_count; i++)
+        free(summary->facts[i].key);
+    for (size_t i = 0; i < summary->note_count; i++)
+        free(summary->notes[i].text);
+    histogram_free(&summary->totals);
+    stage_table_free(&summary->stages);
+}
+
+/* Looks from `*next` on. A new row goes there, after the stage that came before it. */
+static struct stage_row *find_stage_row(struct stage_table *table, const struct stage *stage,
+                                        size_t *next)
+{
+    for (size_t step = 0, at = *next; step < table->count; step++, at++) {
+        if (at == table->count)
+            at = 0;
+        if (stage_key(&table->rows[at]->stage) == stage_key(stage)) {
+            *next = at + 1;
+            return table->rows[at];
+        }
+    }
+    struct stage_row *row = table->count < STAGE_ROWS_MAX ? calloc(1, sizeof(*row)) : NULL;
+    if (!row)
+        return NULL;
+    row->stage = *stage;
+    for (size_t at = table->count++; at > *next; at--)
+        table->rows[at] = table->rows[at - 1];
+    table->rows[(*next)++] = row;
+    return row;
+}
+
+static struct cause_row *find_cause_row(struct summary *summary, const struct blame *blame)
+{
+    for (size_t i = 0; i < summary->cause_count; i++) {
+        const struct blame *known = &summary->causes[i].blame;
+        if (known->side == blame->side && known->cause == blame->cause &&
+            known->culprit_unrecorded == blame->culprit_unrecorded &&
+            same_culprit(&known->culprit, &blame->culprit))
+            return &summary->causes[i];
+    }
+    return NULL;
+}
+
+static void add_spike(struct summary *summary, const struct verdict *verdict)
+{
+    struct blame blame = verdict->main;
+    struct cause_row *row = find_cause_row(summary, &blame);
+    if (!row && summary->cause_count >= CAUSE_ROWS_MAX - POOLED_ROWS) {
+        blame.culprit = (struct culprit){.name = "(others)"};
+        blame.culprit_unrecorded = false;
+        row = find_cause_row(summary, &blame);
+    }
+    if (!row)
+        row = &summary->causes[summary->cause_count++];
+    if (row->spikes++ == 0 || verdict->excess_ns > row->worst_ns) {
+        row->blame = blame;
+        row->worst_ns = verdict->excess_ns;
+    }
+    row->excess_ns = add_saturating(row->excess_ns, verdict->excess_ns);
+    summary->spikes++;
+    if (verdict->episode > summary->episodes)
+        summary->episodes = verdict->episode;
+}
+
+static struct service_summary *find_service(struct summary *summary, const struct judged *judged)
+{
+    struct service_summary **service = &summary->services[judged->service];
+    if (!*service && (*service = calloc(1, sizeof(**service))) != NULL) {
+        (*service)->name = judged->service_name;
+        (*service)->kind = judged->message->origin.kind;
+        (*service)->lowest_threshold_ns = INT64_MAX;
+        summary->service_count = max_size(summary->service_count, judged->service + 1);
+    }
+    return *service;
+}
+
+void summary_add_message(struct summary *summary, const struct judged *judged)
+{
+    const struct message *message = judged->message;
+    struct service_summary *service = find_service(summary, judged);
+    if (!service || !histogram_add(&service->totals, message->total_ns, 1)) {
+        summary->failed = true;
+        return;
+    }
+    if (summary->messages++ == 0)
+        summary->first_ns = message->start_ns;
+    if (!summary->input_end_ns || message->start_ns < summary->input_start_ns)
+        summary->input_start_ns = message->start_ns;
+    summary->input_end_ns = max_i64(summary->input_end_ns, message_end(message));
+    service->threshold_ns = judged->threshold_ns;
+    service->lowest_threshold_ns = min_i64(service->lowest_threshold_ns, judged->threshold_ns);
+    service->highest_threshold_ns = max_i64(service->highest_threshold_ns, judged->threshold_ns);
+
+    size_t next = 0;
+    for (size_t i = 0; i < message->stage_count; i++) {
+        struct stage_row *row = find_stage_row(&service->stages, &message->stages[i], &next);
+        if (row && !histogram_add(&row->times, message->stages[i].ns, 1))
+            summary->failed = true;
+    }
+    if (judged->verdict) {
+        service->spikes++;
+        add_spike(summary, judged->verdict);
+    }
+}
+
+int64_t summary_duration(const struct summary *summary)
+{
+    return add_saturating(summary->earlier_inputs_ns,
+                          summary->input_end_ns - summary->input_start_ns);
+}
+
+void summary_next_input(struct summary *summary)
+{
+    summary->earlier_inputs_ns = summary_duration(summary);
+    summary->input_start_ns = summary->input_end_ns = 0;
+}
+
+void summary_add_shift(struct summary *summary, const struct shift *shift)
+{
+    if (summary->shift_count < SHIFTS_MAX)
+        summary->shifts[summary->shift_count] = *shift;
+    summary->shift_count++;
+}
+
+const char *summary_fact(const struct summary *summary, const char *key)
+{
+    for (size_t i = 0; i < summary->fact_count; i++)
+        if (strcmp(summary->facts[i].key, key) == 0)
+            return summary->facts[i].value;
+    return NULL;
+}
+
+static void add_fact(struct summary *summary, const char *key, const char *value)
+{
+    if (summary->fact_count == FACTS_MAX || summary_fact(summary, key))
+        return;
+    size_t key_size = strlen(key) + 1, value_size = strlen(value) + 1;
+    char *both = malloc(key_size + value_size);
+    if (!both) {
+        summary->failed = true;
+        return;
+    }
+    memcpy(both, key, key_size);
+    memcpy(both + key_size, value, value_size);
+    summary->facts[summary->fact_count++] = (struct fact){both, both + key_size};
+}
+
+static bool add_note(struct summary *summary, enum note_kind kind, const char *text)
+{
+    summary->incomplete |= kind == NOTE_INCOMPLETE;
+    for (size_t i = 0; i < summary->note_count; i++)
+        if (strcmp(summary->notes[i].text, text) == 0)
+            return false;
+    char *copy = summary->note_count < NOTES_MAX ? strdup(text) : NULL;
+    if (copy)
+        summary->notes[summary->note_count++] = (struct note){kind, copy};
+    return copy != NULL;
+}
+
+bool summary_add_record(struct summary *summary, const struct record *record)
+{
+    switch (record->type) {
+    case RECORD_FACT:
+        add_fact(summary, record->fact.key, record->fact.value);
+        break;
+    case RECORD_NOTE:
+        return add_note(summary, record->note.kind, record->note.text);
+    case RECORD_TALLY:
+        summary->tallies[record->tally.what] =
+            add_saturating(summary->tallies[record->tally.what], record->tally.count);
+        break;
+    case RECORD_CLOCK:
+        summary->realtime_offset_ns = record->clock.realtime_ns - record->clock.monotonic_ns;
+        summary->has_clock = true;
+        break;
+    case RECORD_MESSAGE:
+        break;
+    }
+    return true;
+}
+
+static int by_excess(const void *left, const void *right)
+{
+    const struct cause_row *a = left, *b = right;
+    if (a->excess_ns != b->excess_ns)
+        return a->excess_ns > b->excess_ns ? -1 : 1;
+    return (int)a->blame.cause * SIDE_COUNT + (int)a->blame.side -
+           ((int)b->blame.cause * SIDE_COUNT + (int)b->blame.side);
+}
+
+static void pool_service(struct summary *summary, const struct service_summary *service)
+{
+    summary->failed |= !histogram_merge(&summary->totals, &service->totals);
+    size_t next = 0;
+    for (size_t i = 0; i < service->stages.count; i++) {
+        const struct stage_row *from = service->stages.rows[i];
+        struct stage_row *into = find_stage_row(&summary->stages, &from->stage, &next);
+        summary->failed |= into && !histogram_merge(&into->times, &from->times);
+    }
+}
+
+void summary_finish(struct summary *summary)
+{
+    for (size_t i = 0; i < summary->service_count && !summary->failed; i++)
+        pool_service(summary, summary->services[i]);
+    qsort(summary->causes, summary->cause_count, sizeof(summary->causes[0]), by_excess);
+}

@@ -1,0 +1,166 @@
+#include "analysis/verdict.h"
+
+struct inquiry {
+    const struct message *message;
+    const struct profile *normal;
+    int64_t stage_excess[MESSAGE_STAGES_MAX];
+};
+
+/* A set of stages, one bit each. */
+typedef uint64_t stage_set;
+
+static bool has_stage(stage_set set, size_t stage)
+{
+    return set >> stage & 1;
+}
+
+static bool same_suspect(const struct evidence *a, const struct evidence *b)
+{
+    return a->cause == b->cause && !((a->flags ^ b->flags) & EVIDENCE_ON_PEER);
+}
+
+/* The excess that the suspect's cause accounts for; no stage gives more than its own excess. */
+static int64_t explained_by(const struct inquiry *inquiry, stage_set stages,
+                            const struct evidence *suspect)
+{
+    const struct message *message = inquiry->message;
+    int64_t in_stage[MESSAGE_STAGES_MAX] = {0}, explained = 0;
+    for (size_t i = 0; i < message->evidence_count; i++) {
+        const struct evidence *evidence = &message->evidence[i];
+        if (same_suspect(evidence, suspect))
+            in_stage[evidence->stage] +=
+                profile_evidence_excess(inquiry->normal, message, evidence);
+    }
+    for (size_t i = 0; i < message->stage_count; i++)
+        if (has_stage(stages, i))
+            explained += min_i64(in_stage[i], inquiry->stage_excess[i]);
+    return explained;
+}
+
+/* The largest piece of the cause that explains the most. */
+static const struct evidence *best_evidence(const struct inquiry *inquiry, stage_set stages,
+                                            int64_t *explained)
+{
+    const struct evidence *best = NULL;
+    *explained = 0;
+    for (size_t i = 0; i < inquiry->message->evidence_count; i++) {
+        const struct evidence *evidence = &inquiry->message->evidence[i];
+        if (!has_stage(stages, evidence->stage) || evidence->cause == CAUSE_UNKNOWN)
+            continue;
+        int64_t share = explained_by(inquiry, stages, evidence);
+        if (share > *explained || (best && share == *explained && evidence->ns > best->ns)) {
+            best = evidence;
+            *explained = share;
+        }
+    }
+    return best;
+}
+
+/* The side that the stamps alone can prove. */
+static enum side proven_side(const struct inquiry *inquiry, size_t at)
+{
+    const struct stage *stage = &inquiry->message->stages[at];
+    if ((stage->flags & STAGE_BOUNDED) && inquiry->message->bound_ns > inquiry->stage_excess[at])
+        return SIDE_UNKNOWN;
+    return (stage->flags & STAGE_HELD) ? SIDE_UNKNOWN : stage->side;
+}
+
+/* Some stages are their own evidence. */
+static enum cause cause_of_stage(const struct message *message, const struct blame *blame)
+{
+    if (blame->side == SIDE_NETWORK)
+        return CAUSE_PATH_DELAY;
+    /* A round trip has a local `app` stage only when it is sent to a schedule. */
+    if (message->origin.kind == KIND_ROUNDTRIP && blame->side == SIDE_LOCAL &&
+        blame->stage.first == STAGE_APP && blame->stage.last == STAGE_APP)
+        return CAUSE_SENDER_LATE;
+    return CAUSE_UNKNOWN;
+}
+
+static void blame_evidence(struct blame *blame, const struct evidence *evidence, int64_t explained,
+                           int64_t excess)
+{
+    unsigned traits = cause_info(evidence->cause)->traits;
+    blame->cause = evidence->cause;
+    blame->culprit = evidence->culprit;
+    blame->culprit_unrecorded = evidence->flags & EVIDENCE_NO_CULPRIT;
+    blame->estimated = evidence->flags & EVIDENCE_ESTIMATED;
+    blame->cpu = evidence->cpu;
+    blame->explained_ns = min_i64(explained, excess);
+    /* A host that was held up for nearly all of it made the message late whatever else did. */
+    bool vague = blame->side == SIDE_UNKNOWN || blame->side == SIDE_REMOTE;
+    if (vague && (traits & CAUSE_ON_HOST) && explained >= excess - excess / 5)
+        blame->side = (evidence->flags & EVIDENCE_ON_PEER) ? SIDE_PEER : SIDE_LOCAL;
+}
+
+/* Blames stage `at`, naming a cause only if, within `stages`, it accounts for half of `excess`. */
+static struct blame blame_stage(const struct inquiry *inquiry, size_t at, stage_set stages,
+                                enum side side, int64_t excess)
+{
+    const struct message *message = inquiry->message;
+    struct blame blame = {.stage = message->stages[at], .side = side, .cpu = -1};
+    blame.stage.ns = inquiry->stage_excess[at];
+    if (message->flags & MESSAGE_EVIDENCE_LOST)
+        return blame;
+
+    int64_t explained;
+    const struct evidence *evidence = best_evidence(inquiry, stages, &explained);
+    if (evidence && explained * 2 >= excess) {
+        blame_evidence(&blame, evidence, explained, excess);
+    } else if (blame.stage.ns * 2 >= excess) {
+        blame.cause = cause_of_stage(message, &blame);
+        blame.explained_ns = blame.cause == CAUSE_UNKNOWN ? 0 : min_i64(blame.stage.ns, excess);
+    }
+    return blame;
+}
+
+static size_t largest_stage(const struct inquiry *inquiry, stage_set stages)
+{
+    size_t largest = MESSAGE_STAGES_MAX;
+    for (size_t i = 0; i < inquiry->message->stage_count; i++)
+        if (has_stage(stages, i) && (largest == MESSAGE_STAGES_MAX ||
+                                     inquiry->stage_excess[i] > inquiry->stage_excess[largest]))
+            largest = i;
+    return largest;
+}
+
+static void add_others(struct verdict *verdict, const struct inquiry *inquiry, stage_set left)
+{
+    while (verdict->other_count < VERDICT_OTHERS_MAX) {
+        size_t at = largest_stage(inquiry, left);
+        if (at == MESSAGE_STAGES_MAX || inquiry->stage_excess[at] * 5 <= verdict->excess_ns)
+            return;
+        stage_set only = (stage_set)1 << at;
+        verdict->others[verdict->other_count++] =
+            blame_stage(inquiry, at, only, proven_side(inquiry, at), inquiry->stage_excess[at]);
+        left &= ~only;
+    }
+}
+
+void verdict_make(struct verdict *verdict, const struct message *message,
+                  const struct profile *normal, int64_t excess_ns)
+{
+    *verdict = (struct verdict){.excess_ns = excess_ns, .main.cpu = -1};
+    if (message->stage_count == 0)
+        return;
+    struct inquiry inquiry = {.message = message, .normal = normal};
+    profile_stage_excess(normal, message, inquiry.stage_excess);
+
+    int64_t side_excess[SIDE_COUNT] = {0};
+    stage_set side_stages[SIDE_COUNT] = {0}, all = 0;
+    enum side worst = proven_side(&inquiry, 0);
+    for (size_t i = 0; i < message->stage_count; i++) {
+        enum side side = proven_side(&inquiry, i);
+        side_excess[side] += inquiry.stage_excess[i];
+        side_stages[side] |= (stage_set)1 << i;
+        all |= (stage_set)1 << i;
+        if (side_excess[side] > side_excess[worst])
+            worst = side;
+    }
+
+    bool one_side = side_excess[worst] * 2 >= excess_ns;
+    stage_set suspects = one_side ? side_stages[worst] : all;
+    size_t at = largest_stage(&inquiry, suspects);
+    verdict->main = blame_stage(&inquiry, at, suspects, one_side ? worst : SIDE_UNKNOWN, excess_ns);
+    add_others(verdict, &inquiry, all & ~((stage_set)1 << at));
+}

@@ -1,0 +1,60 @@
+#include "model/cause.h"
+
+#define HOST (CAUSE_ON_HOST | CAUSE_HAS_CULPRIT)
+
+static const struct cause_info causes[] = {
+    [CAUSE_UNKNOWN] = {"unknown", 0, "no evidence accounts for it", NULL},
+    [CAUSE_APP_WORK] = {"app_work", HOST, "the thread was running its own code",
+                        "profile that code, or move it off the message's path"},
+    [CAUSE_APP_SLEEP] = {"app_sleep", HOST, "the thread slept on a lock, disk or timer",
+                         "take the blocking call off the message's path"},
+    [CAUSE_APP_BACKLOG] = {"app_backlog", HOST, "the thread was serving other messages",
+                           "add threads, or find what made the message ahead slow"},
+    [CAUSE_UPSTREAM] = {"upstream", HOST, "the program waited for a call that it made",
+                        "look at the service that it called"},
+    [CAUSE_GC_PAUSE] = {"gc_pause", HOST, "the runtime was collecting garbage",
+                        "allocate less on this path, or tune the collector"},
+    [CAUSE_PAGE_FAULT] = {"page_fault", HOST, "the thread took page faults",
+                          "touch and lock memory ahead of time (mlockall); check swap and "
+                          "kernel.numa_balancing"},
+    [CAUSE_PREEMPTED] = {"preempted", HOST | CAUSE_OUTSIDE, "another task had the CPU",
+                         "give the thread a CPU of its own (--cpu, cpuset or isolcpus), or raise "
+                         "its priority with chrt"},
+    [CAUSE_THROTTLED] = {"throttled", HOST | CAUSE_OUTSIDE, "its cgroup ran out of CPU quota",
+                         "raise or remove the cgroup's CPU limit (cpu.max)"},
+    [CAUSE_IRQ] = {"irq", HOST | CAUSE_OUTSIDE, "an interrupt handler had the CPU",
+                   "steer that interrupt to another CPU (/proc/irq/N/smp_affinity; nohz_full for "
+                   "the tick)"},
+    [CAUSE_SOFTIRQ] = {"softirq", HOST | CAUSE_OUTSIDE, "other softirq work had the CPU",
+                       "steer other traffic to other CPUs (RSS, RPS, IRQ affinity)"},
+    [CAUSE_IDLE_EXIT] = {"idle_exit", HOST, "the CPU was waking from idle",
+                         "busy-poll, or limit idle states (/dev/cpu_dma_latency)"},
+    [CAUSE_MIGRATION] = {"migration", HOST, "the thread moved to another CPU",
+                         "pin the thread (--cpu or taskset)"},
+    [CAUSE_CACHE_MISS] = {"cache_miss", HOST, "the thread stalled on memory",
+                          "shrink the working set, or keep other work off this core's caches"},
+    [CAUSE_STEAL] = {"steal", CAUSE_ON_HOST | CAUSE_OUTSIDE,
+                     "the hypervisor or firmware had the CPU",
+                     "use dedicated virtual CPUs or bare metal"},
+    [CAUSE_TCP_HOLD] = {"tcp_hold", CAUSE_HAS_CULPRIT, "TCP held the data back",
+                        "set TCP_NODELAY and avoid corking; for a window, look at the receiver "
+                        "and the path"},
+    [CAUSE_QDISC] = {"qdisc", HOST, "the packet waited in the device queue",
+                     "check shaping and competing traffic with 'tc -s qdisc'"},
+    [CAUSE_RETRANSMIT] = {"retransmit", CAUSE_OUTSIDE, "TCP had to send lost data again",
+                          "find the loss: 'nstat' and 'ip -s link' on both hosts, then switch "
+                          "counters"},
+    [CAUSE_ACCEPT_BACKLOG] = {"accept_backlog", HOST, "the connection waited to be accepted",
+                              "accept sooner, or raise the backlog and net.core.somaxconn"},
+    [CAUSE_PATH_DELAY] = {"path_delay", 0, "both hosts were normal",
+                          "check switches, proxies and links between the hosts, then NIC "
+                          "coalescing ('ethtool -c')"},
+    [CAUSE_SENDER_LATE] = {"sender_late", 0, "the message left after its time",
+                           "give the sender a quiet CPU (--wait spin --cpu), or lower the rate"},
+};
+_Static_assert(ARRAY_SIZE(causes) == CAUSE_COUNT, "a cause has no row");
+
+const struct cause_info *cause_info(enum cause cause)
+{
+    return &causes[cause];
+}

@@ -1,0 +1,51 @@
+/* What can make a message late. Recordings and the peer protocol store these numbers: only append.
+ */
+#ifndef WHYLATE_MODEL_CAUSE_H
+#define WHYLATE_MODEL_CAUSE_H
+
+#include "base/util.h"
+
+enum cause {
+    CAUSE_UNKNOWN,
+    CAUSE_APP_WORK,
+    CAUSE_APP_SLEEP,
+    CAUSE_APP_BACKLOG,
+    CAUSE_UPSTREAM,
+    CAUSE_GC_PAUSE,
+    CAUSE_PAGE_FAULT,
+    CAUSE_PREEMPTED,
+    CAUSE_THROTTLED,
+    CAUSE_IRQ,
+    CAUSE_SOFTIRQ,
+    CAUSE_IDLE_EXIT,
+    CAUSE_MIGRATION,
+    CAUSE_CACHE_MISS,
+    CAUSE_STEAL,
+    CAUSE_TCP_HOLD,
+    CAUSE_QDISC,
+    CAUSE_RETRANSMIT,
+    CAUSE_ACCEPT_BACKLOG,
+    CAUSE_PATH_DELAY,
+    CAUSE_SENDER_LATE,
+    CAUSE_COUNT,
+};
+
+enum cause_trait {
+    /* Delay from outside the program: evidence of it can make a spike under the auto rule. */
+    CAUSE_OUTSIDE = 1 << 0,
+    /* It happens on one host, so its evidence can settle the side of a merged stage. */
+    CAUSE_ON_HOST = 1 << 1,
+    /* Its evidence names a culprit, where the source can see one. */
+    CAUSE_HAS_CULPRIT = 1 << 2,
+};
+
+struct cause_info {
+    const char *name;
+    unsigned traits;
+    const char *meaning;
+    const char *next_step;
+};
+
+const struct cause_info *cause_info(enum cause cause);
+
+#endif

@@ -1,0 +1,128 @@
+/* A timed message and the evidence about it. Recordings store these numbers: only append. */
+#ifndef WHYLATE_MODEL_MESSAGE_H
+#define WHYLATE_MODEL_MESSAGE_H
+
+#include "model/cause.h"
+#include "model/flow.h"
+#include "model/stage.h"
+
+#define MESSAGE_STAGES_MAX 40
+#define MESSAGE_EVIDENCE_MAX 24
+/* Limits on outside input, which keep all arithmetic on times inside 64 bits. */
+#define DURATION_MAX (INT64_C(1) << 52)                  /* 52 days */
+#define TIME_MAX ((INT64_C(1) << 62) - 2 * DURATION_MAX) /* the year 2115 */
+
+enum message_kind {
+    KIND_UNKNOWN, /* from a later release */
+    KIND_ROUNDTRIP,
+    KIND_SERVED,
+    KIND_CALLED,
+    KIND_RECEIVED,
+    KIND_SENT,
+    KIND_REACTED,
+    KIND_SPAN,
+    KIND_GAP,
+    KIND_COUNT,
+};
+
+enum outcome {
+    OUTCOME_UNKNOWN,
+    OUTCOME_OK,
+    OUTCOME_CLOSED,
+    OUTCOME_RESET,
+    OUTCOME_PENDING,
+    OUTCOME_COUNT,
+};
+
+/* How a request was matched with its reply. */
+enum link {
+    LINK_NONE,
+    LINK_EXACT,
+    LINK_TURN,
+    LINK_GUESSED,
+    LINK_COUNT,
+};
+
+/* The culprit of a delay that the measuring itself made. */
+#define CULPRIT_SELF "whylate"
+
+struct culprit {
+    const char *name; /* NULL when there is none to name */
+    uint32_t pid;     /* 0 unless it is a task */
+};
+
+enum evidence_flag {
+    EVIDENCE_ESTIMATED = 1 << 0,
+    EVIDENCE_ON_PEER = 1 << 1,
+    /* Set by readers, on evidence whose recording left these parts out. */
+    EVIDENCE_NO_CULPRIT = 1 << 2,
+    EVIDENCE_NO_WINDOW = 1 << 3,
+};
+
+/* `ns` of one stage went to `cause`, somewhere inside the window. */
+struct evidence {
+    uint8_t cause; /* enum cause */
+    uint8_t flags; /* enum evidence_flag */
+    uint8_t stage; /* an index into the message's stages */
+    int32_t cpu;   /* -1 when unknown */
+    uint32_t tid;
+    int64_t ns;
+    int64_t start_ns, end_ns; /* on the recording host's clock */
+    struct culprit culprit;
+};
+
+/* What a message shares with its neighbours. Zero it whole: it is compared as bytes. */
+struct origin {
+    const char *service; /* its baseline's name: a server, a port or a span */
+    struct flow flow;
+    uint32_t kind; /* enum message_kind */
+    uint32_t pid, tid;
+};
+
+enum message_flag {
+    /* Events that could explain it were lost, so it gets no cause. */
+    MESSAGE_EVIDENCE_LOST = 1 << 0,
+};
+
+/* Strings are borrowed, and live as long as the run. */
+struct message {
+    struct origin origin;
+    int64_t start_ns;  /* CLOCK_MONOTONIC */
+    int64_t total_ns;  /* exactly the sum of the stages */
+    int64_t bound_ns;  /* the possible error of its STAGE_BOUNDED stages */
+    uint64_t sequence; /* its place in the flow: a message number or a first byte */
+    uint64_t bytes, reply_bytes;
+    uint8_t outcome; /* enum outcome */
+    uint8_t link;    /* enum link */
+    uint8_t flags;   /* enum message_flag */
+    uint8_t stage_count, evidence_count;
+    struct stage stages[MESSAGE_STAGES_MAX];
+    struct evidence evidence[MESSAGE_EVIDENCE_MAX];
+};
+
+struct kind_info {
+    const char *name;
+    const char *one, *many; /* for people */
+};
+
+const struct kind_info *kind_info(enum message_kind kind);
+const char *outcome_name(enum outcome outcome);
+/* NULL for none. */
+const char *link_name(enum link link);
+
+/* Clears all but the unused parts of the arrays. */
+void message_reset(struct message *message);
+void message_copy(struct message *to, const struct message *from);
+/* Appends a stage, adds its time to the total, and returns its index. */
+uint8_t message_add_stage(struct message *message, struct stage stage);
+/* Adds to an earlier piece of the same kind. When full, the smallest piece gives way. */
+void message_add_evidence(struct message *message, const struct evidence *evidence);
+
+static inline int64_t message_end(const struct message *message)
+{
+    return message->start_ns + message->total_ns;
+}
+
+bool same_culprit(const struct culprit *a, const struct culprit *b);
+
+#endif

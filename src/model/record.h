@@ -1,0 +1,72 @@
+/* Everything that a source can say. The analysis and the recorder both take this one stream. */
+#ifndef WHYLATE_MODEL_RECORD_H
+#define WHYLATE_MODEL_RECORD_H
+
+#include "model/message.h"
+
+/* Recordings store these numbers: only append. */
+enum tally {
+    TALLY_LOST,    /* messages that never arrived */
+    TALLY_DROPPED, /* events that whylate itself lost */
+    TALLY_DUPLICATE,
+    TALLY_REORDERED,
+    TALLY_CLOCK_STEP,
+    TALLY_COUNT,
+};
+
+enum note_kind {
+    NOTE_WARNING,
+    NOTE_BLIND_SPOT,
+    NOTE_INCOMPLETE, /* a warning that part of the input is missing */
+    NOTE_KIND_COUNT,
+};
+
+enum record_type {
+    RECORD_MESSAGE,
+    RECORD_FACT,
+    RECORD_CLOCK,
+    RECORD_TALLY,
+    RECORD_NOTE,
+};
+
+/* The facts that outputs rely on. */
+#define FACT_SPIKE_RULE "spike"
+#define FACT_TITLE "title"
+#define FACT_COUNTER_HZ "host.counter_hz"
+
+/* The text of facts and notes is borrowed for the call only. */
+struct record {
+    enum record_type type;
+    union {
+        const struct message *message;
+        struct {
+            const char *key, *value;
+        } fact; /* a setting, or with "host." or "peer." before its key, a trait of a machine */
+        struct clock_sample {
+            int64_t monotonic_ns, realtime_ns, bound_ns;
+        } clock;
+        struct tally_window {
+            enum tally what;
+            int64_t count, start_ns, end_ns;
+        } tally;
+        struct {
+            enum note_kind kind;
+            const char *text;
+        } note;
+    };
+};
+
+struct sink {
+    void (*put)(void *context, const struct record *record);
+    void *context;
+};
+
+void sink_message(const struct sink *sink, const struct message *message);
+void sink_clock(const struct sink *sink, struct clock_sample clock);
+/* Does nothing for a count of 0. */
+void sink_tally(const struct sink *sink, struct tally_window tally);
+void sink_fact(const struct sink *sink, const char *key, const char *format, ...) PRINTF_LIKE(3, 4);
+void sink_note(const struct sink *sink, enum note_kind kind, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+
+#endif

@@ -1,0 +1,254 @@
+#include "store/decoder.h"
+
+#include <stdlib.h>
+
+#include "store/format.h"
+
+#define BYTES_MAX ((uint64_t)1 << 62)
+
+struct decoder {
+    struct names *names;
+    bool saw_end;
+    int64_t previous_end_ns;
+    size_t string_count, origin_count, shape_count;
+    const char *strings[DEFINITIONS_MAX];
+    struct origin origins[DEFINITIONS_MAX];
+    struct expected expected[DEFINITIONS_MAX];
+    const uint8_t *shapes[DEFINITIONS_MAX]; /* in the payload */
+    struct message message;
+    char text[2][TEXT_MAX];
+};
+
+struct decoder *decoder_new(struct names *names)
+{
+    struct decoder *decoder = calloc(1, sizeof(*decoder));
+    if (decoder)
+        decoder->names = names;
+    return decoder;
+}
+
+void decoder_free(struct decoder *decoder)
+{
+    free(decoder);
+}
+
+/* A value from a later release reads as 0, which every stored enum keeps for "unknown". */
+static uint8_t known(uint64_t value, unsigned count)
+{
+    return value < count ? (uint8_t)value : 0;
+}
+
+static const char *read_string_index(const struct decoder *decoder, struct cursor *body)
+{
+    uint64_t index = cursor_at_most(body, decoder->string_count);
+    return index ? decoder->strings[index - 1] : NULL;
+}
+
+static void read_endpoint(struct cursor *body, struct endpoint *endpoint)
+{
+    struct cursor address = cursor_take(body, cursor_at_most(body, sizeof(endpoint->address)));
+    size_t size = cursor_left(&address);
+    if (size == 0)
+        return;
+    memcpy(endpoint->address, address.at, size);
+    endpoint->ip_version = size == 4 ? 4 : 6;
+    endpoint->port = (uint16_t)cursor_at_most(body, UINT16_MAX);
+}
+
+static bool define_string(struct decoder *decoder, struct cursor *body)
+{
+    if (decoder->string_count == DEFINITIONS_MAX)
+        return false;
+    cursor_string(body, decoder->text[0], TEXT_MAX);
+    decoder->strings[decoder->string_count++] = names_keep(decoder->names, decoder->text[0]);
+    return true;
+}
+
+static bool define_origin(struct decoder *decoder, struct cursor *body)
+{
+    if (decoder->origin_count == DEFINITIONS_MAX)
+        return false;
+    decoder->expected[decoder->origin_count] = (struct expected){0};
+    struct origin *origin = &decoder->origins[decoder->origin_count++];
+    memset(origin, 0, sizeof(*origin));
+    origin->kind = known(cursor_varint(body), KIND_COUNT);
+    origin->service = read_string_index(decoder, body);
+    origin->pid = (uint32_t)cursor_at_most(body, UINT32_MAX);
+    origin->tid = (uint32_t)cursor_at_most(body, UINT32_MAX);
+    origin->flow.transport = known(cursor_varint(body), TRANSPORT_COUNT);
+    read_endpoint(body, &origin->flow.local);
+    read_endpoint(body, &origin->flow.remote);
+    return true;
+}
+
+static bool define_shape(struct decoder *decoder, const struct cursor *body)
+{
+    if (decoder->shape_count == DEFINITIONS_MAX || cursor_left(body) < 4)
+        return false;
+    size_t stages = body->at[3];
+    decoder->shapes[decoder->shape_count++] = body->at;
+    return stages <= MESSAGE_STAGES_MAX && cursor_left(body) >= 4 + 4 * stages;
+}
+
+static void read_stages(struct message *message, const uint8_t *shape, struct cursor *body)
+{
+    message->outcome = known(shape[0], OUTCOME_COUNT);
+    message->link = known(shape[1], LINK_COUNT);
+    message->flags = shape[2];
+    message->stage_count = shape[3];
+    for (size_t i = 0; i < message->stage_count; i++) {
+        shape += 4;
+        int64_t ns = (int64_t)cursor_at_most(body, (uint64_t)(DURATION_MAX - message->total_ns));
+        message->stages[i] =
+            (struct stage){known(shape[0], STAGE_COUNT), known(shape[1], STAGE_COUNT),
+                           known(shape[2], SIDE_COUNT), shape[3], ns};
+        message->total_ns += ns;
+    }
+}
+
+static bool read_evidence(const struct decoder *decoder, const struct message *message,
+                          struct evidence *evidence, struct cursor *body)
+{
+    uint64_t what = cursor_varint(body), where = cursor_varint(body);
+    enum stored_detail detail = where & 3;
+    if (where >> 2 >= message->stage_count)
+        return false;
+    *evidence = (struct evidence){
+        .cause = known(what >> STORED_CAUSE_SHIFT, CAUSE_COUNT),
+        .flags = ((what & STORED_ESTIMATED) ? EVIDENCE_ESTIMATED : 0) |
+                 ((what & STORED_ON_PEER) ? EVIDENCE_ON_PEER : 0) |
+                 (detail == DETAIL_CULPRIT_LEFT_OUT ? EVIDENCE_NO_CULPRIT : 0) |
+                 (detail != DETAIL_FULL ? EVIDENCE_NO_WINDOW : 0),
+        .stage = (uint8_t)(where >> 2),
+        .cpu = -1,
+        .ns = (int64_t)cursor_at_most(body, DURATION_MAX),
+    };
+    if (detail >= DETAIL_CULPRIT) {
+        evidence->culprit.name = read_string_index(decoder, body);
+        evidence->culprit.pid = (uint32_t)cursor_at_most(body, UINT32_MAX);
+    }
+    if (detail == DETAIL_FULL) {
+        evidence->cpu = (int32_t)cursor_signed(body, INT32_MAX);
+        evidence->tid = (uint32_t)cursor_at_most(body, UINT32_MAX);
+        evidence->start_ns = message->start_ns + cursor_signed(body, DURATION_MAX);
+        evidence->end_ns = evidence->start_ns + (int64_t)cursor_at_most(body, DURATION_MAX);
+    }
+    return true;
+}
+
+static bool read_message(struct decoder *decoder, struct cursor *body)
+{
+    uint64_t origin = cursor_varint(body), shape = cursor_varint(body);
+    uint64_t fields = cursor_varint(body);
+    if (origin >= decoder->origin_count || shape >= decoder->shape_count)
+        return false;
+    struct message *message = &decoder->message;
+    struct expected *expected = &decoder->expected[origin];
+    message_reset(message);
+    message->origin = decoder->origins[origin];
+    message->start_ns = decoder->previous_end_ns + cursor_signed(body, TIME_MAX + DURATION_MAX);
+    if (message->start_ns < 0 || message->start_ns > TIME_MAX)
+        return false;
+    read_stages(message, decoder->shapes[shape], body);
+    if (fields & HAS_SIZES) {
+        expected->bytes = cursor_at_most(body, BYTES_MAX);
+        expected->reply_bytes = cursor_at_most(body, BYTES_MAX);
+    }
+    message->bytes = expected->bytes;
+    message->reply_bytes = expected->reply_bytes;
+    uint64_t step =
+        (fields & HAS_SEQUENCE) ? (uint64_t)cursor_signed(body, INT64_MAX) : expected->step;
+    message->sequence = expected->sequence + step;
+    if (fields & HAS_BOUND)
+        message->bound_ns = (int64_t)cursor_at_most(body, DURATION_MAX);
+    if (fields & HAS_EVIDENCE)
+        message->evidence_count = (uint8_t)cursor_at_most(body, MESSAGE_EVIDENCE_MAX);
+    for (size_t i = 0; i < message->evidence_count; i++)
+        if (!read_evidence(decoder, message, &message->evidence[i], body))
+            return false;
+    expect_after(expected, message->sequence);
+    decoder->previous_end_ns = message_end(message);
+    return true;
+}
+
+/* Returns false for a record that this release has no use for. */
+static bool read_run_record(struct decoder *decoder, uint64_t type, struct cursor *body,
+                            struct record *record)
+{
+    switch (type) {
+    case STORED_FACT:
+        cursor_string(body, decoder->text[0], TEXT_MAX);
+        cursor_string(body, decoder->text[1], TEXT_MAX);
+        *record =
+            (struct record){.type = RECORD_FACT, .fact = {decoder->text[0], decoder->text[1]}};
+        return true;
+    case STORED_NOTE:
+        *record = (struct record){.type = RECORD_NOTE, .note.text = decoder->text[0]};
+        record->note.kind = known(cursor_varint(body), NOTE_KIND_COUNT);
+        cursor_string(body, decoder->text[0], TEXT_MAX);
+        return true;
+    case STORED_CLOCK:
+        record->type = RECORD_CLOCK;
+        record->clock.monotonic_ns = (int64_t)cursor_at_most(body, TIME_MAX);
+        record->clock.realtime_ns = (int64_t)cursor_at_most(body, TIME_MAX);
+        record->clock.bound_ns = (int64_t)cursor_at_most(body, DURATION_MAX);
+        return true;
+    case STORED_TALLY: {
+        uint64_t what = cursor_varint(body);
+        record->type = RECORD_TALLY;
+        record->tally.what = known(what, TALLY_COUNT);
+        record->tally.count = (int64_t)cursor_at_most(body, INT64_MAX);
+        record->tally.start_ns = cursor_signed(body, TIME_MAX);
+        record->tally.end_ns = cursor_signed(body, TIME_MAX);
+        return what < TALLY_COUNT;
+    }
+    default:
+        return false;
+    }
+}
+
+static bool read_record(struct decoder *decoder, uint64_t type, struct cursor *body,
+                        const struct sink *sink)
+{
+    struct record record = {.type = RECORD_MESSAGE, .message = &decoder->message};
+    switch (type) {
+    case STORED_STRING:
+        return define_string(decoder, body);
+    case STORED_ORIGIN:
+        return define_origin(decoder, body);
+    case STORED_SHAPE:
+        return define_shape(decoder, body);
+    case STORED_END:
+        decoder->saw_end = true;
+        return true;
+    case STORED_MESSAGE:
+        if (!read_message(decoder, body))
+            return false;
+        break;
+    default:
+        if (!read_run_record(decoder, type, body, &record))
+            return true;
+    }
+    if (!body->failed)
+        sink->put(sink->context, &record);
+    return true;
+}
+
+bool decoder_run(struct decoder *decoder, struct cursor payload, const struct sink *sink)
+{
+    decoder->string_count = decoder->origin_count = decoder->shape_count = 0;
+    decoder->previous_end_ns = 0;
+    decoder->saw_end = false;
+    while (cursor_left(&payload) > 0) {
+        uint64_t type = cursor_varint(&payload);
+        struct cursor body = cursor_take(&payload, cursor_varint(&payload));
+        if (payload.failed || !read_record(decoder, type, &body, sink) || body.failed)
+            return false;
+    }
+    return true;
+}
+
+bool decoder_saw_end(const struct decoder *decoder)
+{
+    return decoder->saw_end;
+}

@@ -1,0 +1,284 @@
+#include "store/encoder.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "store/format.h"
+
+#define SLOTS ((size_t)DEFINITIONS_MAX * 2)
+/* More than one message can define or add. */
+#define DEFINITIONS_SPARE (MESSAGE_EVIDENCE_MAX + 2)
+#define PAYLOAD_SPARE ((size_t)DEFINITIONS_SPARE * (TEXT_MAX + 256))
+
+/* The definitions of one sort in this block, found by their bytes in the payload. */
+struct dictionary {
+    size_t count, latest;
+    uint16_t slots[SLOTS]; /* an index plus one */
+    struct {
+        uint32_t at, size, slot;
+    } entries[DEFINITIONS_MAX];
+};
+
+struct encoder {
+    struct buffer payload, body, definition;
+    size_t definition_bytes;
+    int64_t previous_end_ns;
+    struct dictionary strings, origins, shapes;
+    struct origin latest_origin;
+    struct expected expected[DEFINITIONS_MAX];
+};
+
+struct encoder *encoder_new(void)
+{
+    return calloc(1, sizeof(struct encoder));
+}
+
+void encoder_free(struct encoder *encoder)
+{
+    if (!encoder)
+        return;
+    buffer_free(&encoder->payload);
+    buffer_free(&encoder->body);
+    buffer_free(&encoder->definition);
+    free(encoder);
+}
+
+static void dictionary_reset(struct dictionary *dictionary)
+{
+    while (dictionary->count > 0)
+        dictionary->slots[dictionary->entries[--dictionary->count].slot] = 0;
+}
+
+void encoder_reset(struct encoder *encoder)
+{
+    memset(encoder->expected, 0, encoder->origins.count * sizeof(struct expected));
+    dictionary_reset(&encoder->strings);
+    dictionary_reset(&encoder->origins);
+    dictionary_reset(&encoder->shapes);
+    encoder->payload.size = encoder->definition_bytes = 0;
+    encoder->previous_end_ns = 0;
+}
+
+static void add_stored(struct encoder *encoder, enum stored_type type, struct buffer *body)
+{
+    buffer_varint(&encoder->payload, type);
+    buffer_varint(&encoder->payload, body->size);
+    buffer_add(&encoder->payload, body->data, body->size);
+    encoder->payload.failed |= body->failed;
+    body->size = 0;
+}
+
+static bool entry_matches(const struct encoder *encoder, const struct dictionary *dictionary,
+                          size_t index)
+{
+    const struct buffer *wanted = &encoder->definition;
+    return index < dictionary->count && dictionary->entries[index].size == wanted->size &&
+           memcmp(encoder->payload.data + dictionary->entries[index].at, wanted->data,
+                  wanted->size) == 0;
+}
+
+/* Returns the index of what is in `definition`, storing it first if it is new to the block. */
+static size_t define(struct encoder *encoder, struct dictionary *dictionary, enum stored_type type)
+{
+    struct buffer *definition = &encoder->definition;
+    size_t size = definition->size;
+    if (definition->failed || encoder->payload.failed) {
+        encoder->payload.failed = true;
+    } else if (!entry_matches(encoder, dictionary, dictionary->latest)) {
+        size_t slot = hash_bytes(definition->data, size) % SLOTS;
+        while (dictionary->slots[slot] &&
+               !entry_matches(encoder, dictionary, dictionary->slots[slot] - 1U))
+            slot = (slot + 1) % SLOTS;
+        if (!dictionary->slots[slot]) {
+            add_stored(encoder, type, definition);
+            encoder->definition_bytes += size;
+            dictionary->entries[dictionary->count].at = (uint32_t)(encoder->payload.size - size);
+            dictionary->entries[dictionary->count].size = (uint32_t)size;
+            dictionary->entries[dictionary->count].slot = (uint32_t)slot;
+            dictionary->slots[slot] = (uint16_t)++dictionary->count;
+        }
+        dictionary->latest = dictionary->slots[slot] - 1U;
+    }
+    definition->size = 0;
+    return dictionary->latest;
+}
+
+static void add_text(struct buffer *buffer, const char *text)
+{
+    size_t length = min_size(strlen(text), TEXT_MAX - 1);
+    buffer_varint(buffer, length);
+    buffer_add(buffer, text, length);
+}
+
+/* An index plus one, or 0 for no string. */
+static size_t define_string(struct encoder *encoder, const char *text)
+{
+    if (!text)
+        return 0;
+    add_text(&encoder->definition, text);
+    return define(encoder, &encoder->strings, STORED_STRING) + 1;
+}
+
+static void add_endpoint(struct buffer *buffer, const struct endpoint *endpoint)
+{
+    size_t size = endpoint->ip_version == 6 ? 16 : 4;
+    buffer_varint(buffer, endpoint->ip_version ? size : 0);
+    if (endpoint->ip_version) {
+        buffer_add(buffer, endpoint->address, size);
+        buffer_varint(buffer, endpoint->port);
+    }
+}
+
+static size_t define_origin(struct encoder *encoder, const struct origin *origin)
+{
+    if (encoder->origins.count > 0 && memcmp(origin, &encoder->latest_origin, sizeof(*origin)) == 0)
+        return encoder->origins.latest;
+    encoder->latest_origin = *origin;
+    size_t service = define_string(encoder, origin->service);
+    struct buffer *definition = &encoder->definition;
+    buffer_varint(definition, origin->kind);
+    buffer_varint(definition, service);
+    buffer_varint(definition, origin->pid);
+    buffer_varint(definition, origin->tid);
+    buffer_varint(definition, origin->flow.transport);
+    add_endpoint(definition, &origin->flow.local);
+    add_endpoint(definition, &origin->flow.remote);
+    return define(encoder, &encoder->origins, STORED_ORIGIN);
+}
+
+static size_t define_shape(struct encoder *encoder, const struct message *message)
+{
+    uint8_t bytes[4 + 4 * MESSAGE_STAGES_MAX] = {message->outcome, message->link, message->flags,
+                                                 message->stage_count};
+    size_t size = 4;
+    for (size_t i = 0; i < message->stage_count; i++) {
+        const struct stage *stage = &message->stages[i];
+        bytes[size++] = stage->first;
+        bytes[size++] = stage->last;
+        bytes[size++] = stage->side;
+        bytes[size++] = stage->flags;
+    }
+    buffer_add(&encoder->definition, bytes, size);
+    return define(encoder, &encoder->shapes, STORED_SHAPE);
+}
+
+static enum stored_detail detail_of(const struct evidence *evidence, enum detail wanted)
+{
+    if (evidence->flags & EVIDENCE_NO_CULPRIT)
+        return DETAIL_CULPRIT_LEFT_OUT;
+    if (wanted == KEEP_WINDOWS && !(evidence->flags & EVIDENCE_NO_WINDOW))
+        return DETAIL_FULL;
+    if (!evidence->culprit.name)
+        return DETAIL_NONE;
+    return wanted == KEEP_TIMES ? DETAIL_CULPRIT_LEFT_OUT : DETAIL_CULPRIT;
+}
+
+static void add_evidence(struct encoder *encoder, const struct message *message,
+                         const struct evidence *evidence, enum detail wanted)
+{
+    struct buffer *body = &encoder->body;
+    enum stored_detail detail = detail_of(evidence, wanted);
+    buffer_varint(body, (unsigned)evidence->cause << STORED_CAUSE_SHIFT |
+                            ((evidence->flags & EVIDENCE_ESTIMATED) ? STORED_ESTIMATED : 0) |
+                            ((evidence->flags & EVIDENCE_ON_PEER) ? STORED_ON_PEER : 0));
+    buffer_varint(body, (unsigned)evidence->stage << 2 | detail);
+    buffer_varint(body, (uint64_t)evidence->ns);
+    if (detail >= DETAIL_CULPRIT) {
+        buffer_varint(body, define_string(encoder, evidence->culprit.name));
+        buffer_varint(body, evidence->culprit.pid);
+    }
+    if (detail == DETAIL_FULL) {
+        buffer_signed(body, evidence->cpu);
+        buffer_varint(body, evidence->tid);
+        buffer_signed(
+            body, clamp_i64(evidence->start_ns - message->start_ns, -DURATION_MAX, DURATION_MAX));
+        buffer_varint(body,
+                      (uint64_t)clamp_i64(evidence->end_ns - evidence->start_ns, 0, DURATION_MAX));
+    }
+}
+
+static void add_message(struct encoder *encoder, const struct message *message, enum detail detail)
+{
+    struct buffer *body = &encoder->body;
+    size_t origin = define_origin(encoder, &message->origin);
+    struct expected *expected = &encoder->expected[origin];
+    bool resized =
+        message->bytes != expected->bytes || message->reply_bytes != expected->reply_bytes;
+    bool skipped = message->sequence != expected->sequence + expected->step;
+    buffer_varint(body, origin);
+    buffer_varint(body, define_shape(encoder, message));
+    buffer_varint(body, (resized ? HAS_SIZES : 0) | (skipped ? HAS_SEQUENCE : 0) |
+                            (message->bound_ns ? HAS_BOUND : 0) |
+                            (message->evidence_count ? HAS_EVIDENCE : 0));
+    buffer_signed(body, message->start_ns - encoder->previous_end_ns);
+    for (size_t i = 0; i < message->stage_count; i++)
+        buffer_varint(body, (uint64_t)message->stages[i].ns);
+    if (resized) {
+        buffer_varint(body, expected->bytes = message->bytes);
+        buffer_varint(body, expected->reply_bytes = message->reply_bytes);
+    }
+    if (skipped)
+        buffer_signed(body, (int64_t)(message->sequence - expected->sequence));
+    if (message->bound_ns)
+        buffer_varint(body, (uint64_t)message->bound_ns);
+    if (message->evidence_count)
+        buffer_varint(body, message->evidence_count);
+    for (size_t i = 0; i < message->evidence_count; i++)
+        add_evidence(encoder, message, &message->evidence[i], detail);
+    add_stored(encoder, STORED_MESSAGE, body);
+    expect_after(expected, message->sequence);
+    encoder->previous_end_ns = message_end(message);
+}
+
+void encoder_add(struct encoder *encoder, const struct record *record, enum detail detail)
+{
+    struct buffer *body = &encoder->body;
+    switch (record->type) {
+    case RECORD_MESSAGE:
+        add_message(encoder, record->message, detail);
+        break;
+    case RECORD_FACT:
+        add_text(body, record->fact.key);
+        add_text(body, record->fact.value);
+        add_stored(encoder, STORED_FACT, body);
+        break;
+    case RECORD_NOTE:
+        buffer_varint(body, record->note.kind);
+        add_text(body, record->note.text);
+        add_stored(encoder, STORED_NOTE, body);
+        break;
+    case RECORD_CLOCK:
+        buffer_varint(body, (uint64_t)record->clock.monotonic_ns);
+        buffer_varint(body, (uint64_t)record->clock.realtime_ns);
+        buffer_varint(body, (uint64_t)record->clock.bound_ns);
+        add_stored(encoder, STORED_CLOCK, body);
+        break;
+    case RECORD_TALLY:
+        buffer_varint(body, record->tally.what);
+        buffer_varint(body, (uint64_t)record->tally.count);
+        buffer_signed(body, record->tally.start_ns);
+        buffer_signed(body, record->tally.end_ns);
+        add_stored(encoder, STORED_TALLY, body);
+        break;
+    }
+}
+
+void encoder_add_end(struct encoder *encoder)
+{
+    add_stored(encoder, STORED_END, &encoder->body);
+}
+
+const struct buffer *encoder_payload(const struct encoder *encoder)
+{
+    return &encoder->payload;
+}
+
+bool encoder_full(const struct encoder *encoder, size_t target)
+{
+    size_t defined =
+        max_size(encoder->strings.count, max_size(encoder->origins.count, encoder->shapes.count));
+    /* Each block repeats its definitions, so with many flows it must be longer to stay compact. */
+    size_t limit = max_size(target, 10 * encoder->definition_bytes);
+    return defined >= DEFINITIONS_MAX - DEFINITIONS_SPARE ||
+           encoder->payload.size >= min_size(limit, BLOCK_PAYLOAD_MAX - PAYLOAD_SPARE);
+}

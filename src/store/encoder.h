@@ -1,0 +1,27 @@
+/* Packs records into the payload of one block. */
+#ifndef WHYLATE_STORE_ENCODER_H
+#define WHYLATE_STORE_ENCODER_H
+
+#include "base/buffer.h"
+#include "model/record.h"
+
+enum detail {
+    KEEP_TIMES,    /* the time per cause only */
+    KEEP_CULPRITS, /* and who did it */
+    KEEP_WINDOWS,  /* and when and where */
+};
+
+struct encoder;
+
+struct encoder *encoder_new(void);
+void encoder_free(struct encoder *encoder);
+/* Empties the payload and forgets every definition, so that the next block stands alone. */
+void encoder_reset(struct encoder *encoder);
+void encoder_add(struct encoder *encoder, const struct record *record, enum detail detail);
+void encoder_add_end(struct encoder *encoder);
+
+const struct buffer *encoder_payload(const struct encoder *encoder);
+/* Whether to end the block, which should hold about `target` bytes of messages. */
+bool encoder_full(const struct encoder *encoder, size_t target);
+
+#endif

@@ -1,0 +1,13 @@
+/* Traits of this machine that bear on latency, kept with each run. */
+#ifndef WHYLATE_SOURCES_HOST_H
+#define WHYLATE_SOURCES_HOST_H
+
+#include "clock/timebase.h"
+#include "model/record.h"
+
+/* Gives the sink facts whose keys start with "host.". */
+void host_describe(const struct sink *sink, const struct timebase *timebase);
+/* Where the wall clock stands now. */
+struct clock_sample host_clock_sample(struct timebase *timebase);
+
+#endif

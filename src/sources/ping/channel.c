@@ -1,0 +1,174 @@
+#include "sources/ping/channel.h"
+
+#include "sources/ping/dial.h"
+#include "sources/ping/protocol.h"
+
+static struct message_tag tag_of(const struct channel *channel, const struct channel_tools *tools,
+                                 uint64_t number)
+{
+    return (struct message_tag){tools->log, number, channel->flow};
+}
+
+/* A full queue or a firewall on this host loses a datagram like any other hop. */
+static bool is_local_loss(const struct channel *channel, int64_t result)
+{
+    return !channel->wire.is_stream && (result == -ENOBUFS || result == -EPERM);
+}
+
+static void finish_send(struct channel *channel, struct channel_tools *tools)
+{
+    channel->sending = false;
+    if (channel->wire.is_stream)
+        channel->next_send++;
+    else
+        datagrams_sent(&channel->datagrams, channel->send_event.start_ns);
+    event_log_add(tools->log, channel->send_event);
+    wire_collect_stamps(&channel->wire, &tools->witness.clock, false);
+}
+
+static int continue_send(struct channel *channel, struct channel_tools *tools)
+{
+    struct event *event = &channel->send_event;
+    struct message_tag tag = tag_of(channel, tools, event->amount);
+    size_t left = tools->payload.size - channel->sent;
+    payload_number(&tools->payload, event->amount);
+
+    int64_t start_ns = witness_mark(&tools->witness, STEP_OWN);
+    int64_t sent = wire_send(&channel->wire, tools->payload.out + channel->sent, left, NULL, &tag);
+    event->end_ns = witness_mark(&tools->witness, STEP_SEND);
+
+    if (event->start_ns)
+        event->flags |= EVENT_SPLIT;
+    else
+        event->start_ns = start_ns;
+    if (is_local_loss(channel, sent))
+        sent = (int64_t)left;
+    if (sent < 0 && !would_block(sent))
+        return fail_peer_gone((int)sent, tools->peer, tools->err);
+    channel->sent += (size_t)max_i64(sent, 0);
+    if (channel->sent == tools->payload.size)
+        finish_send(channel, tools);
+    poller_want(&tools->poller, &channel->watch, WANT_READ | (channel->sending ? WANT_WRITE : 0));
+    return 0;
+}
+
+int channel_send(struct channel *channel, struct channel_tools *tools, int64_t due_ns, bool held)
+{
+    if (channel_unanswered(channel) == 0)
+        channel->watch.empty_ns = channel->heard_ns = tools->witness.last_ns;
+    channel->sending = true;
+    channel->sent = 0;
+    channel->send_event = (struct event){
+        .kind = EVENT_SENT,
+        .flags = held ? EVENT_HELD : 0,
+        .flow = channel->flow,
+        .amount = channel->wire.is_stream ? channel->next_send : channel->datagrams.next,
+        .before_ns = due_ns,
+    };
+    return continue_send(channel, tools);
+}
+
+/* Each returns 1 with the number of a message that is now whole, 0, or an error. */
+static int take_stream_bytes(struct channel *channel, struct channel_tools *tools, size_t count,
+                             uint64_t *number)
+{
+    struct payload *payload = &tools->payload;
+    size_t sent = channel->next_reply < channel->next_send ? payload->size
+                  : channel->sending                       ? channel->sent
+                                                           : 0;
+    payload_number(payload, channel->next_reply);
+    if (channel->received + count > sent || !payload_matches(payload, channel->received, count))
+        return payload_fail(payload, count, tools->peer, tools->err);
+    channel->received += count;
+    if (channel->received < payload->size)
+        return 0;
+    channel->received = 0;
+    *number = channel->next_reply++;
+    return 1;
+}
+
+static int take_datagram(struct channel *channel, struct channel_tools *tools, size_t count,
+                         uint64_t *number)
+{
+    struct payload *payload = &tools->payload;
+    if (count != payload->size)
+        return payload_fail(payload, count, tools->peer, tools->err);
+    uint64_t wire_number = load_le(payload->in, number_size(count));
+    payload_number(payload, wire_number);
+    enum reply reply =
+        payload_matches(payload, 0, count)
+            ? datagrams_reply(&channel->datagrams, wire_number, channel->heard_ns, number)
+            : REPLY_NEVER_SENT;
+    if (reply == REPLY_NEVER_SENT && !payload_is_greeting(payload, channel->token))
+        return payload_fail(payload, count, tools->peer, tools->err);
+    return reply == REPLY_NEW;
+}
+
+static void log_reply(struct channel *channel, struct channel_tools *tools, uint64_t number,
+                      const struct arrival *arrival)
+{
+    struct witness *witness = &tools->witness;
+    struct message_tag tag = tag_of(channel, tools, number);
+    int64_t arrived_ns =
+        arrival->realtime_ns ? timebase_from_realtime(&witness->clock, arrival->realtime_ns) : 0;
+    witness_woken_at(witness, arrived_ns);
+    wire_collect_stamps(&channel->wire, &witness->clock, false);
+    wire_log_retransmits(&channel->wire, &tag, channel->heard_ns);
+    if (tools->answered == tools->answers_wanted)
+        return;
+    tools->answered++;
+    event_log_add(tools->log, (struct event){.kind = EVENT_READ,
+                                             .flags = arrival->more_queued ? EVENT_STAMP_SHARED : 0,
+                                             .flow = channel->flow,
+                                             .amount = number,
+                                             .before_ns = channel->watch.empty_ns,
+                                             .start_ns = arrived_ns,
+                                             .end_ns = channel->heard_ns});
+}
+
+/* Never past the end of a message: each gets a read, and so a stamp, of its own. */
+static int receive(struct channel *channel, struct channel_tools *tools)
+{
+    bool is_stream = channel->wire.is_stream;
+    size_t wanted = is_stream ? tools->payload.size - channel->received : tools->payload.size + 1;
+    int64_t before_ns = tools->witness.last_ns;
+    struct arrival arrival;
+    int64_t received = wire_receive(&channel->wire, tools->payload.in, wanted, NULL, &arrival);
+    int64_t now = witness_mark(&tools->witness, received < 0 ? STEP_POLL : STEP_READ);
+    if (would_block(received)) {
+        channel->watch.empty_ns = before_ns;
+        return 0;
+    }
+    if (received < 0 || (received == 0 && is_stream))
+        return fail_peer_gone((int)received, tools->peer, tools->err);
+
+    channel->heard_ns = now;
+    uint64_t number = 0;
+    int whole = is_stream ? take_stream_bytes(channel, tools, (size_t)received, &number)
+                          : take_datagram(channel, tools, (size_t)received, &number);
+    if (whole > 0)
+        log_reply(channel, tools, number, &arrival);
+    if (is_stream && arrival.realtime_ns && !arrival.more_queued)
+        channel->watch.empty_ns = before_ns;
+    return whole < 0 ? whole : 1;
+}
+
+int channel_serve(struct channel *channel, struct channel_tools *tools)
+{
+    unsigned ready = channel->watch.ready;
+    int result = (ready & (WANT_READ | HAS_ERROR)) ? receive(channel, tools) : 0;
+    if (result >= 0 && (ready & HAS_ERROR))
+        wire_collect_stamps(&channel->wire, &tools->witness.clock, true);
+    if (result >= 0 && (ready & WANT_WRITE) && channel->sending) {
+        int code = continue_send(channel, tools);
+        if (code)
+            return code;
+    }
+    return result;
+}
+
+bool channel_readable(const struct channel *channel)
+{
+    struct pollfd watch = {.fd = channel->wire.fd, .events = POLLIN};
+    return poll(&watch, 1, 0) > 0 && (watch.revents & POLLIN);
+}

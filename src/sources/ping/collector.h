@@ -1,0 +1,20 @@
+/* ping's main thread: gathers both ends' events, a batch at a time, and passes the messages on. */
+#ifndef WHYLATE_SOURCES_PING_COLLECTOR_H
+#define WHYLATE_SOURCES_PING_COLLECTOR_H
+
+#include "sources/ping/pinger.h"
+#include "sources/ping/report_link.h"
+
+struct collection {
+    const struct source_context *context;
+    struct crew *crew;
+    struct pinger **pingers;
+    struct report_link *link;
+    struct assembler *assembler;
+    struct origin *origins; /* by flow; their thread ids are filled in here */
+};
+
+/* Returns when every timed thread has finished and all its messages have gone to the sink. */
+void collect(const struct collection *collection);
+
+#endif

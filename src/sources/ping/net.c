@@ -1,0 +1,170 @@
+#include "sources/ping/net.h"
+
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/os.h"
+#include "clock/system.h"
+
+#define UDP_BUFFER_BYTES (4 << 20) /* the kernel caps it at net.core.rmem_max */
+
+int net_resolve(const char *host, uint16_t port, int ip_version, struct address_list *list,
+                struct error *err)
+{
+    char service[8];
+    snprintf(service, sizeof(service), "%u", port);
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, *found;
+    if (ip_version)
+        hints.ai_family = ip_version == 4 ? AF_INET : AF_INET6;
+    int code = getaddrinfo(host, service, &hints, &found);
+    if (code != 0)
+        return fail(err, -ENXIO, "cannot resolve '%s': %s; check the name, or give an IP address",
+                    host, gai_strerror(code));
+    list->count = 0;
+    for (const struct addrinfo *at = found; at && list->count < ADDRESSES_MAX; at = at->ai_next) {
+        struct address *address = &list->each[list->count++];
+        *address = (struct address){.size = at->ai_addrlen};
+        memcpy(&address->v6, at->ai_addr, min_size(at->ai_addrlen, sizeof(address->v6)));
+    }
+    freeaddrinfo(found);
+    return 0;
+}
+
+struct endpoint address_endpoint(const struct address *address)
+{
+    struct endpoint endpoint = {.port = ntohs(address->v4.sin_port), .ip_version = 4};
+    if (address->any.sa_family == AF_INET) {
+        memcpy(endpoint.address, &address->v4.sin_addr, 4);
+    } else if (IN6_IS_ADDR_V4MAPPED(&address->v6.sin6_addr)) {
+        memcpy(endpoint.address, address->v6.sin6_addr.s6_addr + 12, 4);
+    } else {
+        memcpy(endpoint.address, &address->v6.sin6_addr, 16);
+        endpoint.ip_version = 6;
+    }
+    return endpoint;
+}
+
+struct label address_name(const struct address *address)
+{
+    struct endpoint endpoint = address_endpoint(address);
+    return endpoint_name(&endpoint);
+}
+
+struct address net_local_address(int fd)
+{
+    struct address address = {.size = sizeof(address.v6)};
+    getsockname(fd, &address.any, &address.size);
+    return address;
+}
+
+static void set_option(int fd, int level, int name, int value)
+{
+    setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+static int open_socket(const struct address *address, enum transport transport)
+{
+    int type = transport == TRANSPORT_UDP ? SOCK_DGRAM : SOCK_STREAM;
+    int fd = socket(address->any.sa_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return last_error();
+    if (transport == TRANSPORT_UDP) {
+        set_option(fd, SOL_SOCKET, SO_RCVBUF, UDP_BUFFER_BYTES);
+        set_option(fd, SOL_SOCKET, SO_SNDBUF, UDP_BUFFER_BYTES);
+    } else {
+        set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1); /* accepted sockets inherit it */
+    }
+    return fd;
+}
+
+static int finish_connect(int fd, const struct address *address, int64_t deadline_ns)
+{
+    struct pollfd watches[2] = {{.fd = fd, .events = POLLOUT}};
+    int code = net_wait(watches, 1, deadline_ns), failure = 0;
+    if (code)
+        return code;
+    getsockopt(fd, SOL_SOCKET, SO_ERROR, &failure, &(socklen_t){sizeof(failure)});
+    /* Trying a closed local port can pick that same port to call from, and so reach itself. */
+    struct endpoint from = address_endpoint((struct address[]){net_local_address(fd)});
+    struct endpoint to = address_endpoint(address);
+    return !failure && memcmp(&from, &to, sizeof(to)) == 0 ? -ECONNREFUSED : -failure;
+}
+
+int net_connect(const struct address *address, enum transport transport, int64_t deadline_ns)
+{
+    int fd = open_socket(address, transport);
+    if (fd < 0)
+        return fd;
+    bool under_way = connect(fd, &address->any, address->size) == 0 || errno == EINPROGRESS;
+    int code = under_way ? finish_connect(fd, address, deadline_ns) : last_error();
+    if (code)
+        close(fd);
+    return code ? code : fd;
+}
+
+int net_listen(const struct address *address, enum transport transport, bool share_port)
+{
+    int fd = open_socket(address, transport);
+    if (fd < 0)
+        return fd;
+    bool v6 = address->any.sa_family == AF_INET6;
+    if (v6)
+        set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    if (transport == TRANSPORT_TCP) {
+        set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+        set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    } else {
+        /* A reply must come from the address that was asked. */
+        set_option(fd, v6 ? IPPROTO_IPV6 : IPPROTO_IP, v6 ? IPV6_RECVPKTINFO : IP_PKTINFO, 1);
+        set_option(fd, SOL_SOCKET, SO_REUSEPORT, share_port);
+    }
+    if (bind(fd, &address->any, address->size) == 0 &&
+        (transport == TRANSPORT_UDP || listen(fd, SOMAXCONN) == 0))
+        return fd;
+    int code = last_error();
+    close(fd);
+    return code;
+}
+
+int net_accept(int listener)
+{
+    int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    return fd >= 0 ? fd : last_error();
+}
+
+void net_close(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
+int net_wait(struct pollfd *watches, size_t count, int64_t deadline_ns)
+{
+    watches[count] = (struct pollfd){.fd = stop_bell()->fd, .events = POLLIN};
+    for (;;) {
+        int64_t left = clamp_i64(deadline_ns - monotonic_now(), 0, SECOND);
+        int ready = poll(watches, count + 1, (int)((left + MILLISECOND - 1) / MILLISECOND));
+        if (stop_requested())
+            return -ECANCELED;
+        if (ready > 0)
+            return 0;
+        if (left == 0)
+            return -ETIMEDOUT;
+    }
+}
+
+int64_t net_send(int fd, const void *data, size_t size)
+{
+    ssize_t sent = send(fd, data, size, MSG_NOSIGNAL);
+    return sent >= 0 ? sent : last_error();
+}
+
+int64_t net_receive(int fd, void *data, size_t size)
+{
+    ssize_t received = recv(fd, data, size, 0);
+    return received >= 0 ? received : last_error();
+}

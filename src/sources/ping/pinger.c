@@ -1,0 +1,493 @@
+#include "sources/ping/pinger.h"
+
+#include <stdlib.h>
+
+#include "sources/ping/channel.h"
+#include "sources/ping/protocol.h"
+
+/* A batch ends at whichever comes first. */
+#define BATCH_MESSAGES 2048
+#define BATCH_NS (100 * MILLISECOND)
+/* A longer pause could hide a stall. */
+#define PAUSE_MAX_NS (5 * MILLISECOND)
+/* A sleep can end this late, so the last stretch before a paced send is spun. */
+#define SLEEP_LEAD_NS (150 * MICROSECOND)
+#define STOP_GRACE_NS (200 * MILLISECOND)
+/* This many datagrams lost in a row, as a run ends, mean that the peer has gone. */
+#define SILENT_TAIL 16
+#define NEVER INT64_MAX
+
+/* Warm-up, then the run proper. */
+struct phase {
+    bool logged;
+    int64_t minimum, count, start_ns, end_ns;
+    double interval_ns; /* 0 for a closed loop */
+    size_t depth;
+};
+
+struct pinger {
+    struct crew *crew;
+    size_t index;
+    struct thread thread;
+    struct pinger_status status;
+    struct channel_tools tools;
+    struct watch stop_watch;
+
+    struct channel *channels;
+    size_t channel_count;
+    /* The channels whose turn to send is next: in an open loop, all of them, in rotation. */
+    struct channel **turns;
+    size_t turn_first, turn_count;
+
+    struct phase phase;
+    int64_t issued, active, overdue;
+    int64_t next_due_ns, held_until_ns, last_send_ns;
+    int64_t next_check_ns, stop_ns;
+    int64_t batch_start_ns, batch_start_answers;
+};
+
+static void offer_turn(struct pinger *pinger, struct channel *channel)
+{
+    if (channel->queued)
+        return;
+    channel->queued = true;
+    size_t at = pinger->turn_first + pinger->turn_count++;
+    pinger->turns[at < pinger->channel_count ? at : at - pinger->channel_count] = channel;
+}
+
+static struct channel *take_turn(struct pinger *pinger)
+{
+    struct channel *channel = pinger->turns[pinger->turn_first];
+    pinger->turn_first =
+        pinger->turn_first + 1 < pinger->channel_count ? pinger->turn_first + 1 : 0;
+    pinger->turn_count--;
+    channel->queued = false;
+    return channel;
+}
+
+/* Call with -1 before working on a channel, and with 1 after. */
+static void count_channel(struct pinger *pinger, const struct channel *channel, int64_t sign)
+{
+    pinger->active += sign * (int64_t)channel_active(channel);
+    pinger->overdue += sign * (int64_t)channel->datagrams.overdue;
+}
+
+/* Off the timed path: gathers evidence, then lets the collector see all that has been logged. */
+static void take_stock(struct pinger *pinger)
+{
+    struct channel_tools *tools = &pinger->tools;
+    timebase_refresh(&tools->witness.clock);
+    if (witness_has_news(&tools->witness)) {
+        struct event events[TESTIMONY_MAX];
+        size_t count = witness_testify(&tools->witness, events);
+        for (size_t i = 0; i < count; i++)
+            event_log_add(tools->log, events[i]);
+    }
+    if (pinger->phase.logged)
+        event_log_commit(tools->log);
+    else
+        event_log_rewind(tools->log);
+}
+
+static bool more_to_send(const struct pinger *pinger)
+{
+    const struct phase *phase = &pinger->phase;
+    if (pinger->stop_ns || pinger->tools.answered + pinger->active >= phase->count)
+        return false;
+    int64_t next_ns = phase->interval_ns > 0 ? pinger->next_due_ns : pinger->tools.witness.last_ns;
+    return next_ns < phase->end_ns || pinger->issued < phase->minimum;
+}
+
+static int send_on(struct pinger *pinger, struct channel *channel, int64_t due_ns)
+{
+    count_channel(pinger, channel, -1);
+    int code =
+        channel_send(channel, &pinger->tools, due_ns, due_ns && due_ns <= pinger->held_until_ns);
+    count_channel(pinger, channel, 1);
+    pinger->issued++;
+    pinger->last_send_ns = pinger->tools.witness.last_ns;
+    return code;
+}
+
+static bool batch_over(const struct pinger *pinger)
+{
+    int64_t messages = pinger->tools.answered - pinger->batch_start_answers;
+    return messages * (int64_t)pinger->crew->settings->threads >= BATCH_MESSAGES ||
+           (messages > 0 && pinger->tools.witness.last_ns - pinger->batch_start_ns >= BATCH_NS);
+}
+
+/* Asks for the batch to be collected, and leaves the CPU to that for up to `pause_ns`. */
+static void hand_over(struct pinger *pinger, int64_t pause_ns)
+{
+    struct pinger_status *status = &pinger->status;
+    timebase_retie(&pinger->tools.witness.clock);
+    take_stock(pinger);
+    bell_clear(&status->collected);
+    atomic_store(&status->wants_collection, true);
+    bell_ring(&pinger->crew->batch_ready);
+    if (pause_ns > 0) {
+        bell_wait(&status->collected, min_i64(pause_ns, PAUSE_MAX_NS));
+        witness_mark(&pinger->tools.witness, STEP_WAIT);
+        take_stock(pinger);
+    }
+    pinger->batch_start_ns = pinger->tools.witness.last_ns;
+    pinger->batch_start_answers = pinger->tools.answered;
+}
+
+/* Nothing is in flight during the pause, so collecting can delay no message. */
+static bool pause_closed_loop(struct pinger *pinger)
+{
+    if (!batch_over(pinger))
+        return false;
+    if (pinger->active > 0) {
+        /* One stalled connection must not idle the others for long. */
+        int64_t patience = pinger->channel_count > 1 ? PAUSE_MAX_NS : NEVER;
+        if (pinger->tools.witness.last_ns - pinger->last_send_ns < patience)
+            return true;
+    }
+    hand_over(pinger, pinger->active > 0 ? 0 : PAUSE_MAX_NS);
+    while (event_log_backlog(pinger->tools.log) > EVENT_LOG_SIZE / 2 && pinger->active == 0 &&
+           !stop_requested())
+        hand_over(pinger, PAUSE_MAX_NS);
+    return false;
+}
+
+/* Each sends at most one message, and returns how long there is nothing more to send, or an error.
+ */
+static int64_t send_closed_loop(struct pinger *pinger)
+{
+    if (pinger->turn_count == 0 || !more_to_send(pinger) || pause_closed_loop(pinger))
+        return NEVER;
+    struct channel *channel = take_turn(pinger);
+    if (channel_has_room(channel, pinger->phase.depth)) {
+        int code = send_on(pinger, channel, 0);
+        if (code)
+            return code;
+        if (channel_active(channel) < pinger->phase.depth)
+            offer_turn(pinger, channel);
+    }
+    return pinger->turn_count > 0 ? 0 : NEVER;
+}
+
+static int64_t send_open_loop(struct pinger *pinger)
+{
+    const struct phase *phase = &pinger->phase;
+    if (!more_to_send(pinger))
+        return NEVER;
+    int64_t lead_ns = min_i64(SLEEP_LEAD_NS, (int64_t)(phase->interval_ns / 2));
+    int64_t slack_ns = pinger->next_due_ns - pinger->tools.witness.last_ns;
+    /* Best just after a reply, when the next send is furthest off. */
+    bool overlong = pinger->tools.answered - pinger->batch_start_answers >= 2 * BATCH_MESSAGES;
+    if (batch_over(pinger) && (pinger->active == 0 || overlong)) {
+        hand_over(pinger, pinger->active == 0 ? slack_ns - 2 * SLEEP_LEAD_NS : 0);
+        return 0;
+    }
+    if (slack_ns > 0)
+        return max_i64(slack_ns - lead_ns, 0);
+
+    struct channel *channel = pinger->turns[pinger->turn_first];
+    if (!channel_has_room(channel, phase->depth)) {
+        pinger->held_until_ns = NEVER;
+        return NEVER;
+    }
+    if (pinger->held_until_ns == NEVER)
+        pinger->held_until_ns = pinger->tools.witness.last_ns;
+    offer_turn(pinger, take_turn(pinger));
+    int code = send_on(pinger, channel, pinger->next_due_ns);
+    pinger->next_due_ns = phase->start_ns + (int64_t)((double)pinger->issued * phase->interval_ns);
+    return code;
+}
+
+static void publish_tallies(struct pinger *pinger)
+{
+    int64_t lost = 0, duplicates = 0, reordered = 0;
+    for (size_t i = 0; i < pinger->channel_count && pinger->phase.logged; i++) {
+        const struct datagrams *datagrams = &pinger->channels[i].datagrams;
+        lost += datagrams->lost;
+        duplicates += datagrams->duplicates;
+        reordered += datagrams->reordered;
+    }
+    atomic_store(&pinger->status.lost, lost);
+    atomic_store(&pinger->status.duplicates, duplicates);
+    atomic_store(&pinger->status.reordered, reordered);
+}
+
+static int check_timers(struct pinger *pinger, int64_t now_ns)
+{
+    const struct ping_settings *settings = pinger->crew->settings;
+    bool udp = settings->transport == TRANSPORT_UDP;
+    pinger->next_check_ns = now_ns + (udp ? 5 : 50) * MILLISECOND;
+    for (size_t i = 0; i < pinger->channel_count; i++) {
+        struct channel *channel = &pinger->channels[i];
+        if (udp) {
+            count_channel(pinger, channel, -1);
+            datagrams_age(&channel->datagrams, now_ns);
+            count_channel(pinger, channel, 1);
+            offer_turn(pinger, channel);
+        }
+        /* At a low rate, one lost datagram is no sign that the peer has gone. */
+        size_t enough = udp ? 3 : 1;
+        if (channel_unanswered(channel) >= enough &&
+            now_ns - channel->heard_ns >= settings->timeout_ns && !channel_readable(channel))
+            return fail_peer_silent(settings->timeout_ns, pinger->tools.peer, pinger->tools.err);
+    }
+    publish_tallies(pinger);
+    return 0;
+}
+
+static bool phase_over(struct pinger *pinger, int64_t now_ns)
+{
+    if (!pinger->stop_ns &&
+        (stop_requested() || atomic_load_explicit(&pinger->crew->failed, memory_order_relaxed))) {
+        pinger->stop_ns = now_ns;
+        poller_remove(&pinger->tools.poller, &pinger->stop_watch);
+    }
+    if (pinger->stop_ns && now_ns - pinger->stop_ns >= STOP_GRACE_NS)
+        return true;
+    if (pinger->active > 0 || more_to_send(pinger))
+        return false;
+    int64_t linger_ns = pinger->phase.logged ? LOST_AFTER_NS : 0;
+    return pinger->overdue == 0 || now_ns - pinger->last_send_ns >= linger_ns;
+}
+
+static int serve_channel(struct pinger *pinger, struct channel *channel)
+{
+    count_channel(pinger, channel, -1);
+    int result = channel_serve(channel, &pinger->tools);
+    count_channel(pinger, channel, 1);
+    if (!channel->sending && channel_active(channel) < pinger->phase.depth)
+        offer_turn(pinger, channel);
+    return result < 0 ? result : 0;
+}
+
+static int read_replies(struct pinger *pinger, int64_t idle_ns)
+{
+    struct channel_tools *tools = &pinger->tools;
+    if (poller_favourite_turn(&tools->poller))
+        return serve_channel(pinger, tools->poller.favourite->owner);
+
+    int64_t timeout_ns = 0;
+    if (pinger->crew->settings->wait == WAIT_BLOCK)
+        timeout_ns = clamp_i64(pinger->next_check_ns - tools->witness.last_ns, 0, idle_ns);
+    if (timeout_ns > 0)
+        take_stock(pinger);
+    struct watch *ready[POLLER_BATCH + 1];
+    size_t count = poller_ask(&tools->poller, tools->witness.last_ns, timeout_ns, ready);
+    witness_mark(&tools->witness, timeout_ns > 0 ? STEP_WAIT : STEP_POLL);
+    for (size_t i = 0; i < count; i++) {
+        int code = ready[i]->owner ? serve_channel(pinger, ready[i]->owner) : 0;
+        if (code)
+            return code;
+    }
+    return 0;
+}
+
+static int run_phase(struct pinger *pinger, struct phase phase)
+{
+    struct channel_tools *tools = &pinger->tools;
+    pinger->phase = phase;
+    pinger->issued = pinger->batch_start_answers = tools->answered = 0;
+    pinger->next_due_ns = pinger->batch_start_ns = phase.start_ns;
+    tools->answers_wanted = phase.count;
+    for (size_t i = 0; i < pinger->channel_count; i++)
+        offer_turn(pinger, &pinger->channels[i]);
+
+    while (!phase_over(pinger, tools->witness.last_ns)) {
+        int64_t idle_ns = phase.interval_ns > 0 ? send_open_loop(pinger) : send_closed_loop(pinger);
+        int code = idle_ns < 0 ? (int)idle_ns : read_replies(pinger, idle_ns);
+        take_stock(pinger);
+        if (!code && tools->witness.last_ns >= pinger->next_check_ns)
+            code = check_timers(pinger, tools->witness.last_ns);
+        if (code)
+            return code;
+    }
+    return 0;
+}
+
+/* This thread's part of a count. */
+static int64_t share_of(const struct pinger *pinger, int64_t count)
+{
+    int64_t threads = (int64_t)pinger->crew->settings->threads;
+    return count ? count / threads + ((int64_t)pinger->index < count % threads) : NEVER;
+}
+
+static int warm_up(struct pinger *pinger)
+{
+    const struct ping_settings *settings = pinger->crew->settings;
+    int64_t now = pinger->tools.witness.last_ns;
+    /* The peer pairs a connection on its next message, and stamps the one after. */
+    int64_t minimum = 3 * (int64_t)pinger->channel_count;
+    struct phase phase = {
+        .minimum = minimum,
+        .count = max_i64(share_of(pinger, settings->warmup_count), minimum),
+        .start_ns = now,
+        .end_ns = settings->warmup_ns ? now + settings->warmup_ns : NEVER,
+        .depth = settings->rate > 0 ? 1 : settings->depth,
+    };
+    int code = run_phase(pinger, phase);
+    for (size_t i = 0; i < pinger->channel_count; i++) {
+        struct channel *channel = &pinger->channels[i];
+        count_channel(pinger, channel, -1);
+        datagrams_give_up(&channel->datagrams);
+        count_channel(pinger, channel, 1);
+        channel->datagrams.lost = channel->datagrams.duplicates = channel->datagrams.reordered = 0;
+    }
+    return code;
+}
+
+static int measure(struct pinger *pinger)
+{
+    const struct ping_settings *settings = pinger->crew->settings;
+    int64_t now = witness_mark(&pinger->tools.witness, STEP_OWN);
+    double spacing_ns = settings->rate > 0 ? 1e9 / settings->rate : 0;
+    int64_t start_ns = now + (spacing_ns > 0 ? 10 * MICROSECOND : 0);
+    struct phase phase = {
+        .logged = true,
+        .count = share_of(pinger, settings->count),
+        .start_ns = start_ns + (int64_t)(spacing_ns * (double)pinger->index),
+        .end_ns = settings->duration_ns ? start_ns + settings->duration_ns : NEVER,
+        .interval_ns = spacing_ns * (double)settings->threads,
+        .depth = settings->depth,
+    };
+    atomic_store(&pinger->status.started_ns, now);
+    return run_phase(pinger, phase);
+}
+
+/* Accounts for the messages that were still out when the run ended. */
+static int settle_unanswered(struct pinger *pinger, int code)
+{
+    int64_t now = pinger->tools.witness.last_ns, unanswered = pinger->active + pinger->overdue;
+    bool interrupted = pinger->stop_ns && stop_requested();
+    for (size_t i = 0; i < pinger->channel_count && !code && !pinger->stop_ns; i++) {
+        const struct channel *channel = &pinger->channels[i];
+        if (channel->datagrams.next - channel->datagrams.highest_answered > SILENT_TAIL)
+            code = fail_peer_silent(now - channel->heard_ns, pinger->tools.peer, pinger->tools.err);
+    }
+    publish_tallies(pinger);
+    if (pinger->phase.logged) {
+        pinger->status.abandoned = interrupted ? pinger->active : 0;
+        atomic_fetch_add(&pinger->status.lost, unanswered - pinger->status.abandoned);
+    }
+    return code;
+}
+
+static void *run_thread(void *argument)
+{
+    struct pinger *pinger = argument;
+    struct pinger_status *status = &pinger->status;
+    status->tid = os_thread_id();
+    os_tighten_timers();
+    witness_open(&pinger->tools.witness, pinger->crew->timebase);
+    int code = warm_up(pinger);
+    if (!code && !pinger->stop_ns)
+        code = measure(pinger);
+    status->code = settle_unanswered(pinger, code);
+    timebase_retie(&pinger->tools.witness.clock);
+    take_stock(pinger);
+    witness_close(&pinger->tools.witness);
+    if (status->code)
+        atomic_store(&pinger->crew->failed, true);
+    atomic_store(&status->finished, true);
+    bell_ring(&pinger->crew->batch_ready);
+    return NULL;
+}
+
+static int add_channel(struct pinger *pinger, size_t flow, struct error *err)
+{
+    const struct ping_settings *settings = pinger->crew->settings;
+    const struct dialled *dialled = pinger->crew->dialled;
+    struct channel *channel = &pinger->channels[pinger->channel_count++];
+    channel->watch =
+        (struct watch){.owner = channel, .fd = dialled->fds[flow], .wanted = WANT_READ};
+    channel->flow = (uint16_t)flow;
+    channel->token = dialled->first_token + flow;
+    channel->wire.fd = dialled->fds[flow];
+    channel->wire.is_stream = settings->transport == TRANSPORT_TCP;
+    /* The peer numbers a stream's messages by counting its bytes, greeting and all. */
+    channel->next_send = channel->next_reply = greeting_messages(settings->bytes);
+    if (!channel->wire.is_stream && !datagrams_init(&channel->datagrams, settings->bytes,
+                                                    settings->depth, dialled->round_trip_ns))
+        return fail_memory(err);
+    int code = poller_add(&pinger->tools.poller, &channel->watch);
+    return code ? fail(err, code, "cannot watch a socket: %s; use fewer --connections",
+                       strerror(-code))
+                : 0;
+}
+
+static int prepare(struct pinger *pinger, struct error *err)
+{
+    const struct ping_settings *settings = pinger->crew->settings;
+    size_t most = settings->connections / settings->threads + 1;
+    pinger->tools.peer = pinger->crew->dialled->name.text;
+    pinger->tools.err = &pinger->status.err;
+    pinger->tools.log = pinger->status.log = event_log_new((uint8_t)pinger->index);
+    pinger->channels = alloc_touched(most * sizeof(struct channel));
+    pinger->turns = alloc_touched(most * sizeof(struct channel *));
+    if (!payload_init(&pinger->tools.payload, settings->bytes) || !pinger->tools.log ||
+        !pinger->channels || !pinger->turns)
+        return fail_memory(err);
+
+    int code = poller_open(&pinger->tools.poller, err);
+    if (!code)
+        code = bell_open(&pinger->status.collected, err);
+    for (size_t flow = pinger->index; !code && flow < settings->connections;
+         flow += settings->threads)
+        code = add_channel(pinger, flow, err);
+    if (code)
+        return code;
+    pinger->stop_watch = (struct watch){.fd = stop_bell()->fd, .wanted = WANT_READ};
+    poller_add(&pinger->tools.poller, &pinger->stop_watch);
+    if (settings->wait == WAIT_SPIN && pinger->channel_count == 1)
+        poller_favour(&pinger->tools.poller, &pinger->channels[0].watch);
+    return 0;
+}
+
+int pinger_new(struct crew *crew, size_t index, struct pinger **out, struct error *err)
+{
+    struct pinger *pinger = alloc_touched(sizeof(*pinger));
+    if (!pinger)
+        return fail_memory(err);
+    pinger->crew = crew;
+    pinger->index = index;
+    pinger->tools.poller.fd = pinger->status.collected.fd = -1;
+    int code = prepare(pinger, err);
+    if (code)
+        pinger_free(pinger);
+    else
+        *out = pinger;
+    return code;
+}
+
+int pinger_start_stamps(struct pinger *pinger)
+{
+    int code = 0;
+    for (size_t i = 0; i < pinger->channel_count && !code; i++)
+        code = wire_start_stamps(&pinger->channels[i].wire, false);
+    return code;
+}
+
+int pinger_start(struct pinger *pinger, int cpu, struct error *err)
+{
+    return thread_start(&pinger->thread, "whylate-ping", cpu, run_thread, pinger, err);
+}
+
+struct pinger_status *pinger_status(struct pinger *pinger)
+{
+    return &pinger->status;
+}
+
+void pinger_free(struct pinger *pinger)
+{
+    if (!pinger)
+        return;
+    thread_join(&pinger->thread);
+    for (size_t i = 0; i < pinger->channel_count; i++)
+        datagrams_free(&pinger->channels[i].datagrams);
+    poller_close(&pinger->tools.poller);
+    bell_close(&pinger->status.collected);
+    payload_free(&pinger->tools.payload);
+    free(pinger->tools.log);
+    free(pinger->channels);
+    free(pinger->turns);
+    free(pinger);
+}

@@ -1,0 +1,42 @@
+/* One of ping's timed threads: decides when each of its connections sends. */
+#ifndef WHYLATE_SOURCES_PING_PINGER_H
+#define WHYLATE_SOURCES_PING_PINGER_H
+
+#include "sources/ping/dial.h"
+#include "sources/ping/event_log.h"
+
+/* What the timed threads share with the collector, which reads their logs. */
+struct crew {
+    const struct ping_settings *settings;
+    const struct timebase *timebase;
+    const struct dialled *dialled;
+    struct bell batch_ready;
+    atomic_bool failed; /* one thread did, so all stop */
+};
+
+/* The collector reads these while the thread runs. */
+struct pinger_status {
+    struct event_log *log;
+    uint32_t tid;
+    atomic_int_fast64_t started_ns; /* 0 during warm-up */
+    atomic_int_fast64_t lost, duplicates, reordered;
+    atomic_bool wants_collection, finished;
+    struct bell collected;
+    /* Once finished: */
+    int code;
+    struct error err;
+    int64_t abandoned; /* in flight when a stop was requested */
+};
+
+struct pinger;
+
+/* It takes every connection whose number leaves `index` when divided by the thread count. */
+int pinger_new(struct crew *crew, size_t index, struct pinger **out, struct error *err);
+/* Returns 0 or -errno. */
+int pinger_start_stamps(struct pinger *pinger);
+int pinger_start(struct pinger *pinger, int cpu, struct error *err);
+struct pinger_status *pinger_status(struct pinger *pinger);
+/* Waits for the thread. */
+void pinger_free(struct pinger *pinger);
+
+#endif

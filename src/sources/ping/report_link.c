@@ -1,0 +1,152 @@
+#include "sources/ping/report_link.h"
+
+#include "sources/ping/protocol.h"
+
+/* A server that takes one connection leaves a second unanswered, so this wait is all there is. */
+#define HELLO_WAIT_NS (500 * MILLISECOND)
+#define WELCOME_WAIT_NS (2 * SECOND)
+#define READ_BYTES (256 * KIB)
+#define FACTS_TAKEN_MAX 32
+
+void report_link_close(struct report_link *link)
+{
+    net_close(&link->fd);
+    buffer_free(&link->input);
+    link->asked_ns = 0;
+}
+
+/* Returns the bytes that came, 0 if none were waiting, or -errno. */
+static int64_t read_more(struct report_link *link)
+{
+    if (!buffer_reserve(&link->input, READ_BYTES))
+        return -ENOMEM;
+    int64_t received = net_receive(link->fd, link->input.data + link->input.size, READ_BYTES);
+    if (received > 0)
+        link->input.size += (size_t)received;
+    return would_block(received) ? 0 : received == 0 ? -ECONNRESET : received;
+}
+
+static int wait_for_more(struct report_link *link, int64_t deadline_ns)
+{
+    struct pollfd watches[2] = {{.fd = link->fd, .events = POLLIN}};
+    int code = net_wait(watches, 1, deadline_ns);
+    return code ? code : (int)min_i64(read_more(link), 0);
+}
+
+/* Requests are tiny and one at a time, so the socket always has room. */
+static int send_request(struct report_link *link, const void *data, size_t size)
+{
+    return net_send(link->fd, data, size) == (int64_t)size ? 0 : -ECONNRESET;
+}
+
+static int exchange_hello(struct report_link *link, const struct dialled *dialled)
+{
+    int64_t deadline_ns = monotonic_now() + HELLO_WAIT_NS + 8 * dialled->round_trip_ns;
+    int code = link->fd = net_connect(&dialled->address, TRANSPORT_TCP, deadline_ns);
+    if (code >= 0)
+        code = send_request(link, HELLO, OPENING_SIZE);
+    while (!code && link->input.size < OPENING_SIZE)
+        code = wait_for_more(link, deadline_ns);
+    if (code || memcmp(link->input.data, HELLO, OPENING_SIZE) != 0)
+        return -ENOTSUP;
+    buffer_drop_front(&link->input, OPENING_SIZE);
+    return 0;
+}
+
+static int exchange_join(struct report_link *link, const struct dialled *dialled,
+                         size_t message_size, struct frame *reply)
+{
+    struct buffer request = {0};
+    join_write(&request, &(struct join){PROTOCOL_VERSION, PROTOCOL_VERSION, dialled->first_token,
+                                        dialled->count, message_size});
+    int code = send_request(link, request.data, request.size);
+    buffer_free(&request);
+    int64_t deadline_ns = monotonic_now() + WELCOME_WAIT_NS + 8 * dialled->round_trip_ns;
+    while (!code) {
+        code = frame_peek(cursor_over(link->input.data, link->input.size), REPLY_MAX, reply);
+        if (code == 0)
+            code = wait_for_more(link, deadline_ns);
+    }
+    /* A plain echo server sends the request back. */
+    bool answered = code == 1 && (reply->type == FRAME_WELCOME || reply->type == FRAME_REFUSAL);
+    return answered ? 0 : -ENOTSUP;
+}
+
+static int read_welcome(struct frame *frame, const struct sink *sink, struct error *why_not)
+{
+    char key[64] = "peer.", value[256];
+    uint64_t version = cursor_varint(&frame->body);
+    if (frame->type == FRAME_REFUSAL) {
+        cursor_string(&frame->body, value, sizeof(value));
+        return fail(why_not, -EBUSY, "the peer refused to report: %s", value);
+    }
+    if (version != PROTOCOL_VERSION)
+        return fail(why_not, -EPROTO,
+                    "the peer reports in protocol version %llu, not %d; upgrade the older whylate",
+                    (unsigned long long)version, PROTOCOL_VERSION);
+    size_t prefix = strlen(key);
+    for (int i = 0; i < FACTS_TAKEN_MAX && cursor_left(&frame->body) > 0; i++) {
+        cursor_string(&frame->body, key + prefix, sizeof(key) - prefix);
+        cursor_string(&frame->body, value, sizeof(value));
+        if (!frame->body.failed)
+            sink_fact(sink, key, "%s", value);
+    }
+    return 0;
+}
+
+int report_link_open(struct report_link *link, const struct dialled *dialled, size_t message_size,
+                     const struct sink *sink, struct error *why_not)
+{
+    struct frame reply;
+    int code = exchange_hello(link, dialled);
+    if (!code)
+        code = exchange_join(link, dialled, message_size, &reply);
+    if (!code)
+        code = read_welcome(&reply, sink, why_not);
+    if (code)
+        report_link_close(link);
+    else
+        buffer_drop_front(&link->input, reply.size);
+    return code;
+}
+
+int report_link_ask(struct report_link *link)
+{
+    link->asked_ns = monotonic_now();
+    return send_request(link, (uint8_t[FRAME_HEADER_SIZE]){FRAME_ASK}, FRAME_HEADER_SIZE);
+}
+
+static int take_frame(struct report_link *link, struct frame *frame, struct assembler *assembler)
+{
+    if (!link->asked_ns)
+        return -EPROTO;
+    if (frame->type == FRAME_EVENTS) {
+        struct event_coder coder = {0};
+        for (struct event event; cursor_left(&frame->body) > 0;) {
+            if (!event_read(&frame->body, &coder, &event))
+                return -EPROTO;
+            if (event.kind < EVENT_KIND_COUNT)
+                assembler_add_peer(assembler, &event);
+        }
+    } else if (frame->type == FRAME_REPORT_END) {
+        int64_t peer_ns = (int64_t)cursor_at_most(&frame->body, PEER_TIME_MAX);
+        if (frame->body.failed)
+            return -EPROTO;
+        assembler_end_report(assembler, link->asked_ns, peer_ns, monotonic_now());
+        link->asked_ns = 0;
+    }
+    return 0;
+}
+
+int report_link_read(struct report_link *link, struct assembler *assembler)
+{
+    int code = (int)min_i64(read_more(link), 0);
+    struct cursor input = cursor_over(link->input.data, link->input.size);
+    struct frame frame;
+    while (!code && (code = frame_peek(input, REPLY_MAX, &frame)) == 1) {
+        input.at += frame.size;
+        code = take_frame(link, &frame, assembler);
+    }
+    buffer_drop_front(&link->input, link->input.size - cursor_left(&input));
+    return code;
+}

@@ -1,0 +1,135 @@
+#include "sources/ping/reporter.h"
+
+/* A report is cut into frames of about this size. */
+#define EVENT_FRAME_BYTES (REPLY_MAX / 2)
+
+struct report {
+    struct buffer *out;
+    size_t frame;
+    struct event_coder coder;
+};
+
+static void add_event(void *context, const struct event *event)
+{
+    struct report *report = context;
+    if (report->out->size - report->frame >= EVENT_FRAME_BYTES) {
+        frame_end(report->out, report->frame);
+        report->frame = frame_begin(report->out, FRAME_EVENTS);
+        report->coder = (struct event_coder){0};
+    }
+    event_write(report->out, &report->coder, event);
+}
+
+/* An echo thread checks only at a flow's next message, which may come after the client's wait. */
+static void add_retransmits(struct report *report, const struct reporter *reporter,
+                            const struct reporter_shared *shared, int64_t now_ns)
+{
+    uint64_t serial = atomic_load(&reporter->session->serial);
+    for (size_t i = 0; i < shared->connection_count; i++) {
+        struct connection *connection = shared->connections[i];
+        if (atomic_load(&connection->paired_serial) != serial)
+            continue;
+        struct event event = {.flow = (uint16_t)atomic_load(&connection->paired_flow)};
+        if (wire_retransmitted(&connection->wire, now_ns, &event))
+            add_event(report, &event);
+    }
+}
+
+static void answer_ask(struct reporter *reporter, const struct reporter_shared *shared)
+{
+    struct buffer *out = &reporter->output;
+    struct report report = {.out = out, .frame = frame_begin(out, FRAME_EVENTS)};
+    int64_t now = monotonic_now();
+    if (shared->busy_count - reporter->busy_told > BUSY_KEPT)
+        reporter->busy_told = shared->busy_count - BUSY_KEPT;
+    for (; reporter->busy_told < shared->busy_count; reporter->busy_told++)
+        add_event(&report, &shared->busy[reporter->busy_told % BUSY_KEPT]);
+    add_retransmits(&report, reporter, shared, now);
+    for (size_t i = 0; i < shared->sessions->threads; i++)
+        event_log_drain(reporter->session->logs[i], add_event, &report);
+    frame_end(out, report.frame);
+
+    size_t end = frame_begin(out, FRAME_REPORT_END);
+    buffer_varint(out, (uint64_t)now);
+    frame_end(out, end);
+}
+
+static void answer_join(struct reporter *reporter, const struct reporter_shared *shared,
+                        struct cursor body)
+{
+    struct join join;
+    const char *refusal = NULL;
+    bool valid = join_read(body, &join);
+    if (join.lowest_version > PROTOCOL_VERSION || join.highest_version < PROTOCOL_VERSION)
+        refusal = "it speaks another version of the protocol, so upgrade the older whylate";
+    else if (!valid)
+        refusal = "the request was malformed";
+    else if ((reporter->session = sessions_open(shared->sessions, &join)) == NULL)
+        refusal = "it is reporting to too many clients already";
+
+    struct buffer *out = &reporter->output;
+    size_t frame = frame_begin(out, refusal ? FRAME_REFUSAL : FRAME_WELCOME);
+    buffer_varint(out, PROTOCOL_VERSION);
+    if (refusal) {
+        buffer_string(out, refusal);
+    } else {
+        buffer_add(out, shared->facts.data, shared->facts.size);
+        wire_want_arrival_stamps(reporter->watch.fd);
+        reporter->busy_told = shared->busy_count;
+    }
+    frame_end(out, frame);
+}
+
+static bool read_request(struct reporter *reporter, struct reporter_shared *shared)
+{
+    struct buffer *input = &reporter->input;
+    if (!buffer_reserve(input, REQUEST_MAX))
+        return false;
+    int64_t received = net_receive(reporter->watch.fd, input->data + input->size, REQUEST_MAX);
+    if (received <= 0)
+        return would_block(received);
+    input->size += (size_t)received;
+
+    struct frame frame;
+    int found = frame_peek(cursor_over(input->data, input->size), REQUEST_MAX, &frame);
+    if (found <= 0)
+        return found == 0;
+    /* One request at a time, so that a client cannot queue up work. */
+    if (frame.size != input->size || frame.type != (reporter->session ? FRAME_ASK : FRAME_JOIN))
+        return false;
+    if (reporter->session)
+        answer_ask(reporter, shared);
+    else
+        answer_join(reporter, shared, frame.body);
+    input->size = 0;
+    reporter->heard_ns = monotonic_now();
+    return !reporter->output.failed;
+}
+
+unsigned reporter_serve(struct reporter *reporter, struct reporter_shared *shared)
+{
+    struct buffer *output = &reporter->output;
+    if (output->size == 0 && !read_request(reporter, shared))
+        return 0;
+    if (output->size == 0)
+        return WANT_READ;
+    int64_t sent = net_send(reporter->watch.fd, output->data + reporter->output_sent,
+                            output->size - reporter->output_sent);
+    if (sent < 0 && !would_block(sent))
+        return 0;
+    reporter->output_sent += (size_t)max_i64(sent, 0);
+    if (reporter->output_sent < output->size)
+        return WANT_WRITE;
+    output->size = reporter->output_sent = 0;
+    return reporter->session ? WANT_READ : 0;
+}
+
+void reporter_close(struct reporter *reporter)
+{
+    if (reporter->session)
+        session_close(reporter->session);
+    net_close(&reporter->watch.fd);
+    buffer_free(&reporter->input);
+    buffer_free(&reporter->output);
+    *reporter = (struct reporter){0};
+}

@@ -1,0 +1,35 @@
+/* The server's end of one report connection. It runs on the control thread, and never waits. */
+#ifndef WHYLATE_SOURCES_PING_REPORTER_H
+#define WHYLATE_SOURCES_PING_REPORTER_H
+
+#include "sources/ping/echo.h"
+
+#define BUSY_KEPT 64
+
+/* What every reporter reads. */
+struct reporter_shared {
+    struct sessions *sessions;
+    struct buffer facts; /* the body of a welcome, after its version */
+    struct connection **connections;
+    size_t connection_count;
+    /* The control thread's latest stretches on a CPU. */
+    struct event busy[BUSY_KEPT];
+    uint64_t busy_count;
+};
+
+/* Zero-initialise, and set the watch. */
+struct reporter {
+    struct watch watch;
+    struct session *session;
+    struct buffer input, output;
+    size_t output_sent;
+    uint64_t busy_told;
+    int64_t heard_ns;
+};
+
+/* Returns what to wait for next, or 0 when the connection is finished. */
+unsigned reporter_serve(struct reporter *reporter, struct reporter_shared *shared);
+/* Ends its session and closes its socket. */
+void reporter_close(struct reporter *reporter);
+
+#endif

@@ -1,0 +1,35 @@
+/* An echo server for TCP and UDP that also reports to whylate clients. */
+#ifndef WHYLATE_SOURCES_PING_SERVER_H
+#define WHYLATE_SOURCES_PING_SERVER_H
+
+#include "base/os.h"
+#include "clock/timebase.h"
+#include "sources/ping/net.h"
+#include "sources/ping/poller.h"
+
+#define DEFAULT_CLIENTS_MAX 16400
+
+struct server_settings {
+    const char *bind; /* NULL for every address */
+    uint16_t port;    /* 0 for any that is free */
+    size_t bytes;     /* the largest message expected; larger ones are echoed in pieces */
+    size_t threads;
+    size_t clients_max; /* past this many connections, the longest idle is closed */
+    enum wait_mode wait;
+    struct cpu_list cpus;
+};
+
+struct server;
+
+/* Listens, and starts the echo threads. */
+int server_new(const struct server_settings *settings, const struct timebase *timebase,
+               struct server **out, struct error *err);
+struct address server_address(const struct server *server);
+/* Accepts and reports, on the calling thread, until server_stop(). */
+void server_run(struct server *server);
+/* Ends server_run() when the bell rings too. */
+void server_stop_on(struct server *server, const struct bell *bell);
+void server_stop(struct server *server);
+void server_free(struct server *server);
+
+#endif

@@ -1,0 +1,67 @@
+/* A socket on the timed path, with the kernel's software stamps of what it sends and receives. */
+#ifndef WHYLATE_SOURCES_PING_WIRE_H
+#define WHYLATE_SOURCES_PING_WIRE_H
+
+#include "clock/timebase.h"
+#include "sources/ping/event_log.h"
+#include "sources/ping/net.h"
+
+#define AWAITED_MAX 64
+
+/* Where a message's events go. */
+struct message_tag {
+    struct event_log *log;
+    uint64_t number;
+    uint16_t flow;
+};
+
+struct wire {
+    int fd;
+    bool is_stream, stamping;
+    uint32_t next_key; /* the kernel's count of bytes, or of stamped datagrams */
+    uint32_t awaited_first, awaited_count;
+    struct awaited {
+        struct message_tag tag;
+        uint32_t key;
+    } awaited[AWAITED_MAX];
+    /* Atomic, because a server's control thread looks at them too. */
+    atomic_uint_fast32_t retransmits;
+    atomic_int_fast64_t retransmits_read_ns;
+};
+
+/* The two addresses of a datagram on an unconnected socket. */
+struct route {
+    struct address from;
+    size_t control_size;
+    _Alignas(struct cmsghdr) uint8_t control[64]; /* names the local address */
+};
+
+struct arrival {
+    int64_t realtime_ns; /* 0 without a stamp */
+    bool more_queued;    /* so the stamp may be that of later data */
+};
+
+/*
+ * Returns 0 or -errno. A `shared` socket stamps only the sends that ask for it. The socket must
+ * have nothing waiting to be sent.
+ */
+int wire_start_stamps(struct wire *wire, bool shared);
+/* The kernel stamps arrivals only while some socket wants that, and takes a moment to begin. */
+void wire_want_arrival_stamps(int fd);
+
+/* These return the bytes moved or -errno. `route` is NULL for a connected socket. */
+int64_t wire_receive(struct wire *wire, void *data, size_t size, struct route *route,
+                     struct arrival *arrival);
+/* If all of it goes and `tag` is given, the last byte's stamp is awaited for that message. */
+int64_t wire_send(struct wire *wire, const void *data, size_t size, const struct route *route,
+                  const struct message_tag *tag);
+
+/* Logs the awaited stamps that have come. `all` also empties the queue of repeated ones. */
+void wire_collect_stamps(struct wire *wire, const struct timebase *timebase, bool all);
+
+/* Whether TCP has retransmitted since the last check; fills in the event's kind and window. */
+bool wire_retransmitted(const struct wire *wire, int64_t now_ns, struct event *event);
+/* For the owning thread, between messages: checks at most every 200 µs, and logs a rise. */
+void wire_log_retransmits(struct wire *wire, const struct message_tag *tag, int64_t now_ns);
+
+#endif

@@ -1,0 +1,52 @@
+cmake_minimum_required(VERSION 3.16)
+project(whylate VERSION 0.1.0 LANGUAGES C)
+
+option(WHYLATE_WERROR "Treat warnings as errors" OFF)
+option(WHYLATE_TESTS "Build the tests and benchmarks" OFF)
+set(WHYLATE_SANITIZE "" CACHE STRING "Sanitizers to build with, as in address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 WHYLATE_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wformat=2 -Wvla
+                    -Wstrict-prototypes -Wmissing-prototypes -Wundef)
+# Lazy binding would run the dynamic linker inside the first timed call of each function.
+add_link_options(-Wl,-z,now,-z,relro)
+if(WHYLATE_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(WHYLATE_SANITIZE)
+  add_compile_options(-fsanitize=${WHYLATE_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${WHYLATE_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+
+# Everything but the command line, so that tests can link it.
+file(GLOB core_sources CONFIGURE_DEPENDS
+     src/base/*.c src/clock/*.c src/model/*.c src/analysis/*.c src/store/*.c src/outputs/*.c
+     src/sources/*.c src/sources/ping/*.c)
+add_library(whylate_core STATIC ${core_sources})
+target_include_directories(whylate_core PUBLIC src)
+target_link_libraries(whylate_core PUBLIC Threads::Threads)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+add_executable(whylate ${cli_sources})
+target_link_libraries(whylate PRIVATE whylate_core)
+
+include(GNUInstallDirs)
+install(TARGETS whylate RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})
+
+if(WHYLATE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()

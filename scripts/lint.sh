@@ -1,0 +1,72 @@
+#!/usr/bin/env bash
+# Checks the given files, or all of them. Run it through ./dev lint, which builds first.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+fix=
+if [ "${1:-}" = --fix ]; then
+    fix=yes
+    shift
+fi
+files=("$@")
+if [ ${#files[@]} -eq 0 ]; then
+    mapfile -t files < <(find dev .ci scripts src tests bench -type f | sort)
+fi
+
+c_files=() compiled=() shell_files=() python_files=() typed_files=()
+for file in "${files[@]}"; do
+    case $file in
+    *.c | *.h) c_files+=("$file") ;;&
+    *.c) grep -qF "\"$PWD/$file\"" build/compile_commands.json && compiled+=("$file") ;;
+    *.sh | dev | .ci/run) shell_files+=("$file") ;;
+    *.py) python_files+=("$file") ;;&
+    tests/*) ;;
+    *.py) typed_files+=("$file") ;;
+    esac
+done
+
+failed=0
+# check COUNT NAME COMMAND...: runs the command if it has any files.
+check() {
+    local count=$1 name=$2
+    shift 2
+    [ "$count" -gt 0 ] || return 0
+    echo "lint: $name, $count files"
+    "$@" || failed=1
+}
+
+# shellcheck disable=SC2317 # called through check
+tidy() {
+    printf '%s\n' "$@" | xargs -n 4 -P "$(getconf _NPROCESSORS_ONLN)" clang-tidy -p build --quiet 2>&1 |
+        sed '/ generated\.$/d'
+}
+
+# Includes point one way: a layer may use only itself and those listed after it.
+# shellcheck disable=SC2317 # called through check
+layers() {
+    local layer allowed result=0
+    while read -r layer allowed; do
+        if grep -rn '#include "[a-z]*/' "src/$layer" | grep -Ev "#include \"($layer|$allowed)/"; then
+            result=1
+        fi
+    done <<'END'
+base base
+clock base
+model base
+store model|base
+analysis model|base
+outputs analysis|model|clock|base
+sources analysis|store|model|clock|base
+END
+    return "$result"
+}
+
+[ -z "$fix" ] || [ ${#c_files[@]} -eq 0 ] || clang-format -i "${c_files[@]}"
+check ${#c_files[@]} clang-format clang-format --dry-run --Werror "${c_files[@]}"
+check ${#c_files[@]} layers layers
+check ${#compiled[@]} clang-tidy tidy "${compiled[@]}"
+check ${#shell_files[@]} shellcheck shellcheck -x "${shell_files[@]}"
+check ${#python_files[@]} flake8 flake8 --max-line-length 100 "${python_files[@]}"
+check ${#typed_files[@]} mypy mypy --strict --cache-dir build/mypy "${typed_files[@]}"
+[ "$failed" = 0 ] && echo "lint: clean"
+exit "$failed"

@@ -1,0 +1,12 @@
+/* The commands, each defined in a file of its own. */
+#ifndef WHYLATE_CLI_COMMANDS_H
+#define WHYLATE_CLI_COMMANDS_H
+
+#include "cli/options.h"
+
+extern const struct command ping_command;
+extern const struct command serve_command;
+extern const struct command report_command;
+extern const struct command export_command;
+
+#endif

@@ -1,0 +1,344 @@
+#include "cli/pipeline.h"
+
+#include <stdlib.h>
+
+#include "base/os.h"
+#include "cli/console.h"
+#include "outputs/csv.h"
+#include "outputs/json.h"
+#include "outputs/line.h"
+#include "outputs/report.h"
+#include "sources/host.h"
+#include "store/reader.h"
+#include "store/writer.h"
+
+#define SEND_BYTES (256 * KIB)
+#define FLUSH_NS (150 * MILLISECOND)
+
+struct pipeline {
+    const struct arguments *arguments;
+    const struct pipeline_settings *settings;
+    enum listing listing;
+    struct sink sink;
+    struct names *names;
+    struct judge *judge; /* made at the first message, when the rule is known */
+    struct summary summary;
+    struct console console;
+    bool begun, header_written;
+    int64_t counter_hz;
+    uint64_t lines_dropped;
+
+    struct timebase timebase;
+    struct error why_no_counter;
+    struct writer *writer;
+    int64_t flushed_ns;
+};
+
+int option_rule(const char *text, void *rule, struct error *err)
+{
+    return rule_parse(text, rule, err);
+}
+
+int option_limits(const char *text, void *limits, struct error *err)
+{
+    return limits_parse(text, limits, err);
+}
+
+static void write_header(struct pipeline *pipeline)
+{
+    if (pipeline->listing == LIST_CSV && !pipeline->header_written)
+        csv_header(&pipeline->console.out.text);
+    pipeline->header_written = true;
+}
+
+static void list_message(struct pipeline *pipeline, const struct judged *judged)
+{
+    struct stream *out = &pipeline->console.out;
+    if (console_overflowing(&pipeline->console)) {
+        pipeline->lines_dropped++;
+        return;
+    }
+    write_header(pipeline);
+    if (pipeline->listing == LIST_JSONL)
+        json_message(&out->text, judged, &pipeline->summary);
+    else if (pipeline->listing == LIST_CSV)
+        csv_message(&out->text, judged, &pipeline->summary);
+    else
+        line_message(&out->terminal, judged->number, judged->message->total_ns, judged->verdict,
+                     pipeline->counter_hz);
+    if (out->text.size >= SEND_BYTES)
+        console_send(&pipeline->console, !pipeline->settings->never_wait);
+}
+
+static void on_judged(void *context, const struct judged *judged)
+{
+    struct pipeline *pipeline = context;
+    summary_add_message(&pipeline->summary, judged);
+    if (pipeline->console.has_live_view)
+        live_note(&pipeline->console.live, judged);
+    if (pipeline->listing && (judged->verdict || !pipeline->settings->spikes_only))
+        list_message(pipeline, judged);
+}
+
+static void on_shift(void *context, const struct shift *shift)
+{
+    summary_add_shift(&((struct pipeline *)context)->summary, shift);
+}
+
+static void settle_rule(struct pipeline *pipeline)
+{
+    struct rule *rule = &pipeline->summary.rule;
+    const char *recorded = summary_fact(&pipeline->summary, FACT_SPIKE_RULE);
+    struct error ignored;
+    if (rule->text[0] || (recorded && rule_parse(recorded, rule, &ignored) == 0))
+        return;
+    *rule = RULE_DEFAULT;
+    if (recorded)
+        sink_note(&pipeline->sink, NOTE_WARNING,
+                  "the recorded rule '%s' is from a later whylate, so 'auto' is used", recorded);
+}
+
+static void start_judging(struct pipeline *pipeline)
+{
+    settle_rule(pipeline);
+    const char *hz = summary_fact(&pipeline->summary, FACT_COUNTER_HZ);
+    if (pipeline->settings->cycles && hz)
+        pipeline->counter_hz = max_i64(strtoll(hz, NULL, 10), 0);
+    else if (pipeline->settings->cycles)
+        console_warn(&pipeline->console, "the cycle counter was not in use, so times are shown");
+    pipeline->console.live.counter_hz = pipeline->counter_hz;
+    pipeline->judge =
+        judge_new(&pipeline->summary.rule, (struct judge_listener){on_judged, on_shift, pipeline});
+    pipeline->summary.failed |= !pipeline->judge;
+}
+
+static void on_record(void *context, const struct record *record)
+{
+    struct pipeline *pipeline = context;
+    bool notable = false;
+    if (record->type == RECORD_MESSAGE) {
+        if (!pipeline->judge && !pipeline->summary.failed)
+            start_judging(pipeline);
+        notable = pipeline->judge && judge_message(pipeline->judge, record->message);
+    } else if (summary_add_record(&pipeline->summary, record) && record->type == RECORD_NOTE &&
+               record->note.kind != NOTE_BLIND_SPOT) {
+        console_warn(&pipeline->console, record->note.text);
+    }
+    if (pipeline->writer)
+        writer_put(pipeline->writer, record, notable);
+}
+
+static void on_begin(void *context)
+{
+    struct pipeline *pipeline = context;
+    const struct sink *sink = &pipeline->sink;
+    pipeline->begun = true;
+    settle_rule(pipeline);
+    sink_fact(sink, "version", "%s", WHYLATE_VERSION);
+    sink_fact(sink, "command", "%s", pipeline->arguments->command->name);
+    sink_fact(sink, FACT_SPIKE_RULE, "%s", pipeline->summary.rule.text);
+    host_describe(sink, &pipeline->timebase);
+    if (pipeline->why_no_counter.text[0])
+        sink_note(sink, NOTE_WARNING, "%s, so times come from the system clock",
+                  pipeline->why_no_counter.text);
+}
+
+static void on_rest(void *context, const struct progress *progress)
+{
+    struct pipeline *pipeline = context;
+    int64_t now = monotonic_now();
+    if (pipeline->writer && now - pipeline->flushed_ns >= FLUSH_NS) {
+        /* The run goes on, so that its summary is not lost too. */
+        struct error err;
+        pipeline->flushed_ns = now;
+        if (writer_flush(pipeline->writer, &err) != 0)
+            sink_note(&pipeline->sink, NOTE_WARNING, "recording has stopped: %s", err.text);
+    }
+    console_send(&pipeline->console, !pipeline->settings->never_wait);
+    console_rest(&pipeline->console, &pipeline->summary, progress);
+}
+
+static int pipeline_open(struct pipeline *pipeline, bool is_live, struct error *err)
+{
+    const struct pipeline_settings *settings = pipeline->settings;
+    bool each = settings->each || settings->cycles;
+    pipeline->listing = each ? LIST_LINES : settings->export_as;
+    pipeline->sink = (struct sink){on_record, pipeline};
+    pipeline->summary.rule = settings->rule;
+    pipeline->names = names_new();
+    int code = pipeline->names ? stop_on_signals(err) : fail_memory(err);
+    bool live_view = is_live && !settings->json && !(each && os_is_terminal(stdout));
+    if (!code)
+        code = console_open(&pipeline->console, live_view, err);
+    if (!code && settings->recording)
+        code = writer_open(settings->recording, &pipeline->writer, err);
+    return code;
+}
+
+static void end_input(struct pipeline *pipeline)
+{
+    if (pipeline->judge) {
+        judge_finish(pipeline->judge);
+        pipeline->summary.failed |= judge_failed(pipeline->judge);
+    }
+    summary_next_input(&pipeline->summary);
+}
+
+/* Keeps a failure with the results, without printing it: that comes last, as an error. */
+static void keep_failure(struct pipeline *pipeline, const struct error *err)
+{
+    struct record record = {.type = RECORD_NOTE, .note = {NOTE_WARNING, err->text}};
+    summary_add_record(&pipeline->summary, &record);
+    if (pipeline->writer)
+        writer_put(pipeline->writer, &record, false);
+}
+
+static void print_summary(struct pipeline *pipeline)
+{
+    struct stream *out = &pipeline->console.out;
+    if (pipeline->lines_dropped)
+        sink_note(&pipeline->sink, NOTE_WARNING,
+                  "%s lines were dropped because the output could not keep up; record with -o, and "
+                  "use 'whylate report --each'",
+                  format_count(pipeline->lines_dropped).text);
+    console_end_live_view(&pipeline->console);
+    settle_rule(pipeline);
+    write_header(pipeline);
+    if (pipeline->settings->json) {
+        json_summary(&out->text, &pipeline->summary);
+    } else if (!pipeline->settings->export_as) {
+        buffer_puts(&out->text, pipeline->listing && pipeline->summary.messages ? "\n" : "");
+        report_summary(&out->terminal, &pipeline->summary);
+    }
+}
+
+static int check_limits(const struct pipeline *pipeline)
+{
+    int result = EXIT_DONE;
+    const struct limits *limits = &pipeline->settings->limits;
+    for (size_t i = 0; i < limits->count; i++) {
+        struct label measured;
+        if (!limit_crossed(&limits->each[i], &pipeline->summary, &measured))
+            continue;
+        struct error err;
+        error_set(&err, "limit crossed: %s (measured: %s)", limits->each[i].text, measured.text);
+        failure(&err);
+        result = EXIT_LIMIT;
+    }
+    return result;
+}
+
+/* `code` and `err` are the outcome of the source. Frees the pipeline. */
+static int pipeline_finish(struct pipeline *pipeline, int code, const struct error *err)
+{
+    struct error write_err, print_err, memory_err;
+    int write_code = 0, memory_code = 0;
+    if (pipeline->begun) {
+        end_input(pipeline);
+        if (code)
+            keep_failure(pipeline, err);
+        write_code = pipeline->writer ? writer_close(pipeline->writer, &write_err) : 0;
+        pipeline->writer = NULL;
+        summary_finish(&pipeline->summary);
+        if (pipeline->summary.failed)
+            memory_code = fail_memory(&memory_err);
+        else
+            print_summary(pipeline);
+    } else if (pipeline->writer) {
+        writer_abandon(pipeline->writer);
+    }
+    int print_code = console_close(&pipeline->console, &print_err);
+
+    int result = code ? failure(err) : EXIT_DONE;
+    result = write_code ? failure(&write_err) : result;
+    result = memory_code ? failure(&memory_err) : result;
+    result = print_code ? failure(&print_err) : result;
+    if (result == EXIT_DONE)
+        result = check_limits(pipeline);
+    judge_free(pipeline->judge);
+    summary_free(&pipeline->summary);
+    names_free(pipeline->names);
+    free(pipeline);
+    return result;
+}
+
+/* Returns KEEP_GOING with the pipeline, or an exit code. */
+static int pipeline_start(const struct arguments *arguments,
+                          const struct pipeline_settings *settings, bool is_live,
+                          struct pipeline **out)
+{
+    if (settings->json && (settings->each || settings->cycles))
+        return usage_error(arguments, "--json prints only the summary; for each message as JSON, "
+                                      "record with -o and use 'whylate export'");
+    if (same_name(settings->recording, "-"))
+        return usage_error(arguments, "-o needs a file: standard output carries the results");
+    struct error err;
+    struct pipeline *pipeline = calloc(1, sizeof(*pipeline));
+    if (!pipeline) {
+        (void)fail_memory(&err);
+        return failure(&err);
+    }
+    pipeline->arguments = arguments;
+    pipeline->settings = settings;
+    int code = pipeline_open(pipeline, is_live, &err);
+    if (code)
+        return pipeline_finish(pipeline, code, &err);
+    *out = pipeline;
+    return KEEP_GOING;
+}
+
+int pipeline_run_source(const struct arguments *arguments, const struct pipeline_settings *settings,
+                        int (*source)(const void *source_settings,
+                                      const struct source_context *context, struct error *err),
+                        const void *source_settings)
+{
+    struct pipeline *pipeline = NULL;
+    int result = pipeline_start(arguments, settings, true, &pipeline);
+    if (!pipeline)
+        return result;
+    timebase_calibrate(&pipeline->timebase, &pipeline->why_no_counter);
+    struct source_context context = {pipeline->sink, pipeline->names, &pipeline->timebase, on_begin,
+                                     on_rest};
+    struct error err;
+    int code = source(source_settings, &context, &err);
+    return pipeline_finish(pipeline, code, &err);
+}
+
+static int read_file(struct pipeline *pipeline, const char *path, struct error *err)
+{
+    bool is_stdin = strcmp(path, "-") == 0;
+    struct reading reading = {
+        .file = is_stdin ? stdin : fopen(path, "rb"),
+        .title = is_stdin ? "standard input" : path,
+        .names = pipeline->names,
+        .sink = pipeline->sink,
+        .should_stop = stop_requested,
+    };
+    if (!reading.file) {
+        int code = last_error();
+        return fail(err, code, "cannot open %s: %s; check the path", path, strerror(-code));
+    }
+    int code = recording_read(&reading, err);
+    if (!is_stdin)
+        fclose(reading.file);
+    return code;
+}
+
+int pipeline_run_recordings(const struct arguments *arguments,
+                            const struct pipeline_settings *settings)
+{
+    if (arguments->operand_count == 0)
+        return usage_error(arguments, "name a recording; make one with 'whylate ping -o FILE'");
+    struct pipeline *pipeline = NULL;
+    int result = pipeline_start(arguments, settings, false, &pipeline);
+    if (!pipeline)
+        return result;
+    struct error err;
+    int code = 0;
+    for (size_t i = 0; i < arguments->operand_count && !code; i++) {
+        code = read_file(pipeline, arguments->operands[i], &err);
+        pipeline->begun |= code == 0;
+        end_input(pipeline);
+    }
+    return pipeline_finish(pipeline, code, &err);
+}

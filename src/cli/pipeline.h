@@ -1,0 +1,55 @@
+/* Connects a source, live or recorded, to the analysis, the recorder and the outputs. */
+#ifndef WHYLATE_CLI_PIPELINE_H
+#define WHYLATE_CLI_PIPELINE_H
+
+#include "analysis/limit.h"
+#include "cli/options.h"
+#include "sources/source.h"
+
+enum listing {
+    LIST_NOTHING,
+    LIST_LINES,
+    LIST_JSONL,
+    LIST_CSV,
+};
+
+/* Zero-initialise. */
+struct pipeline_settings {
+    const char *recording;
+    struct rule rule; /* with no text: the recorded rule, or the default */
+    struct limits limits;
+    bool json, each, cycles, spikes_only;
+    enum listing export_as; /* if set, no summary is printed */
+    /* The source keeps to a schedule, so lines are dropped sooner than make it wait. */
+    bool never_wait;
+};
+
+int option_rule(const char *text, void *rule, struct error *err);
+int option_limits(const char *text, void *limits, struct error *err);
+
+/* clang-format off */
+#define OPTION_SPIKE(settings, default_text) \
+    {0, "spike", "RULE", "what is a spike: auto, 2x (the median), +15us (above it), 200us or " \
+     "p99.9 (default: " default_text ")", OPTION_CUSTOM, &(settings).rule, .parse = option_rule}
+#define OPTION_RECORD(settings) \
+    {'o', "output", "FILE", "write a recording (.wlat), for report and export", OPTION_TEXT, \
+     .target = &(settings).recording}
+#define OPTIONS_SUMMARY(settings) \
+    {0, "each", NULL, "print every message", OPTION_FLAG, .target = &(settings).each}, \
+    {0, "cycles", NULL, "as --each, in ticks of the cycle counter", OPTION_FLAG, \
+     .target = &(settings).cycles}, \
+    {0, "json", NULL, "print only the summary, as JSON", OPTION_FLAG, .target = &(settings).json}, \
+    {0, "fail-if", "LIMIT", "exit with 3 if it is crossed, as in 'p99>50us', 'spikes>1%' or " \
+     "'lost>0'; may be repeated", OPTION_CUSTOM, &(settings).limits, .parse = option_limits}
+/* clang-format on */
+
+/* Each does the whole run, prints its results and errors, and returns the exit code. */
+int pipeline_run_source(const struct arguments *arguments, const struct pipeline_settings *settings,
+                        int (*source)(const void *source_settings,
+                                      const struct source_context *context, struct error *err),
+                        const void *source_settings);
+/* The operands are the recordings; "-" is standard input. */
+int pipeline_run_recordings(const struct arguments *arguments,
+                            const struct pipeline_settings *settings);
+
+#endif

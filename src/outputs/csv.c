@@ -1,0 +1,92 @@
+#include "outputs/csv.h"
+
+#include "outputs/text.h"
+
+void csv_header(struct buffer *out)
+{
+    buffer_puts(out, "number,kind,time,start_ns,total_ns,pid,tid,service,local,remote,bytes,"
+                     "reply_bytes,link,outcome,");
+    for (size_t side = 0; side < SIDE_COUNT; side++)
+        buffer_printf(out, "%s_ns,", side_info(side)->name);
+    buffer_puts(out, "stages,side,stage,cause,culprit,excess_ns,explained_ns,episode\n");
+}
+
+/* For words of our own, which need no quoting. */
+static void word(struct buffer *out, const char *text)
+{
+    buffer_puts(out, text ? text : "");
+    buffer_puts(out, ",");
+}
+
+static void foreign_text(struct buffer *out, const char *text)
+{
+    put_csv(out, text);
+    buffer_puts(out, ",");
+}
+
+static void number(struct buffer *out, int64_t value, bool known)
+{
+    if (known)
+        buffer_decimal(out, value);
+    buffer_puts(out, ",");
+}
+
+static void stage_cells(struct buffer *out, const struct message *message)
+{
+    int64_t side_ns[SIDE_COUNT] = {0};
+    bool seen[SIDE_COUNT] = {false};
+    for (size_t i = 0; i < message->stage_count; i++) {
+        side_ns[message->stages[i].side] += message->stages[i].ns;
+        seen[message->stages[i].side] = true;
+    }
+    for (size_t side = 0; side < SIDE_COUNT; side++)
+        number(out, side_ns[side], seen[side]);
+    for (size_t i = 0; i < message->stage_count; i++) {
+        const struct stage *stage = &message->stages[i];
+        buffer_printf(out, "%s%s:%s=", i ? " " : "", side_info(stage->side)->name,
+                      stage_name(stage).text);
+        buffer_decimal(out, stage->ns);
+    }
+    buffer_puts(out, ",");
+}
+
+static void verdict_cells(struct buffer *out, const struct verdict *verdict)
+{
+    if (!verdict) {
+        buffer_puts(out, ",,,,,,");
+        return;
+    }
+    struct culprit_text culprit;
+    word(out, side_info(verdict->main.side)->name);
+    word(out, stage_name(&verdict->main.stage).text);
+    word(out, cause_info(verdict->main.cause)->name);
+    foreign_text(out, culprit_text(&verdict->main, &culprit));
+    number(out, verdict->excess_ns, true);
+    number(out, verdict->main.explained_ns, true);
+    buffer_decimal(out, (int64_t)verdict->episode);
+}
+
+void csv_message(struct buffer *out, const struct judged *judged, const struct summary *summary)
+{
+    const struct message *message = judged->message;
+    const struct origin *origin = &message->origin;
+    number(out, (int64_t)judged->number, true);
+    word(out, kind_info(origin->kind)->name);
+    word(out, summary->has_clock
+                  ? format_wall_time(message->start_ns + summary->realtime_offset_ns).text
+                  : NULL);
+    number(out, message->start_ns, true);
+    number(out, message->total_ns, true);
+    number(out, origin->pid, origin->pid);
+    number(out, origin->tid, origin->tid);
+    foreign_text(out, origin->service);
+    word(out, endpoint_name(&origin->flow.local).text);
+    word(out, endpoint_name(&origin->flow.remote).text);
+    number(out, (int64_t)message->bytes, true);
+    number(out, (int64_t)message->reply_bytes, true);
+    word(out, link_name(message->link));
+    word(out, outcome_name(message->outcome));
+    stage_cells(out, message);
+    verdict_cells(out, judged->verdict);
+    buffer_puts(out, "\n");
+}

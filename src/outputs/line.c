@@ -1,0 +1,84 @@
+#include "outputs/line.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "outputs/text.h"
+
+static struct label format_amount(int64_t ns, int64_t counter_hz)
+{
+    if (!counter_hz)
+        return format_duration(ns);
+    struct label label;
+    snprintf(label.text, sizeof(label.text), "%.0f cycles", (double)ns * (double)counter_hz / 1e9);
+    return label;
+}
+
+static void put_cause(struct buffer *out, const struct blame *blame)
+{
+    struct culprit_text storage;
+    const char *culprit = culprit_text(blame, &storage);
+    if (blame->cause == CAUSE_UNKNOWN)
+        buffer_puts(out, "cause ");
+    buffer_puts(out, cause_info(blame->cause)->name);
+    if (blame->culprit_unrecorded) {
+        buffer_puts(out, " (culprit not recorded)");
+    } else if (culprit) {
+        buffer_puts(out, blame->cause == CAUSE_PREEMPTED ? " by " : ": ");
+        put_plain(out, culprit);
+    }
+}
+
+static void put_blame(struct buffer *out, const struct blame *blame, int64_t excess_ns,
+                      int64_t counter_hz)
+{
+    buffer_printf(out, "+%s %s: ", format_amount(excess_ns, counter_hz).text,
+                  side_info(blame->side)->where);
+    put_cause(out, blame);
+    if (blame->cause == CAUSE_PATH_DELAY) {
+        buffer_printf(out, "; %s", cause_info(blame->cause)->meaning);
+        return;
+    }
+    if (blame->cause != CAUSE_UNKNOWN)
+        buffer_printf(out, " for %s%s", blame->estimated ? "about " : "",
+                      format_amount(blame->explained_ns, counter_hz).text);
+    if (blame->cpu >= 0)
+        buffer_printf(out, " on CPU %d", (int)blame->cpu);
+    buffer_printf(out, ", in %s", stage_name(&blame->stage).text);
+}
+
+void line_message(const struct terminal *terminal, uint64_t number, int64_t total_ns,
+                  const struct verdict *verdict, int64_t counter_hz)
+{
+    struct buffer *out = terminal->out;
+    terminal_ink(terminal, verdict ? INK_BAD : INK_GOOD);
+    buffer_printf(out, "#%-7" PRIu64 " ", number);
+    terminal_cell(terminal, format_amount(total_ns, counter_hz).text, counter_hz ? 16 : 9);
+    buffer_puts(out, verdict ? "  ✗  " : "  ✓");
+    if (verdict && verdict->inherited) {
+        buffer_printf(out, "+%s queued behind a stall %s: ",
+                      format_amount(verdict->excess_ns, counter_hz).text,
+                      side_info(verdict->main.side)->where);
+        put_cause(out, &verdict->main);
+    } else if (verdict) {
+        put_blame(out, &verdict->main, verdict->excess_ns, counter_hz);
+        for (size_t i = 0; i < verdict->other_count; i++) {
+            buffer_puts(out, "; of that, ");
+            put_blame(out, &verdict->others[i], verdict->others[i].stage.ns, counter_hz);
+        }
+    }
+    terminal_ink(terminal, INK_PLAIN);
+    buffer_puts(out, "\n");
+}
+
+void line_shift(const struct terminal *terminal, const struct shift *shift, int64_t origin_ns)
+{
+    struct buffer *out = terminal->out;
+    buffer_printf(out, "  at %s the median %s from %s to %s, %s in %s: ",
+                  format_duration(max_i64(shift->start_ns - origin_ns, 0)).text,
+                  shift->after_ns > shift->before_ns ? "rose" : "fell",
+                  format_duration(shift->before_ns).text, format_duration(shift->after_ns).text,
+                  side_info(shift->blame.side)->where, stage_name(&shift->blame.stage).text);
+    put_cause(out, &shift->blame);
+    buffer_puts(out, "\n");
+}

@@ -1,0 +1,346 @@
+#include "outputs/report.h"
+
+#include <stdio.h>
+
+#include "base/names.h"
+#include "outputs/line.h"
+#include "outputs/text.h"
+
+#define SERVICES_SHOWN 12
+#define CAUSES_SHOWN 12
+#define SHIFTS_SHOWN 6
+#define BAR_CELLS 36
+#define BINS_MAX 18
+#define TIME_CELL 10
+
+static const char *plural(uint64_t count, const char *one, const char *many)
+{
+    return count == 1 ? one : many;
+}
+
+static struct label format_share(double part, double whole)
+{
+    struct label label;
+    double percent = whole > 0 ? 100 * part / whole : 0;
+    if (percent > 0 && percent < 0.01)
+        return (struct label){"<0.01%"};
+    snprintf(label.text, sizeof(label.text), "%.*f%%",
+             percent < 1    ? 2
+             : percent < 10 ? 1
+                            : 0,
+             percent);
+    return label;
+}
+
+void report_percentiles(const struct terminal *terminal, const struct histogram *times)
+{
+    static const char *const names[] = {"min", "mean", "p50", "p90", "p99", "p99.9", "max"};
+    const int64_t values[] = {
+        times->min,
+        histogram_mean(times),
+        histogram_percentile(times, 50),
+        histogram_percentile(times, 90),
+        histogram_percentile(times, 99),
+        histogram_percentile(times, 99.9),
+        times->max,
+    };
+    terminal_ink(terminal, INK_FAINT);
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+        terminal_cell(terminal, names[i], TIME_CELL);
+    terminal_ink(terminal, INK_PLAIN);
+    buffer_puts(terminal->out, "\n");
+    for (size_t i = 0; i < ARRAY_SIZE(values); i++)
+        terminal_cell(terminal, format_duration(values[i]).text, TIME_CELL);
+    buffer_puts(terminal->out, "\n");
+}
+
+/* Round edges from below the minimum to above the maximum; 0 if they would be too many. */
+static size_t make_edges(const struct histogram *times, const int *steps, int64_t *edges)
+{
+    size_t count = 1;
+    edges[0] = 0;
+    for (int64_t decade = 1;; decade *= 10) {
+        for (const int *step = steps; *step; step++) {
+            int64_t edge = decade * *step;
+            if (edge > times->min && count++ > BINS_MAX)
+                return 0;
+            edges[count - 1] = edge;
+            if (edge > times->max)
+                return count;
+        }
+    }
+}
+
+static void put_histogram(const struct terminal *terminal, const struct service_summary *service)
+{
+    static const int ladders[][12] = {
+        {10, 12, 15, 20, 25, 30, 40, 50, 60, 80}, {10, 15, 20, 30, 50, 70}, {10, 20, 50}, {10}};
+    const struct histogram *times = &service->totals;
+    int64_t edges[BINS_MAX + 1];
+    size_t edge_count = 0;
+    for (size_t i = 0; i < ARRAY_SIZE(ladders) && !edge_count; i++)
+        edge_count = make_edges(times, ladders[i], edges);
+    uint64_t counts[BINS_MAX], tallest = 1;
+    for (size_t i = 0; i + 1 < edge_count; i++) {
+        counts[i] =
+            histogram_count_below(times, edges[i + 1]) - histogram_count_below(times, edges[i]);
+        tallest = counts[i] > tallest ? counts[i] : tallest;
+    }
+    for (size_t i = 0; i + 1 < edge_count; i++) {
+        terminal_cell(terminal, format_duration(edges[i]).text, TIME_CELL);
+        buffer_puts(terminal->out, " – ");
+        terminal_cell(terminal, format_duration(edges[i + 1]).text, -TIME_CELL);
+        terminal_ink(terminal, edges[i] >= service->threshold_ns ? INK_BAD : INK_GOOD);
+        terminal_bar(terminal, (double)counts[i] / (double)tallest, BAR_CELLS);
+        terminal_ink(terminal, INK_PLAIN);
+        terminal_cell(terminal, format_count(counts[i]).text, 13);
+        buffer_puts(terminal->out, "\n");
+    }
+}
+
+static void put_stage_row(const struct terminal *terminal, const struct stage_row *row,
+                          const struct histogram *totals)
+{
+    struct buffer *out = terminal->out;
+    buffer_puts(out, "  ");
+    terminal_cell(terminal, side_info(row->stage.side)->title, -11);
+    terminal_cell(terminal, stage_name(&row->stage).text, -26);
+    terminal_cell(terminal, format_duration(histogram_percentile(&row->times, 50)).text, TIME_CELL);
+    terminal_cell(terminal, format_duration(histogram_percentile(&row->times, 99)).text, TIME_CELL);
+    terminal_cell(terminal, format_duration(row->times.max).text, TIME_CELL);
+    terminal_cell(terminal, format_share(row->times.sum, totals->sum).text, 8);
+    terminal_ink(terminal, INK_FAINT);
+    if (row->times.count < totals->count - totals->count / 100)
+        buffer_printf(out, "  in %s of them",
+                      format_share((double)row->times.count, (double)totals->count).text);
+    else if (row->stage.flags & STAGE_RELATIVE)
+        buffer_puts(out, "  above its minimum");
+    else if (terminal->columns >= 100)
+        buffer_printf(out, "  %s → %s", stage_info(row->stage.first)->starts,
+                      stage_info(row->stage.last)->ends);
+    terminal_ink(terminal, INK_PLAIN);
+    buffer_puts(out, "\n");
+}
+
+static void put_stages(const struct terminal *terminal, const struct service_summary *service)
+{
+    terminal_ink(terminal, INK_FAINT);
+    buffer_printf(terminal->out, "  %-11s%-26s%10s%10s%10s%8s", "side", "stage", "p50", "p99",
+                  "max", "share");
+    terminal_ink(terminal, INK_PLAIN);
+    buffer_puts(terminal->out, "\n");
+    for (size_t i = 0; i < service->stages.count; i++)
+        put_stage_row(terminal, service->stages.rows[i], &service->totals);
+}
+
+static void put_threshold(struct buffer *out, const struct service_summary *service,
+                          const struct rule *rule)
+{
+    buffer_printf(out, "over %s, by the rule '", format_duration(service->threshold_ns).text);
+    put_plain(out, rule->text);
+    buffer_puts(out, "'");
+    if (service->highest_threshold_ns - service->lowest_threshold_ns > service->threshold_ns / 10)
+        buffer_printf(out, "; %s to %s during the run",
+                      format_duration(service->lowest_threshold_ns).text,
+                      format_duration(service->highest_threshold_ns).text);
+}
+
+static void put_service(const struct terminal *terminal, const struct summary *summary,
+                        const struct service_summary *service)
+{
+    struct buffer *out = terminal->out;
+    const struct kind_info *kind = kind_info(service->kind);
+    uint64_t count = service->totals.count;
+    int64_t duration_ns = summary_duration(summary);
+    buffer_puts(out, "\n");
+    terminal_ink(terminal, INK_STRONG);
+    if (service->name && (summary->service_count > 1 || service->kind != KIND_ROUNDTRIP)) {
+        put_plain(out, service->name);
+        buffer_puts(out, ": ");
+    }
+    buffer_printf(out, "%s %s", format_count(count).text, plural(count, kind->one, kind->many));
+    terminal_ink(terminal, INK_PLAIN);
+    buffer_printf(out, " in %s", format_duration(duration_ns).text);
+    double rate = (double)count * 1e9 / (double)max_i64(duration_ns, 1);
+    if (count >= 10 && rate >= 1 && rate < 1e12)
+        buffer_printf(out, " (%s a second)", format_count((uint64_t)(rate + 0.5)).text);
+    buffer_puts(out, "\n");
+    if (summary->service_count > 1) {
+        buffer_printf(out, "%s %s (", format_count(service->spikes).text,
+                      plural(service->spikes, "spike", "spikes"));
+        put_threshold(out, service, &summary->rule);
+        buffer_puts(out, ")\n");
+    }
+    report_percentiles(terminal, &service->totals);
+    buffer_puts(out, "\n");
+    put_histogram(terminal, service);
+    buffer_puts(out, "\n");
+    put_stages(terminal, service);
+}
+
+/* The busiest first, without sorting the summary. */
+static void put_services(const struct terminal *terminal, const struct summary *summary)
+{
+    bool shown[SERVICES_MAX] = {false};
+    for (size_t turn = 0; turn < min_size(summary->service_count, SERVICES_SHOWN); turn++) {
+        size_t best = SERVICES_MAX;
+        for (size_t i = 0; i < summary->service_count; i++)
+            if (!shown[i] && (best == SERVICES_MAX || summary->services[i]->totals.count >
+                                                          summary->services[best]->totals.count))
+                best = i;
+        shown[best] = true;
+        put_service(terminal, summary, summary->services[best]);
+    }
+    if (summary->service_count > SERVICES_SHOWN)
+        buffer_printf(terminal->out, "\n%zu quieter services are in --json.\n",
+                      summary->service_count - SERVICES_SHOWN);
+}
+
+static void put_spike_count(const struct terminal *terminal, const struct summary *summary)
+{
+    struct buffer *out = terminal->out;
+    const struct service_summary *only = summary->service_count == 1 ? summary->services[0] : NULL;
+    const struct kind_info *kind = kind_info(only ? only->kind : KIND_UNKNOWN);
+    buffer_puts(out, "\n");
+    terminal_ink(terminal, INK_STRONG);
+    terminal_ink(terminal, summary->spikes ? INK_BAD : INK_GOOD);
+    buffer_printf(out, "%s %s", summary->spikes ? format_count(summary->spikes).text : "No",
+                  plural(summary->spikes, "spike", "spikes"));
+    terminal_ink(terminal, INK_PLAIN);
+    buffer_printf(out, " in %s %s", format_count(summary->messages).text,
+                  plural(summary->messages, kind->one, kind->many));
+    if (summary->episodes != summary->spikes)
+        buffer_printf(out, ", in %s %s", format_count(summary->episodes).text,
+                      plural(summary->episodes, "episode", "episodes"));
+    if (only) {
+        buffer_puts(out, " (");
+        put_threshold(out, only, &summary->rule);
+        buffer_puts(out, ")");
+    }
+    buffer_puts(out, "\n");
+}
+
+static struct culprit_text cause_title(const struct blame *blame)
+{
+    struct culprit_text title, storage;
+    const char *culprit = culprit_text(blame, &storage);
+    snprintf(title.text, sizeof(title.text), "%s%s%.200s", cause_info(blame->cause)->name,
+             culprit ? ": " : "", culprit ? culprit : "");
+    return title;
+}
+
+static void put_cause_row(const struct terminal *terminal, const struct cause_row *row,
+                          double excess, int cause_width)
+{
+    terminal_cell(terminal, format_share((double)row->excess_ns, excess).text, 8);
+    terminal_cell(terminal, format_count(row->spikes).text, 9);
+    terminal_cell(terminal, format_duration(row->worst_ns).text, TIME_CELL);
+    buffer_puts(terminal->out, "  ");
+    terminal_cell(terminal, side_info(row->blame.side)->title, -11);
+    terminal_cell(terminal, cause_title(&row->blame).text, -cause_width);
+    buffer_printf(terminal->out, "%s\n", stage_name(&row->blame.stage).text);
+}
+
+static void put_causes(const struct terminal *terminal, const struct summary *summary)
+{
+    size_t shown = min_size(summary->cause_count, CAUSES_SHOWN);
+    double excess = 0;
+    int64_t cause_width = 0;
+    for (size_t i = 0; i < summary->cause_count; i++)
+        excess += (double)summary->causes[i].excess_ns;
+    for (size_t i = 0; i < shown; i++)
+        cause_width =
+            max_i64(cause_width, terminal_width(cause_title(&summary->causes[i].blame).text) + 2);
+    terminal_ink(terminal, INK_FAINT);
+    buffer_printf(terminal->out, "%8s%9s%10s  %-11s%-*s%s", "excess", "spikes", "worst", "side",
+                  (int)cause_width, "cause", "stage");
+    terminal_ink(terminal, INK_PLAIN);
+    buffer_puts(terminal->out, "\n");
+    for (size_t i = 0; i < shown; i++) {
+        const char *next_step = blame_next_step(&summary->causes[i].blame);
+        bool said = false;
+        for (size_t earlier = 0; earlier < i; earlier++)
+            said |= same_name(next_step, blame_next_step(&summary->causes[earlier].blame));
+        put_cause_row(terminal, &summary->causes[i], excess, (int)cause_width);
+        terminal_ink(terminal, INK_FAINT);
+        terminal_paragraph(terminal,
+                           said ? "          → next step: as above" : "          → next step: ",
+                           said ? "" : next_step);
+        terminal_ink(terminal, INK_PLAIN);
+    }
+    if (summary->cause_count > shown)
+        buffer_printf(terminal->out, "  %zu smaller rows are in --json.\n",
+                      summary->cause_count - shown);
+}
+
+static void put_shifts(const struct terminal *terminal, const struct summary *summary)
+{
+    buffer_printf(terminal->out, "\n%s lasting %s\n", format_count(summary->shift_count).text,
+                  plural(summary->shift_count, "shift", "shifts"));
+    for (size_t i = 0; i < summary->shift_count && i < SHIFTS_SHOWN; i++) {
+        const struct shift *shift = &summary->shifts[i];
+        if (summary->service_count > 1 && shift->service) {
+            buffer_puts(terminal->out, "  ");
+            put_plain(terminal->out, shift->service);
+        }
+        line_shift(terminal, shift, summary->first_ns);
+    }
+    if (summary->shift_count > SHIFTS_SHOWN)
+        buffer_puts(terminal->out, "  more are in --json.\n");
+}
+
+static void put_tallies(const struct terminal *terminal, const struct summary *summary)
+{
+    static const char *const words[TALLY_COUNT] = {
+        [TALLY_LOST] = "lost",
+        [TALLY_DROPPED] = "events dropped by whylate (the verdicts that needed them are unknown)",
+        [TALLY_DUPLICATE] = "duplicated",
+        [TALLY_REORDERED] = "reordered",
+        [TALLY_CLOCK_STEP] = "wall-clock steps seen (the kernel's stamps near them were not used)",
+    };
+    bool any = false;
+    for (size_t what = 0; what < TALLY_COUNT; what++) {
+        if (summary->tallies[what] == 0)
+            continue;
+        buffer_printf(terminal->out, "%s%s %s", any ? ", " : "\n",
+                      format_count((uint64_t)summary->tallies[what]).text, words[what]);
+        if (what == TALLY_LOST)
+            buffer_printf(terminal->out, " (%s)",
+                          format_share((double)summary->tallies[what],
+                                       (double)summary->tallies[what] + (double)summary->messages)
+                              .text);
+        any = true;
+    }
+    buffer_puts(terminal->out, any ? "\n" : "");
+}
+
+static void put_blind_spots(const struct terminal *terminal, const struct summary *summary)
+{
+    bool any = false;
+    for (size_t i = 0; i < summary->note_count; i++) {
+        if (summary->notes[i].kind != NOTE_BLIND_SPOT)
+            continue;
+        buffer_puts(terminal->out, any ? "" : "\nBlind spots\n");
+        terminal_paragraph(terminal, "  - ", summary->notes[i].text);
+        any = true;
+    }
+}
+
+void report_summary(const struct terminal *terminal, const struct summary *summary)
+{
+    const char *title = summary_fact(summary, FACT_TITLE);
+    put_plain(terminal->out, title ? title : "whylate");
+    buffer_puts(terminal->out, summary->incomplete ? " (incomplete)\n" : "\n");
+    if (summary->messages == 0)
+        buffer_puts(terminal->out, "\nNo messages were measured.\n");
+    put_services(terminal, summary);
+    put_tallies(terminal, summary);
+    if (summary->messages == 0)
+        return;
+    put_spike_count(terminal, summary);
+    if (summary->spikes)
+        put_causes(terminal, summary);
+    if (summary->shift_count)
+        put_shifts(terminal, summary);
+    put_blind_spots(terminal, summary);
+}

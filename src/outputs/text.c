@@ -1,0 +1,135 @@
+#include "outputs/text.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/names.h"
+
+#define INVALID UINT32_MAX
+
+/* Returns the next code point and steps past it; INVALID steps past one byte. */
+static uint32_t next_code_point(const uint8_t **at)
+{
+    static const uint32_t lowest[] = {0, 0, 0x80, 0x800, 0x10000};
+    const uint8_t *start = (*at)++;
+    if (*start < 0x80)
+        return *start;
+    size_t length = *start >= 0xf0 ? 4 : *start >= 0xe0 ? 3 : 2;
+    if (*start < 0xc0 || *start > 0xf4)
+        return INVALID;
+    uint32_t point = *start & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((start[i] & 0xc0) != 0x80)
+            return INVALID;
+        point = point << 6 | (start[i] & 0x3fU);
+    }
+    if (point < lowest[length] || point > 0x10ffff || (point >= 0xd800 && point <= 0xdfff))
+        return INVALID;
+    *at = start + length;
+    return point;
+}
+
+/* Terminal controls, and the marks that reorder the text around them. */
+static bool is_control(uint32_t point)
+{
+    return point < 0x20 || (point >= 0x7f && point <= 0x9f) ||
+           (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
+}
+
+void put_plain(struct buffer *out, const char *text)
+{
+    for (const uint8_t *at = (const uint8_t *)text; *at;) {
+        const uint8_t *start = at;
+        uint32_t point = next_code_point(&at);
+        if (point != INVALID && !is_control(point))
+            buffer_add(out, start, (size_t)(at - start));
+        else
+            for (; start < at; start++)
+                buffer_printf(out, "\\x%02x", *start);
+    }
+}
+
+void put_json(struct buffer *out, const char *text)
+{
+    if (!text) {
+        buffer_puts(out, "null");
+        return;
+    }
+    buffer_puts(out, "\"");
+    const uint8_t *clean = (const uint8_t *)text, *at = clean;
+    while (*at) {
+        const uint8_t *start = at;
+        uint32_t point = next_code_point(&at);
+        if (point != INVALID && !is_control(point) && point != '"' && point != '\\')
+            continue;
+        buffer_add(out, clean, (size_t)(start - clean));
+        if (point == '"' || point == '\\')
+            buffer_printf(out, "\\%c", (char)point);
+        else
+            buffer_printf(out, "\\u%04x", point == INVALID ? 0xfffd : point);
+        clean = at;
+    }
+    buffer_add(out, clean, (size_t)(at - clean));
+    buffer_puts(out, "\"");
+}
+
+void put_csv(struct buffer *out, const char *text)
+{
+    if (!text || !*text)
+        return;
+    struct buffer plain = {0};
+    if (strchr("=+-@", text[0]))
+        buffer_puts(&plain, "'");
+    put_plain(&plain, text);
+    bool quoted = strpbrk(text, ",\";") != NULL;
+    buffer_add(out, "\"", quoted);
+    for (size_t i = 0; i < plain.size; i++) {
+        buffer_add(out, &plain.data[i], 1);
+        buffer_add(out, "\"", plain.data[i] == '"');
+    }
+    buffer_add(out, "\"", quoted);
+    out->failed |= plain.failed;
+    buffer_free(&plain);
+}
+
+static bool is_leap_year(int64_t year)
+{
+    return year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
+}
+
+/* gmtime takes a lock and differs between systems; this runs once for each exported message. */
+struct label format_wall_time(int64_t realtime_ns)
+{
+    static const int month_days[] = {31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31};
+    realtime_ns = max_i64(realtime_ns, 0);
+    int64_t seconds = realtime_ns / SECOND, day = seconds / 86400;
+    int year = 1970, month = 0;
+    for (; day >= 365 + is_leap_year(year); year++)
+        day -= 365 + is_leap_year(year);
+    for (; day >= month_days[month] + (month == 1 && is_leap_year(year)); month++)
+        day -= month_days[month] + (month == 1 && is_leap_year(year));
+    struct label label;
+    snprintf(label.text, sizeof(label.text), "%04d-%02d-%02dT%02d:%02d:%02d.%09dZ", (int16_t)year,
+             (int8_t)(month + 1), (int8_t)(day + 1), (int)(seconds / 3600 % 24),
+             (int)(seconds / 60 % 60), (int)(seconds % 60), (int)(realtime_ns % SECOND));
+    return label;
+}
+
+const char *culprit_text(const struct blame *blame, struct culprit_text *storage)
+{
+    if (blame->culprit_unrecorded)
+        return "not recorded";
+    if (!blame->culprit.name || !blame->culprit.pid)
+        return blame->culprit.name;
+    snprintf(storage->text, sizeof(storage->text), "%.200s (pid %u)", blame->culprit.name,
+             (unsigned)blame->culprit.pid);
+    return storage->text;
+}
+
+const char *blame_next_step(const struct blame *blame)
+{
+    if (same_name(blame->culprit.name, CULPRIT_SELF))
+        return "the measuring did this, so discount it, or leave whylate a spare CPU";
+    return blame->cause == CAUSE_UNKNOWN ? side_info(blame->side)->next_step
+                                         : cause_info(blame->cause)->next_step;
+}

@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Finds what ./dev lacks, and installs it from Debian where it may.
 
+# shellcheck disable=SC2034 # used by the scripts that include this one
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/whylate
+
 say() {
     echo "dev: $*" >&2
 }
@@ -10,9 +13,14 @@ die() {
     exit 1
 }
 
-# have THING: a program, or a C header.
+debian_release() {
+    sed -n 's/^VERSION_CODENAME=//p' /etc/os-release
+}
+
+# have THING: a program, a pattern for a program's path, or a C header.
 have() {
     case $1 in
+    *\**) compgen -G "$1" >/dev/null ;;
     *.h) echo "#include <$1>" | cc -x c -M - >/dev/null 2>&1 ;;
     *) PATH=$PATH:/usr/sbin:/sbin command -v "$1" >/dev/null ;;
     esac
@@ -26,6 +34,28 @@ missing_packages() {
     done | sort -u | xargs
 }
 
+# Debian starts a server as it installs it, and at every boot. The tests start their own, so the
+# packages' scripts find programs that do nothing in place of those that start or set up a server.
+install_without_services() {
+    local idle program service before result=0
+    idle=$(mktemp -d)
+    for program in invoke-rc.d deb-systemd-invoke pg_createcluster; do
+        ln -s /bin/true "$idle/$program"
+    done
+    before=$(compgen -G '/etc/init.d/*' || true)
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get -o "DPkg::Path=$idle:/usr/sbin:/usr/bin:/sbin:/bin" \
+        install -y -qq --no-install-recommends "$@" >&2 </dev/null || result=1
+    rm -r "$idle"
+    for service in nginx postgresql redis-server; do
+        if [ -e "/etc/init.d/$service" ] && ! grep -qxF "/etc/init.d/$service" <<<"$before"; then
+            "${as_root[@]}" /usr/sbin/update-rc.d "$service" disable >&2 ||
+                say "$service will start at boot. To prevent it: sudo systemctl disable $service"
+        fi
+    done
+    return "$result"
+}
+
 install_packages() {
     local as_root=()
     if [ -n "${WHYLATE_NO_INSTALL:-}" ] || ! have apt-get; then
@@ -37,8 +67,7 @@ install_packages() {
     say "installing Debian packages: $*"
     # One unreachable source fails the update, though the others may have all that is needed.
     "${as_root[@]}" apt-get update -qq >&2 || true
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -y -qq --no-install-recommends "$@" >&2 </dev/null
+    install_without_services "$@"
 }
 
 # provide THING=PACKAGE...: prints the packages that are still missing afterwards.

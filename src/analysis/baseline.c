@@ -3,18 +3,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SERIES_SAMPLES 128
 #define SLOW_BLOCK_NS (2 * SECOND)
 #define MARGIN_FLOOR_NS (10 * MICROSECOND)
 /* After this many spikes in a row, they are the new normal. */
 #define SPIKE_RUN_MAX 128
 
-/* The latest values of one part within the block. */
+/*
+ * One part's value in each message of the block that has it. A sample would not do: where a block
+ * has two levels, its median can lie on one and the total's on the other.
+ */
 struct series {
     uint32_t key;
     uint8_t stage_flags;
     size_t count;
-    int64_t values[SERIES_SAMPLES];
+    size_t latest;                /* the message that gave the last value, counted from 1 */
+    size_t before_run;            /* how many values came before the present run of spikes */
+    float values[BLOCK_MESSAGES]; /* half the memory, and exact up to 16 ms */
 };
 
 void baseline_free(struct baseline *baseline)
@@ -88,12 +92,27 @@ static void set_threshold(struct baseline *baseline, const struct rule *rule)
     }
 }
 
-/* From the block's messages after the first `skipped`. */
-static void make_profile(struct baseline *baseline, const struct rule *rule, size_t skipped)
+static int64_t series_median(const struct series *series, size_t first)
+{
+    int64_t values[BLOCK_MESSAGES] = {0};
+    for (size_t i = first; i < series->count; i++)
+        values[i - first] = (int64_t)series->values[i];
+    return percentile_of(values, series->count - first, 50);
+}
+
+/* How many of its values came before the latest `spike_run` messages. */
+static size_t values_before_run(const struct baseline *baseline, const struct series *series)
+{
+    return series->latest + baseline->spike_run > baseline->count ? series->before_run
+                                                                  : series->count;
+}
+
+/* From the whole block, or only from the run of spikes at its end. */
+static void make_profile(struct baseline *baseline, const struct rule *rule, bool run_only)
 {
     struct profile *profile = &baseline->profile;
-    int64_t *totals = baseline->totals + skipped;
-    size_t count = baseline->count - skipped;
+    size_t count = run_only ? baseline->spike_run : baseline->count;
+    int64_t *totals = baseline->totals + (baseline->count - count);
     profile->p10 = percentile_of(totals, count, 10);
     profile->p50 = percentile_of(totals, count, 50);
     /* Among fewer than ten, p90 is the maximum, and no message could be a spike. */
@@ -101,14 +120,16 @@ static void make_profile(struct baseline *baseline, const struct rule *rule, siz
 
     profile->part_count = 0;
     for (size_t i = 0; i < baseline->series_count; i++) {
-        struct series *series = baseline->series[i];
-        if (series->count * 4 < baseline->count)
+        const struct series *series = baseline->series[i];
+        size_t first = run_only ? values_before_run(baseline, series) : 0;
+        size_t seen = series->count - first;
+        if (seen * 4 < count)
             continue;
         profile->parts[profile->part_count++] = (struct part){
             .key = series->key,
             .stage_flags = series->stage_flags,
-            .in_most = series->count * 2 > baseline->count,
-            .median_ns = percentile_of(series->values, min_size(series->count, SERIES_SAMPLES), 50),
+            .in_most = seen * 2 > count,
+            .median_ns = series_median(series, first),
         };
     }
     baseline->profiled_count = baseline->count;
@@ -140,8 +161,9 @@ static struct series *find_series(struct baseline *baseline, uint32_t key, size_
             baseline->series[at] = malloc(sizeof(struct series));
         if (!baseline->series[at])
             return NULL;
-        baseline->series[at]->key = key;
-        baseline->series[at]->count = 0;
+        struct series *series = baseline->series[at];
+        series->key = key;
+        series->count = series->latest = series->before_run = 0;
         baseline->series_count++;
     }
     *hint = at + 1;
@@ -152,10 +174,13 @@ static void learn_part(struct baseline *baseline, uint32_t key, uint8_t stage_fl
                        size_t *hint)
 {
     struct series *series = find_series(baseline, key, hint);
-    if (series) {
-        series->stage_flags = stage_flags;
-        series->values[series->count++ % SERIES_SAMPLES] = ns;
-    }
+    /* One cause can come twice in a message, with two culprits; the message still counts once. */
+    if (!series || series->latest == baseline->count)
+        return;
+    series->before_run = values_before_run(baseline, series);
+    series->latest = baseline->count;
+    series->stage_flags = stage_flags;
+    series->values[series->count++] = (float)ns;
 }
 
 bool baseline_learn(struct baseline *baseline, const struct rule *rule,
@@ -164,6 +189,7 @@ bool baseline_learn(struct baseline *baseline, const struct rule *rule,
     if (baseline->count == 0)
         baseline->block_start_ns = message->start_ns;
     baseline->totals[baseline->count++] = message->total_ns;
+    baseline->spike_run = spike && baseline->settled ? baseline->spike_run + 1 : 0;
     if (rule->kind == RULE_PERCENTILE)
         histogram_add(&baseline->history, message->total_ns, 1);
     size_t hint = 0;
@@ -176,10 +202,9 @@ bool baseline_learn(struct baseline *baseline, const struct rule *rule,
         learn_part(baseline, evidence_key(message, evidence), 0, evidence->ns, &hint);
     }
 
-    baseline->spike_run = spike && baseline->settled ? baseline->spike_run + 1 : 0;
     if (baseline->spike_run >= SPIKE_RUN_MAX) {
         /* The rise may be brief, so the blocks after it start short and double. */
-        make_profile(baseline, rule, baseline->count - SPIKE_RUN_MAX);
+        make_profile(baseline, rule, true);
         start_block(baseline, SPIKE_RUN_MAX);
         return true;
     }
@@ -192,7 +217,7 @@ bool baseline_end_block(struct baseline *baseline, const struct rule *rule)
 {
     if (baseline->count < BLOCK_MESSAGES_MIN)
         return false;
-    make_profile(baseline, rule, 0);
+    make_profile(baseline, rule, false);
     start_block(baseline, min_size(baseline->count * 2, BLOCK_MESSAGES));
     return true;
 }
@@ -200,7 +225,7 @@ bool baseline_end_block(struct baseline *baseline, const struct rule *rule)
 void baseline_improvise(struct baseline *baseline, const struct rule *rule)
 {
     if (!baseline->settled && baseline->count > baseline->profiled_count * 9 / 8)
-        make_profile(baseline, rule, 0);
+        make_profile(baseline, rule, false);
 }
 
 static int64_t outside_delay(const struct profile *profile, const struct message *message)

@@ -146,17 +146,22 @@ void verdict_make(struct verdict *verdict, const struct message *message,
     struct inquiry inquiry = {.message = message, .normal = normal};
     profile_stage_excess(normal, message, inquiry.stage_excess);
 
-    int64_t side_excess[SIDE_COUNT] = {0};
+    int64_t side_excess[SIDE_COUNT] = {0}, in_stages = 0;
     stage_set side_stages[SIDE_COUNT] = {0}, all = 0;
     enum side worst = proven_side(&inquiry, 0);
     for (size_t i = 0; i < message->stage_count; i++) {
         enum side side = proven_side(&inquiry, i);
         side_excess[side] += inquiry.stage_excess[i];
+        in_stages += inquiry.stage_excess[i];
         side_stages[side] |= (stage_set)1 << i;
         all |= (stage_set)1 << i;
         if (side_excess[side] > side_excess[worst])
             worst = side;
     }
+
+    /* Medians do not add up, so the stages together may show little of the excess. */
+    if (in_stages == 0 || in_stages * 2 < excess_ns)
+        return;
 
     bool one_side = side_excess[worst] * 2 >= excess_ns;
     stage_set suspects = one_side ? side_stages[worst] : all;

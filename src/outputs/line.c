@@ -29,6 +29,12 @@ static void put_cause(struct buffer *out, const struct blame *blame)
     }
 }
 
+static void put_stage(struct buffer *out, const char *lead, const struct stage *stage)
+{
+    if (stage->first != STAGE_UNKNOWN || stage->last != STAGE_UNKNOWN)
+        buffer_printf(out, "%s %s", lead, stage_name(stage).text);
+}
+
 static void put_blame(struct buffer *out, const struct blame *blame, int64_t excess_ns,
                       int64_t counter_hz)
 {
@@ -44,7 +50,7 @@ static void put_blame(struct buffer *out, const struct blame *blame, int64_t exc
                       format_amount(blame->explained_ns, counter_hz).text);
     if (blame->cpu >= 0)
         buffer_printf(out, " on CPU %d", (int)blame->cpu);
-    buffer_printf(out, ", in %s", stage_name(&blame->stage).text);
+    put_stage(out, ", in", &blame->stage);
 }
 
 void line_message(const struct terminal *terminal, uint64_t number, int64_t total_ns,
@@ -74,11 +80,13 @@ void line_message(const struct terminal *terminal, uint64_t number, int64_t tota
 void line_shift(const struct terminal *terminal, const struct shift *shift, int64_t origin_ns)
 {
     struct buffer *out = terminal->out;
-    buffer_printf(out, "  at %s the median %s from %s to %s, %s in %s: ",
+    buffer_printf(out, "  at %s the median %s from %s to %s, %s",
                   format_duration(max_i64(shift->start_ns - origin_ns, 0)).text,
                   shift->after_ns > shift->before_ns ? "rose" : "fell",
                   format_duration(shift->before_ns).text, format_duration(shift->after_ns).text,
-                  side_info(shift->blame.side)->where, stage_name(&shift->blame.stage).text);
+                  side_info(shift->blame.side)->where);
+    put_stage(out, " in", &shift->blame.stage);
+    buffer_puts(out, ": ");
     put_cause(out, &shift->blame);
     buffer_puts(out, "\n");
 }

@@ -12,13 +12,17 @@ static struct stall *slot_of(struct episodes *episodes, const struct message *me
     return &episodes->stalls[hash % STALLS_TRACKED];
 }
 
+static bool same_flow(const struct stall *stall, const struct origin *origin)
+{
+    return origin->flow.transport != TRANSPORT_NONE && stall->kind == origin->kind &&
+           memcmp(&stall->flow, &origin->flow, sizeof(stall->flow)) == 0;
+}
+
 const struct stall *episodes_follow(struct episodes *episodes, const struct message *message,
                                     int64_t normal_ns)
 {
-    const struct origin *origin = &message->origin;
     struct stall *stall = slot_of(episodes, message);
-    if (origin->flow.transport == TRANSPORT_NONE || stall->kind != origin->kind ||
-        memcmp(&stall->flow, &origin->flow, sizeof(stall->flow)) != 0)
+    if (!same_flow(stall, &message->origin))
         return NULL;
 
     int64_t end = message_end(message), since_head = message->start_ns - stall->head_end_ns;
@@ -44,19 +48,28 @@ uint64_t episodes_lead(struct episodes *episodes, const struct message *message,
                              latest->head_end_ns);
     bool joins = shared * 2 > message->total_ns && latest->blame.side == blame->side &&
                  latest->blame.cause == blame->cause;
+    struct stall *slot = slot_of(episodes, message);
+    bool unbroken = same_flow(slot, &message->origin) && message->start_ns < slot->last_end_ns;
     struct stall stall = {
         .flow = message->origin.flow,
         .kind = message->origin.kind,
         .head_end_ns = end,
         .head_total_ns = message->total_ns,
         .last_end_ns = end,
+        .late_since_ns = unbroken ? slot->late_since_ns : message->start_ns,
         .blame = *blame,
         .episode = joins ? latest->episode : ++episodes->count,
     };
-    *slot_of(episodes, message) = stall;
+    *slot = stall;
     if (!joins)
         episodes->latest = stall;
     return stall.episode;
+}
+
+bool stall_is_lasting(const struct stall *stall, const struct message *message)
+{
+    return message->start_ns - stall->late_since_ns > 2 * stall->head_total_ns &&
+           message->total_ns > stall->head_total_ns - stall->head_total_ns / 4;
 }
 
 void episodes_forget(struct episodes *episodes)

@@ -11,6 +11,7 @@ struct stall {
     struct flow flow;
     uint32_t kind;
     int64_t head_end_ns, head_total_ns, last_end_ns;
+    int64_t late_since_ns; /* from then on, the flow has always had a late message in flight */
     struct blame blame;
     uint64_t episode;
 };
@@ -31,6 +32,8 @@ const struct stall *episodes_follow(struct episodes *episodes, const struct mess
 /* For a late message that followed none: returns the number of its episode. */
 uint64_t episodes_lead(struct episodes *episodes, const struct message *message,
                        const struct blame *blame);
+/* For a message that followed `stall`: whether the flow has stayed about this late for long. */
+bool stall_is_lasting(const struct stall *stall, const struct message *message);
 /* Forgets every stall, and keeps the count. */
 void episodes_forget(struct episodes *episodes);
 

@@ -156,9 +156,11 @@ static void learn_early(struct judge *judge, struct service *service, const stru
     service->fastest_ns = min_i64(service->fastest_ns, message->total_ns);
     int64_t slow_ns = 4 * service->fastest_ns + 100 * MICROSECOND;
     if (message->total_ns > slow_ns) {
-        if (episodes_follow(&judge->early_stalls, message, slow_ns))
+        const struct stall *ahead = episodes_follow(&judge->early_stalls, message, slow_ns);
+        if (!ahead)
+            episodes_lead(&judge->early_stalls, message, &(struct blame){0});
+        else if (!stall_is_lasting(ahead, message))
             return;
-        episodes_lead(&judge->early_stalls, message, &(struct blame){0});
     }
     learn(judge, service, message, false);
 }
@@ -173,7 +175,8 @@ static const struct baseline *baseline_for(struct judge *judge, struct service *
     return baseline;
 }
 
-static void find_verdict(struct judge *judge, const struct baseline *baseline,
+/* Returns true for a message in a passing queue, which says nothing about what is normal. */
+static bool find_verdict(struct judge *judge, const struct baseline *baseline,
                          const struct message *message, struct verdict *verdict)
 {
     /* With a limit below the median, normal time is the excess, so no stage is excused. */
@@ -193,6 +196,7 @@ static void find_verdict(struct judge *judge, const struct baseline *baseline,
         verdict_make(verdict, message, normal, excess);
         verdict->episode = episodes_lead(&judge->episodes, message, &verdict->main);
     }
+    return ahead && !stall_is_lasting(ahead, message);
 }
 
 static bool pronounce(struct judge *judge, struct service *service, const struct message *message,
@@ -201,8 +205,7 @@ static bool pronounce(struct judge *judge, struct service *service, const struct
     const struct baseline *baseline = baseline_for(judge, service, message);
     struct verdict verdict;
     bool spike = baseline_is_spike(baseline, &judge->rule, message);
-    if (spike)
-        find_verdict(judge, baseline, message, &verdict);
+    bool queued = spike && find_verdict(judge, baseline, message, &verdict);
     struct judged judged = {
         .message = message,
         .number = ++judge->judged,
@@ -212,8 +215,7 @@ static bool pronounce(struct judge *judge, struct service *service, const struct
         .verdict = spike ? &verdict : NULL,
     };
     judge->listener.message(judge->listener.context, &judged);
-    /* A queue behind a stall says nothing about what is normal. */
-    if (!learned && !(spike && verdict.inherited))
+    if (!learned && !queued)
         learn(judge, service, message, spike);
     return spike;
 }

@@ -7,10 +7,10 @@
 /* One message on the wrong side undoes this many on the right one. */
 #define DRIFT_PENALTY 3
 
-/* The least change from a median that is worth reporting. */
-static int64_t least_shift(int64_t median_ns)
+/* Whether the change between these is large enough to report. */
+static bool far_above(int64_t high_ns, int64_t low_ns)
 {
-    return max_i64(min_i64(10 * MICROSECOND, median_ns), median_ns / 10 + 1);
+    return high_ns - low_ns >= max_i64(min_i64(10 * MICROSECOND, low_ns), low_ns / 10 + 1);
 }
 
 static void track(struct drift *drift, bool beyond, int64_t start_ns)
@@ -26,9 +26,10 @@ void shift_watch_message(struct shift_watch *watch, const struct message *messag
 {
     if (!watch->started)
         return;
-    int64_t median = watch->reference.p50, step = least_shift(median / 2) / 2;
-    track(&watch->rise, message->total_ns > median + step, message->start_ns);
-    track(&watch->fall, message->total_ns < median - step, message->start_ns);
+    /* A change too small to report must start no drift, or a later shift would be dated from it. */
+    int64_t median = watch->reference.p50;
+    track(&watch->rise, far_above(message->total_ns, median), message->start_ns);
+    track(&watch->fall, far_above(median, message->total_ns), message->start_ns);
 }
 
 static bool lasted(const struct drift *drift, int64_t block_start_ns)
@@ -48,8 +49,8 @@ bool shift_watch_profile(struct shift_watch *watch, const struct profile *profil
     const struct profile *low = rose ? &watch->reference : profile;
     const struct drift *drift = rose ? &watch->rise : &watch->fall;
     /* The test on p10 keeps a median that flips between two modes from counting. */
-    bool shifted = watch->started && high->p50 - low->p50 >= least_shift(low->p50) &&
-                   high->p10 > low->p50 && lasted(drift, block_start_ns);
+    bool shifted = watch->started && far_above(high->p50, low->p50) && high->p10 > low->p50 &&
+                   lasted(drift, block_start_ns);
     if (shifted) {
         struct message typical;
         struct verdict verdict;

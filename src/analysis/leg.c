@@ -81,7 +81,7 @@ struct leg *host_log_add(struct host_log *log, const struct event *event, bool o
 {
     if (event->kind == EVENT_DELAY)
         remember(&log->delays[event->thread], DELAYS_KEPT, event);
-    else if (event->kind > EVENT_DELAY)
+    else if (event->kind > EVENT_DELAY && event->kind < EVENT_KIND_COUNT)
         remember(&log->rare[event->kind], RARE_EVENTS_KEPT, event);
     if (event->kind >= EVENT_DELAY)
         return NULL;

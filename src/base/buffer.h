@@ -87,11 +87,15 @@ static inline uint64_t cursor_at_most(struct cursor *cursor, uint64_t limit)
     return 0;
 }
 
+static inline int64_t zigzag_decode(uint64_t coded)
+{
+    return (int64_t)(coded >> 1) ^ -(int64_t)(coded & 1);
+}
+
 /* A signed value within ±limit. */
 static inline int64_t cursor_signed(struct cursor *cursor, int64_t limit)
 {
-    uint64_t coded = cursor_at_most(cursor, (uint64_t)limit * 2);
-    return (int64_t)(coded >> 1) ^ -(int64_t)(coded & 1);
+    return zigzag_decode(cursor_at_most(cursor, (uint64_t)limit * 2));
 }
 
 /* The next `size` bytes, as a cursor of their own. */

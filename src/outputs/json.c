@@ -1,5 +1,7 @@
 #include "outputs/json.h"
 
+#include <inttypes.h>
+
 #include "outputs/text.h"
 
 #define SCHEMA 1
@@ -45,7 +47,12 @@ static void number(struct buffer *out, const char *name, int64_t value)
 
 static void count(struct buffer *out, const char *name, uint64_t value)
 {
-    number(out, name, (int64_t)(value & INT64_MAX));
+    if (value <= INT64_MAX) {
+        number(out, name, (int64_t)value);
+    } else {
+        key(out, name);
+        buffer_printf(out, "%" PRIu64, value);
+    }
 }
 
 static void string(struct buffer *out, const char *name, const char *value)

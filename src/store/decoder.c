@@ -157,7 +157,7 @@ static bool read_message(struct decoder *decoder, struct cursor *body)
     message->bytes = expected->bytes;
     message->reply_bytes = expected->reply_bytes;
     uint64_t step =
-        (fields & HAS_SEQUENCE) ? (uint64_t)cursor_signed(body, INT64_MAX) : expected->step;
+        (fields & HAS_SEQUENCE) ? (uint64_t)zigzag_decode(cursor_varint(body)) : expected->step;
     message->sequence = expected->sequence + step;
     if (fields & HAS_BOUND)
         message->bound_ns = (int64_t)cursor_at_most(body, DURATION_MAX);

@@ -1,0 +1,341 @@
+/* The default rule, shifts and episodes, on seeded traffic. */
+#include "support.h"
+
+#include "analysis/baseline.h"
+#include "analysis/judge.h"
+
+struct trial {
+    uint64_t seed;
+    struct judge *judge;
+    int64_t now_ns;
+    int64_t judged, spikes, planted, caught, inherited, episodes, shifts, threshold_ns;
+    struct shift shift; /* the first */
+    struct blame blame; /* of the last planted message that was caught */
+    struct message message;
+};
+
+/* A planted message is marked in its `sequence`, which the judge does not read. */
+static void on_message(void *context, const struct judged *judged)
+{
+    struct trial *trial = context;
+    const struct verdict *verdict = judged->verdict;
+    assert_int_equal(judged->number, ++trial->judged);
+    trial->threshold_ns = judged->threshold_ns;
+    trial->planted += judged->message->sequence != 0;
+    if (!verdict)
+        return;
+    trial->spikes++;
+    trial->inherited += verdict->inherited;
+    trial->episodes = max_i64(trial->episodes, (int64_t)verdict->episode);
+    if (judged->message->sequence) {
+        trial->caught++;
+        trial->blame = verdict->main;
+    }
+}
+
+static void on_shift(void *context, const struct shift *shift)
+{
+    struct trial *trial = context;
+    if (trial->shifts++ == 0)
+        trial->shift = *shift;
+}
+
+static void begin(struct trial *trial, const char *rule_text, uint64_t seed)
+{
+    struct rule rule;
+    struct error err;
+    assert_int_equal(rule_parse(rule_text, &rule, &err), 0);
+    *trial = (struct trial){.seed = seed, .now_ns = SECOND};
+    trial->judge = must(judge_new(&rule, (struct judge_listener){on_message, on_shift, trial}));
+}
+
+static void finish(struct trial *trial)
+{
+    judge_finish(trial->judge);
+    assert_false(judge_failed(trial->judge));
+    judge_free(trial->judge);
+}
+
+/* About `usual_ns` spread over the stages, and `extra_ns` more in one of them. */
+static struct message *draft(struct trial *trial, int64_t usual_ns, size_t stage, int64_t extra_ns)
+{
+    int64_t ns[TRIP_STAGES];
+    for (size_t i = 0; i < TRIP_STAGES; i++)
+        ns[i] = random_around(&trial->seed, usual_ns / TRIP_STAGES, 1);
+    ns[stage] += extra_ns;
+    make_trip(&trial->message, trial->now_ns, ns);
+    trial->message.sequence = extra_ns != 0;
+    return &trial->message;
+}
+
+/* The next message starts `interval_ns` later or, for 0, when this one ends. */
+static void submit(struct trial *trial, int64_t interval_ns)
+{
+    judge_message(trial->judge, &trial->message);
+    trial->now_ns += interval_ns ? interval_ns : trial->message.total_ns;
+}
+
+static void run(struct trial *trial, int64_t count, int64_t usual_ns, int64_t extra_ns,
+                int64_t interval_ns)
+{
+    for (int64_t i = 0; i < count; i++) {
+        draft(trial, usual_ns, AT_PEER, extra_ns);
+        submit(trial, interval_ns);
+    }
+}
+
+TEST(two_harmless_modes_are_neither_spikes_nor_shifts)
+{
+    static const int slow_percents[] = {15, 30, 48, 50, 52, 70, 90};
+    for (size_t mix = 0; mix < ARRAY_SIZE(slow_percents); mix++) {
+        struct trial trial;
+        begin(&trial, "auto", mix);
+        for (int i = 0; i < 40000; i++) {
+            bool slow = random_chance(&trial.seed, slow_percents[mix]);
+            draft(&trial, 9 * US, AT_PEER, slow ? random_around(&trial.seed, 101 * US, 10) : 0);
+            submit(&trial, 0);
+        }
+        finish(&trial);
+        assert_between(trial.spikes, 0, trial.judged * 3 / 100);
+        assert_int_equal(trial.shifts, 0);
+    }
+}
+
+TEST(a_small_delay_on_a_steady_path_is_caught)
+{
+    struct trial trial;
+    begin(&trial, "auto", 1);
+    for (int i = 0; i < 30000; i++)
+        run(&trial, 1, 500 * US, random_chance(&trial.seed, 1) ? 20 * US : 0, 0);
+    finish(&trial);
+    assert_between(trial.caught, trial.planted * 95 / 100, trial.planted);
+    assert_int_equal(trial.spikes, trial.caught);
+    assert_int_equal(trial.blame.side, SIDE_PEER);
+    assert_int_equal(trial.shifts, 0);
+}
+
+TEST(a_common_fault_is_caught_by_its_evidence)
+{
+    for (int with_evidence = 0; with_evidence < 2; with_evidence++) {
+        struct trial trial;
+        begin(&trial, "auto", 2);
+        for (int i = 0; i < 10000; i++) {
+            int64_t extra = random_chance(&trial.seed, 28) ? 50 * US : 0;
+            struct message *message = draft(&trial, 20 * US, AT_RECEIVE, extra);
+            if (extra && with_evidence)
+                add_cause(message, AT_RECEIVE, CAUSE_PREEMPTED, extra);
+            submit(&trial, 0);
+        }
+        finish(&trial);
+        assert_int_equal(trial.spikes, with_evidence ? trial.planted : 0);
+        assert_int_equal(trial.blame.cause, with_evidence ? CAUSE_PREEMPTED : CAUSE_UNKNOWN);
+    }
+}
+
+static void check_shift(const struct trial *trial, int64_t start_ns, int64_t slack_ns,
+                        int64_t before_ns, int64_t after_ns)
+{
+    assert_int_equal(trial->shifts, 1);
+    assert_near(trial->shift.start_ns, start_ns, slack_ns);
+    assert_near(trial->shift.before_ns, before_ns, before_ns / 50);
+    assert_near(trial->shift.after_ns, after_ns, after_ns / 50);
+    assert_int_equal(trial->shift.blame.side, SIDE_PEER);
+    assert_int_equal(trial->shift.blame.stage.first, STAGE_APP);
+}
+
+TEST(a_lasting_change_is_one_shift_wherever_it_begins)
+{
+    /* Closed loop, slow, and with 4 and then 32 in flight. */
+    static const int64_t intervals[] = {0, 100 * MILLISECOND, 25 * US, 3 * US};
+    for (size_t pace = 0; pace < ARRAY_SIZE(intervals); pace++) {
+        for (int64_t offset = 0; offset < BLOCK_MESSAGES; offset += 41) {
+            struct trial trial;
+            int64_t before = offset % 2 ? 200 * US : 0, after = 200 * US - before;
+            begin(&trial, "auto", (uint64_t)offset);
+            run(&trial, BLOCK_MESSAGES + offset, 100 * US, before, intervals[pace]);
+            int64_t start_ns = trial.now_ns;
+            run(&trial, 3000, 100 * US, after, intervals[pace]);
+            finish(&trial);
+            check_shift(&trial, start_ns, 0, 100 * US + before, 100 * US + after);
+        }
+    }
+}
+
+TEST(a_shift_is_not_dated_from_an_earlier_small_change)
+{
+    struct trial trial;
+    begin(&trial, "auto", 3);
+    run(&trial, 2000, 100 * US, 0, 0);
+    run(&trial, 5000, 100 * US, 7 * US, 0);
+    int64_t start_ns = trial.now_ns;
+    run(&trial, 3000, 100 * US, 200 * US, 0);
+    finish(&trial);
+    check_shift(&trial, start_ns, 0, 100 * US, 300 * US);
+}
+
+TEST(a_shift_names_its_stage_though_the_first_block_ends_in_a_burst)
+{
+    struct trial trial;
+    begin(&trial, "auto", 4);
+    run(&trial, BLOCK_MESSAGES - 80, 100 * US, 0, 0);
+    run(&trial, 80, 100 * US, 200 * US, 0);
+    run(&trial, 1500, 100 * US, 0, 0);
+    int64_t start_ns = trial.now_ns;
+    run(&trial, 3000, 100 * US, 200 * US, 0);
+    finish(&trial);
+    check_shift(&trial, start_ns, 0, 100 * US, 300 * US);
+}
+
+TEST(a_shift_takes_its_cause_from_evidence)
+{
+    struct trial trial;
+    begin(&trial, "auto", 5);
+    run(&trial, 2500, 100 * US, 0, 0);
+    for (int i = 0; i < 3000; i++) {
+        add_cause(draft(&trial, 100 * US, AT_PEER, 200 * US), AT_PEER, CAUSE_THROTTLED, 200 * US);
+        submit(&trial, 0);
+    }
+    finish(&trial);
+    assert_int_equal(trial.shifts, 1);
+    assert_int_equal(trial.shift.blame.cause, CAUSE_THROTTLED);
+    assert_between(trial.spikes, 1, 256);
+}
+
+TEST(a_run_of_spikes_is_profiled_without_the_messages_before_it)
+{
+    struct baseline baseline = {0};
+    struct trial trial = {0};
+    for (int i = 0; i < BLOCK_MESSAGES + 800; i++)
+        baseline_learn(&baseline, &RULE_DEFAULT, draft(&trial, 100 * US, AT_PEER, 0), false);
+    struct message *message = draft(&trial, 100 * US, AT_PEER, 200 * US);
+    add_cause(message, AT_PEER, CAUSE_IRQ, 200 * US);
+    while (!baseline_learn(&baseline, &RULE_DEFAULT, message, true))
+        continue;
+    struct message typical;
+    profile_typical_message(&baseline.profile, &typical);
+    assert_int_equal(typical.total_ns, message->total_ns);
+    assert_int_equal(typical.evidence_count, 1);
+    baseline_free(&baseline);
+}
+
+TEST(a_brief_rise_is_no_shift)
+{
+    struct trial trial;
+    begin(&trial, "auto", 6);
+    run(&trial, 2100, 100 * US, 0, 0);
+    run(&trial, 300, 100 * US, 200 * US, 0);
+    run(&trial, 3000, 100 * US, 0, 0);
+    finish(&trial);
+    assert_int_equal(trial.shifts, 0);
+    assert_near(trial.threshold_ns, 110 * US, 2 * US);
+}
+
+TEST(a_queue_behind_a_stall_is_one_episode)
+{
+    /* The first stall falls in the first block, and its queue is longer than a block. */
+    static const int64_t lead_ins[] = {50, 3000};
+    for (size_t i = 0; i < ARRAY_SIZE(lead_ins); i++) {
+        struct trial trial;
+        begin(&trial, "auto", 7);
+        run(&trial, lead_ins[i], 20 * US, 0, 100 * US);
+        int64_t stall = 150 * MILLISECOND;
+        add_cause(draft(&trial, 20 * US, AT_PEER, stall), AT_PEER, CAUSE_PREEMPTED, stall);
+        submit(&trial, 100 * US);
+        for (stall -= 80 * US; stall > 20 * US; stall -= 80 * US) {
+            draft(&trial, 20 * US, AT_SEND, stall);
+            submit(&trial, 100 * US);
+        }
+        run(&trial, 3000, 20 * US, 0, 100 * US);
+        finish(&trial);
+        assert_int_equal(trial.caught, trial.planted);
+        assert_int_equal(trial.inherited, trial.planted - 1);
+        assert_int_equal(trial.episodes, 1);
+        assert_int_equal(trial.blame.side, SIDE_PEER);
+        assert_int_equal(trial.blame.cause, CAUSE_PREEMPTED);
+        assert_int_equal(trial.shifts, 0);
+    }
+}
+
+TEST(in_a_closed_loop_each_spike_is_its_own_episode)
+{
+    struct trial trial;
+    begin(&trial, "auto", 8);
+    run(&trial, 2000, 20 * US, 0, 0);
+    run(&trial, 5, 20 * US, MILLISECOND, 0);
+    finish(&trial);
+    assert_int_equal(trial.episodes, 5);
+    assert_int_equal(trial.inherited, 0);
+}
+
+TEST(each_size_class_has_its_own_baseline)
+{
+    struct trial trial;
+    begin(&trial, "auto", 9);
+    int64_t early_spikes = 0;
+    for (int i = 0; i < 20000; i++) {
+        bool large = i % 20 == 0, planted = i > 5000 && i % 501 == 0;
+        struct message *message =
+            draft(&trial, large ? 400 * US : 20 * US, AT_PEER, planted ? 40 * US : 0);
+        message->bytes = large ? 65536 : 64;
+        submit(&trial, 0);
+        if (i == 5000)
+            early_spikes = trial.spikes;
+    }
+    finish(&trial);
+    assert_between(early_spikes, 0, BLOCK_MESSAGES_MIN + 1);
+    assert_int_equal(trial.spikes - early_spikes, trial.planted);
+    assert_int_equal(trial.caught, trial.planted);
+}
+
+TEST(each_rule_sets_its_threshold)
+{
+    static const struct {
+        const char *rule;
+        int64_t threshold_ns;
+    } cases[] = {{"auto", 110 * US},
+                 {"2.5x", 250 * US},
+                 {"+15us", 115 * US},
+                 {"200us", 200 * US},
+                 {"p99.9", 600 * US}};
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        struct trial trial;
+        begin(&trial, cases[i].rule, 10);
+        for (int n = 0; n < 3000; n++)
+            run(&trial, 1, 100 * US, n % 100 ? 0 : 500 * US, 0);
+        finish(&trial);
+        assert_near(trial.threshold_ns, cases[i].threshold_ns, 2 * US);
+    }
+}
+
+TEST(a_short_run_is_judged_against_itself)
+{
+    struct trial trial;
+    begin(&trial, "auto", 11);
+    run(&trial, 1, 20 * US, MILLISECOND, 0);
+    run(&trial, 4, 20 * US, 0, 0);
+    finish(&trial);
+    assert_int_equal(trial.judged, 5);
+    assert_int_equal(trial.spikes, 1);
+    assert_int_equal(trial.caught, 1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(two_harmless_modes_are_neither_spikes_nor_shifts),
+        cmocka_unit_test(a_small_delay_on_a_steady_path_is_caught),
+        cmocka_unit_test(a_common_fault_is_caught_by_its_evidence),
+        cmocka_unit_test(a_lasting_change_is_one_shift_wherever_it_begins),
+        cmocka_unit_test(a_shift_is_not_dated_from_an_earlier_small_change),
+        cmocka_unit_test(a_shift_names_its_stage_though_the_first_block_ends_in_a_burst),
+        cmocka_unit_test(a_shift_takes_its_cause_from_evidence),
+        cmocka_unit_test(a_run_of_spikes_is_profiled_without_the_messages_before_it),
+        cmocka_unit_test(a_brief_rise_is_no_shift),
+        cmocka_unit_test(a_queue_behind_a_stall_is_one_episode),
+        cmocka_unit_test(in_a_closed_loop_each_spike_is_its_own_episode),
+        cmocka_unit_test(each_size_class_has_its_own_baseline),
+        cmocka_unit_test(each_rule_sets_its_threshold),
+        cmocka_unit_test(a_short_run_is_judged_against_itself),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,121 @@
+/* Escaping, wall time, and the exact JSON and CSV that scripts rely on. */
+#include "support.h"
+
+#include <time.h>
+
+#include "outputs/csv.h"
+#include "outputs/json.h"
+#include "outputs/line.h"
+#include "outputs/text.h"
+
+static struct buffer out;
+
+TEST(outside_text_is_made_safe)
+{
+    static const struct {
+        const char *text, *plain, *json, *csv;
+    } cases[] = {
+        {"µs", "µs", "\"µs\"", "µs"},
+        {"a,\"b\"", "a,\"b\"", "\"a,\\\"b\\\"\"", "\"a,\"\"b\"\"\""},
+        {"\x1b[H\n", "\\x1b[H\\x0a", "\"\\u001b[H\\u000a\"", "\\x1b[H\\x0a"},
+        {"\xc0\xaf", "\\xc0\\xaf", "\"\\ufffd\\ufffd\"", "\\xc0\\xaf"},
+        {"x\xe2", "x\\xe2", "\"x\\ufffd\"", "x\\xe2"},
+        {"\xc2\x9b", "\\xc2\\x9b", "\"\\u009b\"", "\\xc2\\x9b"},
+        {"=1+1", "=1+1", "\"=1+1\"", "'=1+1"},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        put_plain(&out, cases[i].text);
+        assert_string_equal(take_text(&out), cases[i].plain);
+        put_json(&out, cases[i].text);
+        assert_string_equal(take_text(&out), cases[i].json);
+        put_csv(&out, cases[i].text);
+        assert_string_equal(take_text(&out), cases[i].csv);
+    }
+}
+
+TEST(wall_time_agrees_with_libc)
+{
+    uint64_t seed = 1;
+    for (int64_t day = 0; day < 50000; day += 1 + random_below(&seed, 6)) {
+        time_t seconds = day * 86400 + random_below(&seed, 86400);
+        struct tm parts;
+        char wanted[64];
+        strftime(wanted, sizeof(wanted), "%Y-%m-%dT%H:%M:%S.000000042Z",
+                 gmtime_r(&seconds, &parts));
+        assert_string_equal(format_wall_time(seconds * SECOND + 42).text, wanted);
+    }
+}
+
+TEST(ipv6_addresses_are_shortened)
+{
+    assert_string_equal(endpoint_name(&(struct endpoint){{[15] = 1}, 80, 6}).text, "[::1]:80");
+    assert_string_equal(endpoint_name(&(struct endpoint){{0xfe, 0x80, [7] = 1}, 80, 6}).text,
+                        "[fe80:0:0:1::]:80");
+}
+
+TEST(an_empty_summary_has_null_statistics)
+{
+    static struct summary summary;
+    json_summary(&out, &summary);
+    const char *text = take_text(&out);
+    assert_contains(text, "{\"schema\":1,\"messages\":0,");
+    assert_contains(text, "\"total_ns\":{\"min\":null,\"mean\":null,\"p50\":null,");
+}
+
+TEST(a_spike_reads_the_same_in_every_output)
+{
+    static struct summary summary = {.has_clock = true, .realtime_offset_ns = 86400 * SECOND};
+    struct message message;
+    make_trip(&message, SECOND, (const int64_t[]){1, 2, 3, 900});
+    message.sequence = UINT64_MAX;
+    struct verdict verdict = {.excess_ns = 800, .episode = 1};
+    verdict.main = (struct blame){message.stages[AT_RECEIVE],
+                                  SIDE_LOCAL,
+                                  CAUSE_PREEMPTED,
+                                  {"backup", 812},
+                                  false,
+                                  false,
+                                  0,
+                                  700};
+    struct judged judged = {&message, 7, 0, "echo", 200, &verdict};
+
+    json_message(&out, &judged, &summary);
+    const char *text = take_text(&out);
+    assert_contains(text, "\"time\":\"1970-01-02T00:00:01.000000000Z\",\"start_ns\":1000000000,");
+    assert_contains(text, "\"sequence\":18446744073709551615,");
+    assert_contains(text, "\"verdict\":{\"side\":\"local\",\"stage\":\"rx_ip..rx_copy\",\"cause\":"
+                          "\"preempted\",\"culprit\":\"backup (pid 812)\",\"excess_ns\":800,"
+                          "\"explained_ns\":700,");
+
+    csv_header(&out);
+    csv_message(&out, &judged, &summary);
+    assert_string_equal(
+        take_text(&out),
+        "number,kind,time,start_ns,total_ns,pid,tid,service,local,remote,bytes,reply_bytes,link,"
+        "outcome,unknown_ns,local_ns,network_ns,peer_ns,remote_ns,stages,side,stage,cause,culprit,"
+        "excess_ns,explained_ns,episode\n"
+        "7,roundtrip,1970-01-02T00:00:01.000000000Z,1000000000,906,,,echo,10.0.0.1:4000,"
+        "10.0.0.2:80,0,0,,ok,,901,2,3,,local:tx_copy..tx_driver=1 network:network=2 peer:app=3 "
+        "local:rx_ip..rx_copy=900,local,rx_ip..rx_copy,preempted,backup (pid 812),800,700,1\n");
+
+    line_message(&(struct terminal){&out, false, 80}, 7, message.total_ns, &verdict, 0);
+    assert_contains(take_text(&out), "+800 ns on this host: preempted by backup (pid 812)");
+
+    summary_add_message(&summary, &judged);
+    summary_finish(&summary);
+    json_summary(&out, &summary);
+    assert_contains(take_text(&out), "\"backup (pid 812)\",\"spikes\":1,\"excess_ns\":800,");
+    summary_free(&summary);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(outside_text_is_made_safe),
+        cmocka_unit_test(wall_time_agrees_with_libc),
+        cmocka_unit_test(ipv6_addresses_are_shortened),
+        cmocka_unit_test(an_empty_summary_has_null_statistics),
+        cmocka_unit_test(a_spike_reads_the_same_in_every_output),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

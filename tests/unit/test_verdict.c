@@ -1,0 +1,124 @@
+/* A verdict is right, or says unknown. */
+#include "support.h"
+
+#include "analysis/baseline.h"
+#include "analysis/verdict.h"
+
+/* Normally 10 µs a stage; this one has these microseconds more. */
+static struct message late_trip(int64_t send, int64_t network, int64_t peer, int64_t receive)
+{
+    struct message message;
+    const int64_t ns[] = {(10 + send) * US, (10 + network) * US, (10 + peer) * US,
+                          (10 + receive) * US};
+    make_trip(&message, SECOND, ns);
+    return message;
+}
+
+static struct verdict against(const struct message *message, const struct message *normal,
+                              int64_t excess_ns)
+{
+    struct baseline baseline = {0};
+    struct verdict verdict;
+    baseline_learn(&baseline, &RULE_DEFAULT, normal, false);
+    baseline_improvise(&baseline, &RULE_DEFAULT);
+    verdict_make(&verdict, message, &baseline.profile, excess_ns);
+    baseline_free(&baseline);
+    return verdict;
+}
+
+static struct verdict expect(const struct message *message, enum side side, enum cause cause)
+{
+    struct message normal = late_trip(0, 0, 0, 0);
+    struct verdict verdict = against(message, &normal, message->total_ns - normal.total_ns);
+    assert_string_equal(side_info(verdict.main.side)->name, side_info(side)->name);
+    assert_string_equal(cause_info(verdict.main.cause)->name, cause_info(cause)->name);
+    return verdict;
+}
+
+TEST(a_cause_must_account_for_half_the_excess)
+{
+    struct message message = late_trip(0, 0, 0, 100);
+    add_cause(&message, AT_RECEIVE, CAUSE_PREEMPTED, 49 * US);
+    expect(&message, SIDE_LOCAL, CAUSE_UNKNOWN);
+    add_cause(&message, AT_RECEIVE, CAUSE_PREEMPTED, 2 * US);
+    struct verdict verdict = expect(&message, SIDE_LOCAL, CAUSE_PREEMPTED);
+    assert_int_equal(verdict.main.explained_ns, 51 * US);
+    assert_int_equal(verdict.main.culprit.pid, 812);
+    assert_string_equal(stage_name(&verdict.main.stage).text, "rx_ip..rx_copy");
+}
+
+TEST(coincidence_is_not_cause)
+{
+    struct message message = late_trip(0, 0, 0, 12);
+    add_cause(&message, AT_SEND, CAUSE_IRQ, 10 * US);
+    add_cause(&message, AT_PEER, CAUSE_PREEMPTED, 10 * US);
+    expect(&message, SIDE_LOCAL, CAUSE_UNKNOWN);
+}
+
+TEST(what_every_message_suffers_explains_no_spike)
+{
+    struct message normal = late_trip(0, 0, 0, 50), message = late_trip(0, 0, 0, 90);
+    add_cause(&normal, AT_RECEIVE, CAUSE_IDLE_EXIT, 50 * US);
+    add_cause(&message, AT_RECEIVE, CAUSE_IDLE_EXIT, 50 * US);
+    assert_int_equal(against(&message, &normal, 40 * US).main.cause, CAUSE_UNKNOWN);
+}
+
+TEST(no_side_is_named_beyond_the_error_bound)
+{
+    struct message message = late_trip(0, 30, 0, 0);
+    message.bound_ns = 29 * US;
+    expect(&message, SIDE_NETWORK, CAUSE_PATH_DELAY);
+    message.bound_ns = 31 * US;
+    expect(&message, SIDE_UNKNOWN, CAUSE_UNKNOWN);
+}
+
+TEST(lost_evidence_voids_the_cause_and_keeps_the_side)
+{
+    struct message message = late_trip(0, 0, 100, 0);
+    add_cause(&message, AT_PEER, CAUSE_PREEMPTED, 100 * US);
+    message.flags = MESSAGE_EVIDENCE_LOST;
+    expect(&message, SIDE_PEER, CAUSE_UNKNOWN);
+}
+
+TEST(a_held_stage_has_a_side_only_with_evidence)
+{
+    struct message message = late_trip(100, 0, 0, 0);
+    message.stages[AT_SEND].flags = STAGE_HELD;
+    expect(&message, SIDE_UNKNOWN, CAUSE_UNKNOWN);
+    add_cause(&message, AT_SEND, CAUSE_PREEMPTED, 60 * US);
+    expect(&message, SIDE_UNKNOWN, CAUSE_PREEMPTED);
+    add_cause(&message, AT_SEND, CAUSE_PREEMPTED, 30 * US);
+    expect(&message, SIDE_LOCAL, CAUSE_PREEMPTED);
+}
+
+TEST(a_spread_delay_has_no_side_and_lists_the_others)
+{
+    struct message message = late_trip(0, 25, 40, 35);
+    struct verdict verdict = expect(&message, SIDE_UNKNOWN, CAUSE_UNKNOWN);
+    assert_int_equal(verdict.other_count, 2);
+    assert_int_equal(verdict.others[0].side, SIDE_LOCAL);
+    assert_int_equal(verdict.others[1].stage.ns, 25 * US);
+}
+
+TEST(a_stage_that_holds_no_excess_is_not_named)
+{
+    struct message normal = late_trip(0, 0, 0, 0), message = late_trip(1, 0, 0, 0);
+    struct verdict verdict = against(&message, &normal, 50 * US);
+    assert_int_equal(verdict.main.stage.first, STAGE_UNKNOWN);
+    assert_int_equal(verdict.main.side, SIDE_UNKNOWN);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_cause_must_account_for_half_the_excess),
+        cmocka_unit_test(coincidence_is_not_cause),
+        cmocka_unit_test(what_every_message_suffers_explains_no_spike),
+        cmocka_unit_test(no_side_is_named_beyond_the_error_bound),
+        cmocka_unit_test(lost_evidence_voids_the_cause_and_keeps_the_side),
+        cmocka_unit_test(a_held_stage_has_a_side_only_with_evidence),
+        cmocka_unit_test(a_spread_delay_has_no_side_and_lists_the_others),
+        cmocka_unit_test(a_stage_that_holds_no_excess_is_not_named),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

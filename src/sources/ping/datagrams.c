@@ -59,10 +59,8 @@ bool datagrams_choose(struct datagrams *datagrams)
     if (datagrams->active + datagrams->overdue > datagrams->slot_mask && !crowded)
         return false;
     for (uint64_t skip = 0; skip <= datagrams->slot_mask; skip++) {
-        struct datagram *datagram = slot_of(datagrams, datagrams->next + skip);
-        if (crowded && overtaken(datagrams, datagram))
-            settle(datagrams, datagram, DATAGRAM_LOST);
-        if (!is_out(datagram)) {
+        const struct datagram *datagram = slot_of(datagrams, datagrams->next + skip);
+        if (!is_out(datagram) || (crowded && overtaken(datagrams, datagram))) {
             datagrams->next += skip;
             return true;
         }
@@ -72,8 +70,10 @@ bool datagrams_choose(struct datagrams *datagrams)
 
 void datagrams_sent(struct datagrams *datagrams, int64_t now_ns)
 {
-    *slot_of(datagrams, datagrams->next) =
-        (struct datagram){datagrams->next, now_ns, DATAGRAM_ACTIVE};
+    struct datagram *datagram = slot_of(datagrams, datagrams->next);
+    if (is_out(datagram))
+        settle(datagrams, datagram, DATAGRAM_LOST);
+    *datagram = (struct datagram){datagrams->next, now_ns, DATAGRAM_ACTIVE};
     if (datagrams->active++ == 0)
         datagrams->oldest_active = datagrams->next;
     datagrams->next++;

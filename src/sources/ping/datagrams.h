@@ -43,7 +43,8 @@ void datagrams_free(struct datagrams *datagrams);
 
 /*
  * Picks the next number, in `next`. Short numbers come round again, so those still awaited are
- * skipped. Returns false if all are.
+ * skipped. Returns false if all are. When most are overdue it picks one that later ones have
+ * overtaken, which datagrams_sent() then counts as lost.
  */
 bool datagrams_choose(struct datagrams *datagrams);
 void datagrams_sent(struct datagrams *datagrams, int64_t now_ns);

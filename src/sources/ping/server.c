@@ -60,8 +60,13 @@ static void add_connection(struct server *server, int fd)
         connection_free(server, connection);
 }
 
-/* Its echo thread sees it end, and hands it back. */
-static void evict_idlest(struct server *server)
+static void drop_reporter(struct server *server, struct reporter *reporter)
+{
+    poller_remove(&server->poller, &reporter->watch);
+    reporter_close(reporter);
+}
+
+static struct connection *idlest_connection(const struct server *server)
 {
     struct connection *idlest = NULL;
     for (size_t i = 0; i < server->reports.connection_count; i++) {
@@ -70,9 +75,27 @@ static void evict_idlest(struct server *server)
             (!idlest || atomic_load(&connection->active_ns) < atomic_load(&idlest->active_ns)))
             idlest = connection;
     }
-    if (idlest) {
-        idlest->evicted = true;
-        shutdown(idlest->wire.fd, SHUT_RDWR);
+    return idlest;
+}
+
+/* Report connections take descriptors, but do not count towards --max-clients. */
+static void evict_idlest(struct server *server, bool reporters_too)
+{
+    struct connection *connection = idlest_connection(server);
+    struct reporter *reporter = NULL;
+    int64_t idle_since_ns = connection ? atomic_load(&connection->active_ns) : INT64_MAX;
+    for (struct reporter *at = server->reporters; at < server->reporters + REPORTERS_MAX; at++) {
+        if (reporters_too && at->watch.owner && at->heard_ns < idle_since_ns) {
+            reporter = at;
+            idle_since_ns = at->heard_ns;
+        }
+    }
+    if (reporter) {
+        drop_reporter(server, reporter);
+    } else if (connection) {
+        /* Its echo thread sees it end, and hands it back. */
+        connection->evicted = true;
+        shutdown(connection->wire.fd, SHUT_RDWR);
     }
 }
 
@@ -86,25 +109,18 @@ static void accept_clients(struct server *server)
 {
     for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
         bool full = server->reports.connection_count >= server->connections_max;
-        if (full && i > 0)
-            return;
         int fd = full ? -EMFILE : net_accept(server->listener.fd);
         if (fd >= 0) {
             add_connection(server, fd);
             continue;
         }
-        if (fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM || fd == -ENOBUFS) {
-            evict_idlest(server);
+        /* accept() runs short even with no one waiting, and only the first surely is. */
+        if (i == 0 && (fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM || fd == -ENOBUFS)) {
+            evict_idlest(server, !full);
             set_accepting(server, false);
         }
         return;
     }
-}
-
-static void drop_reporter(struct server *server, struct reporter *reporter)
-{
-    poller_remove(&server->poller, &reporter->watch);
-    reporter_close(reporter);
 }
 
 /* There are twice as many places as sessions, so one can always be had. */

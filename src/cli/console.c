@@ -28,6 +28,9 @@ int console_open(struct console *console, bool wants_live_view, struct error *er
 void console_warn(struct console *console, const char *text)
 {
     struct stream *err = &console->err;
+    /* After '| head', a warning about results that no one will see is only noise. */
+    if (spool_failure(console->out.spool) == -EPIPE)
+        return;
     live_erase(&console->live, &err->terminal);
     buffer_puts(&err->text, "whylate: warning: ");
     put_plain(&err->text, text);

@@ -39,7 +39,7 @@ int usage_error(const struct arguments *arguments, const char *format, ...)
     return EXIT_USAGE;
 }
 
-static void print_help(const struct command *command, const struct option *options, size_t count)
+static int print_help(const struct command *command, const struct option *options, size_t count)
 {
     struct buffer text = {0};
     struct terminal terminal = {.out = &text};
@@ -59,8 +59,13 @@ static void print_help(const struct command *command, const struct option *optio
         terminal_paragraph(&terminal, lead, option->help);
     }
     buffer_printf(&text, "\nExamples:\n%s", command->examples);
-    os_write_all(fileno(stdout), text.data, text.size);
+    int code = os_write_all(fileno(stdout), text.data, text.size);
     buffer_free(&text);
+    if (code == 0 || code == -EPIPE)
+        return EXIT_DONE;
+    struct error err;
+    error_set(&err, "cannot write the help: %s; send it elsewhere", strerror(-code));
+    return failure(&err);
 }
 
 size_t edit_distance(const char *typed, size_t typed_length, const char *known)
@@ -197,8 +202,7 @@ int options_parse(struct arguments *arguments, const struct option *options, siz
         } else if (strcmp(word, "--") == 0) {
             arguments->trailing = &arguments->words[at + 1];
         } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
-            print_help(arguments->command, options, option_count);
-            return EXIT_DONE;
+            return print_help(arguments->command, options, option_count);
         } else {
             result = parse_option(arguments, &at, options, option_count);
         }

@@ -57,7 +57,8 @@ static int split_host(const struct arguments *arguments, struct request *request
         colon = NULL; /* a bare IPv6 address */
     const char *start = close ? text + 1 : text;
     const char *end = close ? close : colon ? colon : text + strlen(text);
-    if (end == start || (size_t)(end - start) >= sizeof(request->host))
+    bool stray = strchr(text, '/') || (text[0] == '[' && (!close || (close[1] && close[1] != ':')));
+    if (stray || end == start || (size_t)(end - start) >= sizeof(request->host))
         return usage_error(arguments, "'%s' is not a host name or address", text);
     memcpy(request->host, start, (size_t)(end - start));
     request->ping.host = request->host;

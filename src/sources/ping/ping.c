@@ -75,7 +75,9 @@ static void describe_settings(const struct run *run)
 {
     const struct ping_settings *settings = &run->settings;
     const struct sink *sink = run->sink;
-    sink_fact(sink, "target", "%s", run->dialled.name.text);
+    /* A run can be stopped before its host's name is resolved. */
+    const char *target = run->dialled.name.text[0] ? run->dialled.name.text : settings->host;
+    sink_fact(sink, "target", "%s", target);
     sink_fact(sink, "transport", "%s", transport_name(settings->transport));
     sink_fact(sink, "bytes", "%zu", settings->bytes);
     if (settings->count)
@@ -91,7 +93,7 @@ static void describe_settings(const struct run *run)
     sink_fact(sink, "stamps", "%s", run->stamping ? "socket" : "none");
     if (settings->cpus.count > 0)
         sink_fact(sink, "cpu", "%s", cpu_list_name(&settings->cpus).text);
-    sink_fact(sink, FACT_TITLE, "ping %s%s: %s, %s byte%s, %s", run->dialled.name.text,
+    sink_fact(sink, FACT_TITLE, "ping %s%s: %s, %s byte%s, %s", target,
               run->own_peer ? " (own peer)" : "",
               settings->transport == TRANSPORT_UDP ? "UDP" : "TCP",
               format_count(settings->bytes).text, settings->bytes == 1 ? "" : "s",
@@ -153,8 +155,9 @@ static void note_shortfalls(const struct run *run)
         abandoned += pinger_status(run->pingers[i])->abandoned;
     if (abandoned > 0)
         sink_note(run->sink, NOTE_WARNING,
-                  "%s still unanswered when the run was stopped, and not counted",
-                  abandoned == 1 ? "1 message was" : "some messages were");
+                  "%s %s still unanswered when the run was stopped, and not counted",
+                  format_count((uint64_t)abandoned).text,
+                  abandoned == 1 ? "message was" : "messages were");
 }
 
 static int create_pingers(struct run *run, struct error *err)

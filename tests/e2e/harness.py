@@ -195,10 +195,10 @@ class Case(unittest.TestCase):
         self.assertEqual(len(messages), summary["messages"])
         return summary, messages
 
-    def start_ping(self, *arguments, **options):
+    def start_ping(self, *arguments, until=("-d", "10min"), **options):
         """A ping that is past its warm-up and runs until stopped, with `.recording`."""
         recording = self.path()
-        ping = self.start("ping", "--json", "-d", "10min", "-o", recording, *arguments, **options)
+        ping = self.start("ping", "--json", *until, "-o", recording, *arguments, **options)
         ping.recording = recording
         self.await_progress(ping)
         return ping

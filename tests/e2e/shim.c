@@ -29,8 +29,8 @@ static const char *const fault_names[] = {
 
 #define STEP_AT_SEND 1000
 #define STEP_SECONDS 3600
-#define FAULTS_EVERY 500
-#define FAULT_BYTES ((size_t)4 << 20)
+#define FAULTS_EVERY 100
+#define FAULT_BYTES ((size_t)2 << 20)
 #define PAGE_BYTES 4096
 
 static enum fault fault = NO_FAULT;
@@ -84,15 +84,17 @@ int setsockopt(int fd, int level, int name, const void *value, socklen_t size)
     return real_setsockopt(fd, level, name, value, size);
 }
 
-static void take_page_faults(void)
+/* Pages are given back at another send, so that the faulting one spends its time on faults alone.
+ */
+static void take_page_faults(unsigned sends)
 {
-    char *fresh =
-        mmap(NULL, FAULT_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (fresh == MAP_FAILED)
-        abort();
-    madvise(fresh, FAULT_BYTES, MADV_NOHUGEPAGE);
-    for (size_t at = 0; at < FAULT_BYTES; at += PAGE_BYTES)
-        ((volatile char *)fresh)[at] = 1;
+    static _Alignas(PAGE_BYTES) char pages[FAULT_BYTES];
+    if (sends % FAULTS_EVERY == 1) {
+        madvise(pages, FAULT_BYTES, MADV_NOHUGEPAGE);
+        madvise(pages, FAULT_BYTES, MADV_DONTNEED);
+    }
+    for (size_t at = 0; at < FAULT_BYTES && sends % FAULTS_EVERY == 0; at += PAGE_BYTES)
+        ((volatile char *)pages)[at] = 1;
 }
 
 ssize_t send(int fd, const void *data, size_t size, int flags)
@@ -104,8 +106,8 @@ ssize_t send(int fd, const void *data, size_t size, int flags)
         real_clock_gettime(CLOCK_REALTIME, &now);
         stepped_at_ns = nanoseconds(&now);
     }
-    if (fault == PAGE_FAULTS && sends % FAULTS_EVERY == 0)
-        take_page_faults();
+    if (fault == PAGE_FAULTS)
+        take_page_faults(sends);
     return real_send(fd, data, size, flags);
 }
 

@@ -3,7 +3,6 @@
 #
 #   debian.sh unpack SUITE PACKAGE...   prints the directory that holds their files
 #   debian.sh depends SUITE PACKAGE     prints the names of what its newest version depends on
-#   debian.sh version SUITE PACKAGE     prints its newest version
 #
 # What is unpacked stays as it is; delete the cache to get newer versions.
 set -euo pipefail
@@ -11,7 +10,7 @@ shopt -s inherit_errexit
 # shellcheck source=scripts/packages.sh
 . "$(dirname "${BASH_SOURCE[0]}")/packages.sh"
 
-[ $# -ge 3 ] || die "usage: debian.sh unpack|depends|version SUITE PACKAGE..."
+[ $# -ge 3 ] || die "usage: debian.sh unpack|depends SUITE PACKAGE..."
 action=$1 suite=$2
 shift 2
 state=$cache/apt/$suite
@@ -67,10 +66,10 @@ refresh_lists() {
     touch "$state/updated"
 }
 
-# field NAME PACKAGE
-field() {
+depends() {
     refresh_lists
-    apt-cache -c "$state/apt.conf" --no-all-versions show "$2" | sed -n "s/^$1: //p"
+    apt-cache -c "$state/apt.conf" --no-all-versions show "$1" | sed -n 's/^Depends: //p' |
+        tr , '\n' | awk '{ print $1 }'
 }
 
 unpack() {
@@ -101,7 +100,6 @@ exec 9>"$state/lock"
 flock 9
 case $action in
 unpack) unpack "$@" ;;
-depends) field Depends "$1" | tr , '\n' | awk '{ print $1 }' ;;
-version) field Version "$1" ;;
-*) die "unknown action '$action'; use unpack, depends or version" ;;
+depends) depends "$1" ;;
+*) die "unknown action '$action'; use unpack or depends" ;;
 esac

@@ -8,6 +8,10 @@
 #define SHARED_STAMP_SLACK_NS (5 * MICROSECOND)
 /* A retransmit costs at least a round trip or a timer; below this it is a coincidence. */
 #define RETRANSMIT_MIN_NS (100 * MICROSECOND)
+/* On one kernel, a packet that meets no relay or queue is stamped as arrived within this. */
+#define DIRECT_HOP_MAX_NS (5 * MICROSECOND)
+/* Delivering a packet, wake-up included, takes its sender less than this unless it is held up. */
+#define DELIVERY_MAX_NS (20 * MICROSECOND)
 
 /* One host's leg, with only the kernel stamps that can be believed. */
 struct end {
@@ -15,6 +19,7 @@ struct end {
     const struct leg *leg;
     int64_t left_ns, arrived_ns;
     bool arrival_vague; /* the data came at `arrived_ns` or before */
+    int64_t delivered_ns; /* if not 0, the sender's CPU still had the data until then */
     bool is_peer;
     int64_t to_local_ns; /* added to its times to place them on the local clock */
 };
@@ -89,6 +94,14 @@ static const char *culprit_of(const struct build *build, const struct end *end,
     return self ? CULPRIT_SELF : NULL;
 }
 
+/* How much of the delay must have fallen between `from_ns` and `to_ns`. */
+static int64_t delay_within(const struct event *delay, int64_t from_ns, int64_t to_ns)
+{
+    int64_t outside = (delay->end_ns - delay->start_ns) -
+                      overlap(delay->start_ns, delay->end_ns, from_ns, to_ns);
+    return max_i64((int64_t)delay->amount - outside, 0);
+}
+
 /* Charges a stage with as much of each delay as must have fallen between `from_ns` and `to_ns`. */
 static void add_delays(struct build *build, const struct end *end, uint8_t stage, int64_t from_ns,
                        int64_t to_ns)
@@ -98,9 +111,8 @@ static void add_delays(struct build *build, const struct end *end, uint8_t stage
         const struct event *delay = history_at(history, at);
         if (delay->start_ns >= to_ns)
             break;
-        int64_t start = max_i64(delay->start_ns, from_ns), stop = min_i64(delay->end_ns, to_ns);
-        int64_t outside = (delay->end_ns - delay->start_ns) - (stop - start);
-        if ((int64_t)delay->amount <= outside)
+        int64_t ns = delay_within(delay, from_ns, to_ns);
+        if (ns == 0)
             continue;
         struct evidence evidence = {
             .cause = delay->cause,
@@ -109,9 +121,9 @@ static void add_delays(struct build *build, const struct end *end, uint8_t stage
             .stage = stage,
             .cpu = delay->cpu,
             .tid = end->is_peer ? 0 : build->message->origin.tid,
-            .ns = (int64_t)delay->amount - outside,
-            .start_ns = start + end->to_local_ns,
-            .end_ns = stop + end->to_local_ns,
+            .ns = ns,
+            .start_ns = max_i64(delay->start_ns, from_ns) + end->to_local_ns,
+            .end_ns = min_i64(delay->end_ns, to_ns) + end->to_local_ns,
             .culprit = {.name = culprit_of(build, end, delay)},
         };
         message_add_evidence(build->message, &evidence);
@@ -168,10 +180,18 @@ static void add_transmit(struct build *build, const struct end *end)
 
 static void add_receive(struct build *build, const struct end *end)
 {
-    if (end->arrived_ns)
+    const struct leg *leg = end->leg;
+    if (end->delivered_ns) {
+        const struct end *sender = end->is_peer ? &build->local : &build->peer;
+        add_host_stage(build, sender, STAGE_RX_IP, STAGE_RX_TRANSPORT, false, end->arrived_ns,
+                       end->delivered_ns);
+        add_thread_stage(build, end, STAGE_RX_WAKEUP, STAGE_RX_COPY, false, end->delivered_ns,
+                         leg->read_ns);
+    } else if (end->arrived_ns) {
         add_thread_stage(build, end, end->arrival_vague ? STAGE_RX_QUEUE : STAGE_RX_IP,
-                         STAGE_RX_COPY, end->leg->read_flags & EVENT_HELD, end->arrived_ns,
-                         end->leg->read_ns);
+                         STAGE_RX_COPY, leg->read_flags & EVENT_HELD, end->arrived_ns,
+                         leg->read_ns);
+    }
 }
 
 /* Widens the stage between the hosts over whatever a host's missing stamps leave unseen. */
@@ -241,12 +261,68 @@ static int64_t accept_peer(struct build *build, int64_t away_ns)
     return residence;
 }
 
+static int64_t time_lost(const struct end *end, int64_t from_ns, int64_t to_ns)
+{
+    const struct history *history = &end->log->delays[end->leg->thread];
+    int64_t lost = 0;
+    for (uint64_t at = history_seek(history, from_ns);
+         at < history->count && history_at(history, at)->start_ns < to_ns; at++)
+        lost += delay_within(history_at(history, at), from_ns, to_ns);
+    return lost;
+}
+
+static bool arrived_in_send_call(const struct end *sender, const struct end *receiver)
+{
+    return sender->left_ns && !receiver->arrival_vague && receiver->arrived_ns >= sender->left_ns &&
+           receiver->arrived_ns <= sender->leg->sent_ns &&
+           !(receiver->leg->read_flags & EVENT_HELD);
+}
+
+/* A relay would have made a send call of its own, so the hop would be longer than the sender's. */
+static bool is_direct(const struct end *sender, const struct end *receiver)
+{
+    return arrived_in_send_call(sender, receiver) &&
+           receiver->arrived_ns - sender->left_ns <
+               min_i64(sender->left_ns - sender->leg->send_ns, DIRECT_HOP_MAX_NS);
+}
+
+/*
+ * On loopback and veth, the sender's CPU carries the data all the way to the receiver's socket,
+ * inside the send call. A stall of that call is the sender's, although the stamps put it in the
+ * network or on the receiver.
+ */
+static void find_stalled_delivery(struct end *sender, struct end *receiver, bool on_loopback)
+{
+    if (!is_direct(sender, receiver)) {
+        /* A relay would be on both hops. */
+        if (!on_loopback || !arrived_in_send_call(sender, receiver) || !is_direct(receiver, sender))
+            return;
+        if (receiver->arrived_ns - sender->left_ns >= DELIVERY_MAX_NS)
+            sender->left_ns = receiver->arrived_ns;
+    }
+    /* A sender can be switched out only once it has delivered. */
+    const struct leg *send = sender->leg;
+    int64_t arrived_ns = receiver->arrived_ns, read_ns = receiver->leg->read_ns;
+    int64_t delivered_ns =
+        min_i64(send->sent_ns - time_lost(sender, send->send_ns, send->sent_ns), read_ns);
+    if (delivered_ns - arrived_ns >= max_i64(DELIVERY_MAX_NS, read_ns - delivered_ns) &&
+        time_lost(receiver, arrived_ns, read_ns) == 0)
+        receiver->delivered_ns = delivered_ns;
+}
+
 void roundtrip_build(struct message *message, const struct roundtrip_parts *parts)
 {
     const struct leg *leg = parts->local;
     struct build build = {message, parts, check_stamps(parts->local_log, leg, false), {0}};
     int64_t away_ns = inbound_ns(&build.local) - outbound_ns(&build.local);
     int64_t residence_ns = accept_peer(&build, away_ns);
+    if (build.peer.leg && parts->same_machine) {
+        bool on_loopback = endpoint_is_loopback(&message->origin.flow.remote);
+        find_stalled_delivery(&build.local, &build.peer, on_loopback);
+        find_stalled_delivery(&build.peer, &build.local, on_loopback);
+        away_ns = inbound_ns(&build.local) - outbound_ns(&build.local);
+        residence_ns = outbound_ns(&build.peer) - inbound_ns(&build.peer);
+    }
 
     message->start_ns = leg->due_ns ? leg->due_ns : leg->send_ns;
     if (leg->due_ns)

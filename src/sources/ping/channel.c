@@ -114,7 +114,9 @@ static void log_reply(struct channel *channel, struct channel_tools *tools, uint
     witness_woken_at(witness, arrived_ns);
     wire_collect_stamps(&channel->wire, &witness->clock, false);
     wire_log_retransmits(&channel->wire, &tag, channel->heard_ns);
-    if (tools->answered == tools->answers_wanted)
+    bool only_warmed = channel->heard_ns < tools->warming_until_ns;
+    tools->warming_until_ns = 0;
+    if (only_warmed || tools->answered == tools->answers_wanted)
         return;
     tools->answered++;
     event_log_add(tools->log, (struct event){.kind = EVENT_READ,
@@ -143,12 +145,13 @@ static int receive(struct channel *channel, struct channel_tools *tools)
         return fail_peer_gone((int)received, tools->peer, tools->err);
 
     channel->heard_ns = now;
+    wire_check_queue(&channel->wire, now - channel->watch.empty_ns, &arrival);
     uint64_t number = 0;
     int whole = is_stream ? take_stream_bytes(channel, tools, (size_t)received, &number)
                           : take_datagram(channel, tools, (size_t)received, &number);
     if (whole > 0)
         log_reply(channel, tools, number, &arrival);
-    if (is_stream && arrival.realtime_ns && !arrival.more_queued)
+    if (arrival.emptied)
         channel->watch.empty_ns = before_ns;
     return whole < 0 ? whole : 1;
 }

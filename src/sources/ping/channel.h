@@ -17,6 +17,7 @@ struct channel_tools {
     const char *peer;
     struct error *err;
     int64_t answered, answers_wanted; /* replies past the wanted number are not logged */
+    int64_t warming_until_ns;         /* nor is the next reply, if it comes before this */
 };
 
 struct channel {

@@ -171,6 +171,7 @@ static int echo_stream(struct echo *echo, struct connection *connection)
     }
     if (received <= 0)
         return -1;
+    wire_check_queue(&connection->wire, read_ns - connection->watch.empty_ns, &arrival);
 
     struct event read = {0};
     struct message_tag tag = {0};
@@ -191,7 +192,7 @@ static int echo_stream(struct echo *echo, struct connection *connection)
     if (connection->received < OPENING_SIZE)
         watch_opening(connection, echo->chunk, (size_t)received);
     connection->received += (size_t)received;
-    if (arrival.realtime_ns && !arrival.more_queued)
+    if (arrival.emptied)
         connection->watch.empty_ns = before_ns;
     if (tag.log)
         wire_log_retransmits(&connection->wire, &tag, read_ns);

@@ -10,6 +10,8 @@
 #define BATCH_NS (100 * MILLISECOND)
 /* A longer pause could hide a stall. */
 #define PAUSE_MAX_NS (5 * MILLISECOND)
+/* The round trip after a pause is warm-up, unless it takes longer than cold caches explain. */
+#define COLD_TRIP_MAX_NS (200 * MICROSECOND)
 /* A sleep can end this late, so the last stretch before a paced send is spun. */
 #define SLEEP_LEAD_NS (150 * MICROSECOND)
 #define STOP_GRACE_NS (200 * MILLISECOND)
@@ -145,10 +147,14 @@ static bool pause_closed_loop(struct pinger *pinger)
         if (pinger->tools.witness.last_ns - pinger->last_send_ns < patience)
             return true;
     }
+    bool fast = pinger->tools.witness.last_ns - pinger->batch_start_ns < BATCH_NS;
     hand_over(pinger, pinger->active > 0 ? 0 : PAUSE_MAX_NS);
     while (event_log_backlog(pinger->tools.log) > EVENT_LOG_SIZE / 2 && pinger->active == 0 &&
            !stop_requested())
         hand_over(pinger, PAUSE_MAX_NS);
+    /* The pause leaves caches cold, which in a fast loop would make a spike of our own. */
+    if (fast && pinger->active == 0 && pinger->channel_count * pinger->phase.depth == 1)
+        pinger->tools.warming_until_ns = pinger->tools.witness.last_ns + COLD_TRIP_MAX_NS;
     return false;
 }
 

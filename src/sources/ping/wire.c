@@ -10,6 +10,8 @@
 #include <linux/tcp.h>
 
 #define RETRANSMIT_CHECK_NS (200 * MICROSECOND)
+/* A stamp read this soon after an empty poll is close enough, even if it is of later data. */
+#define JUST_EMPTY_NS (5 * MICROSECOND)
 #define ARRIVAL_STAMPS (SOF_TIMESTAMPING_SOFTWARE | SOF_TIMESTAMPING_RX_SOFTWARE)
 
 struct control {
@@ -56,9 +58,6 @@ int wire_start_stamps(struct wire *wire, bool shared)
         set_stamping(wire->fd, ARRIVAL_STAMPS);
         code = set_stamping(wire->fd, flags);
     } while (!code && unacknowledged != unacknowledged_bytes(wire));
-    if (!code && wire->is_stream &&
-        setsockopt(wire->fd, IPPROTO_TCP, TCP_INQ, &(int){1}, sizeof(int)) != 0)
-        code = last_error();
     wire->stamping = code == 0;
     wire->next_key = (uint32_t)unacknowledged;
     wire->awaited_count = 0;
@@ -114,13 +113,20 @@ int64_t wire_receive(struct wire *wire, void *data, size_t size, struct route *r
     for (struct cmsghdr *at = CMSG_FIRSTHDR(&message); at; at = CMSG_NXTHDR(&message, at)) {
         if (is_control(at, SOL_SOCKET, SCM_TIMESTAMPING))
             arrival->realtime_ns = software_stamp(at);
-        else if (is_control(at, IPPROTO_TCP, TCP_CM_INQ))
-            arrival->more_queued = memcmp(CMSG_DATA(at), &(int){0}, sizeof(int)) != 0;
         else if (route && (is_control(at, IPPROTO_IP, IP_PKTINFO) ||
                            is_control(at, IPPROTO_IPV6, IPV6_PKTINFO)))
             keep_local_address(route, at);
     }
     return received;
+}
+
+void wire_check_queue(const struct wire *wire, int64_t since_empty_ns, struct arrival *arrival)
+{
+    int bytes = 0;
+    if (!wire->is_stream || !arrival->realtime_ns || since_empty_ns <= JUST_EMPTY_NS)
+        return;
+    arrival->more_queued = ioctl(wire->fd, SIOCINQ, &bytes) != 0 || bytes > 0;
+    arrival->emptied = !arrival->more_queued;
 }
 
 static ssize_t send_by_route(const struct wire *wire, const void *data, size_t size,

@@ -39,6 +39,7 @@ struct route {
 struct arrival {
     int64_t realtime_ns; /* 0 without a stamp */
     bool more_queued;    /* so the stamp may be that of later data */
+    bool emptied;        /* the read is known to have left nothing */
 };
 
 /*
@@ -52,6 +53,11 @@ void wire_want_arrival_stamps(int fd);
 /* These return the bytes moved or -errno. `route` is NULL for a connected socket. */
 int64_t wire_receive(struct wire *wire, void *data, size_t size, struct route *route,
                      struct arrival *arrival);
+/*
+ * After a read, finds out whether it left data behind. A spinning reader seldom needs to ask,
+ * whereas TCP_INQ would slow every read.
+ */
+void wire_check_queue(const struct wire *wire, int64_t since_empty_ns, struct arrival *arrival);
 /* If all of it goes and `tag` is given, the last byte's stamp is awaited for that message. */
 int64_t wire_send(struct wire *wire, const void *data, size_t size, const struct route *route,
                   const struct message_tag *tag);

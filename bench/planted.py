@@ -91,8 +91,9 @@ def victims(plants: list[Plant], messages: list[Message], wait: str) -> Iterator
             held_ns = plant.end_ns - max(plant.due_ns, starts[at])
         else:
             held_ns = plant.end_ns - plant.data_ns if plant.data_ns else 0
+        late_already = plant.due_ns - starts[at] > usual_ns
         # Where the plant is under half the excess, something else made the message late.
-        if held_ns >= LATE_NS and LATE_NS <= excess_ns < 2 * held_ns:
+        if held_ns >= LATE_NS and LATE_NS <= excess_ns < 2 * held_ns and not late_already:
             yield messages[at]
 
 

@@ -139,6 +139,8 @@ static int receive(struct channel *channel, struct channel_tools *tools)
     int64_t now = witness_mark(&tools->witness, received < 0 ? STEP_POLL : STEP_READ);
     if (would_block(received)) {
         channel->watch.empty_ns = before_ns;
+        if (tools->poller.favourite && is_stream && channel_active(channel) > 0)
+            witness_back_off(&tools->witness);
         return 0;
     }
     if (received < 0 || (received == 0 && is_stream))

@@ -167,6 +167,8 @@ static int echo_stream(struct echo *echo, struct connection *connection)
     int64_t read_ns = witness_mark(&echo->witness, received < 0 ? STEP_POLL : STEP_READ);
     if (would_block(received)) {
         connection->watch.empty_ns = before_ns;
+        if (echo->poller.favourite == &connection->watch)
+            witness_back_off(&echo->witness);
         return 0;
     }
     if (received <= 0)

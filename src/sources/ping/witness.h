@@ -17,6 +17,7 @@
 /* At most this many events come from one call of witness_testify(). */
 #define TESTIMONY_MAX (3 * GAPS_MAX + 1)
 #define WITNESS_REFRESH_NS (10 * MILLISECOND)
+#define BACK_OFF_NS 200
 
 enum step {
     STEP_OWN, /* the loop's own code */
@@ -69,6 +70,16 @@ static inline int64_t witness_mark(struct witness *witness, enum step step)
     *usual += took > *usual ? *usual / 16 + 8 : -(*usual / 16); /* creeps to the median */
     witness->last_ns = now;
     return now;
+}
+
+/*
+ * For a spinning thread, after an empty read. A read locks the socket, and a packet that finds it
+ * locked takes the kernel's slower path, so reading without a break delays the message.
+ */
+static inline void witness_back_off(struct witness *witness)
+{
+    while (timebase_now(&witness->clock) - witness->last_ns < BACK_OFF_NS)
+        continue;
 }
 
 /* The data that ended the last wait came at this time, so the thread slept until then. */

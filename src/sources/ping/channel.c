@@ -24,6 +24,7 @@ static void finish_send(struct channel *channel, struct channel_tools *tools)
         datagrams_sent(&channel->datagrams, channel->send_event.start_ns);
     event_log_add(tools->log, channel->send_event);
     wire_collect_stamps(&channel->wire, &tools->witness.clock, false);
+    poller_ask_early(&tools->poller);
 }
 
 static int continue_send(struct channel *channel, struct channel_tools *tools)

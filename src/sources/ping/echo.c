@@ -301,6 +301,7 @@ static void serve(struct echo *echo, struct watch *watch)
     echo->active_ns = echo->witness.last_ns;
     echo->streak = watch == echo->streak_of ? echo->streak + 1 : 0;
     echo->streak_of = watch;
+    poller_ask_early(&echo->poller);
 }
 
 /* Outside epoll, nothing announces a stamp that came after its send call returned. */

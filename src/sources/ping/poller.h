@@ -54,10 +54,19 @@ size_t poller_ask(struct poller *poller, int64_t now_ns, int64_t timeout_ns, str
 /* Whether this turn belongs to the favourite alone, so that poller_ask() can be skipped. */
 static inline bool poller_favourite_turn(struct poller *poller)
 {
-    if (!poller->favourite || ++poller->turns % FAVOURITE_TURNS == 0)
+    if (!poller->favourite || ++poller->turns >= FAVOURITE_TURNS) {
+        poller->turns = 0;
         return false;
+    }
     poller->favourite->ready = poller->favourite->wanted;
     return true;
+}
+
+/* Just after a send no answer can have come, so that is when a poller_ask() delays nothing. */
+static inline void poller_ask_early(struct poller *poller)
+{
+    if (poller->turns >= FAVOURITE_TURNS / 8)
+        poller->turns = FAVOURITE_TURNS;
 }
 
 #endif

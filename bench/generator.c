@@ -8,7 +8,7 @@
 
 struct scenario {
     const char *name;
-    int64_t usual_ns, jitter_ns; /* the jitter is the width of a bell-shaped spread */
+    int64_t usual_ns, jitter_ns;   /* the jitter is the width of a bell-shaped spread */
     int64_t slow_percent, slow_ns; /* a second, harmless mode */
     int64_t delayed_percent, delay_ns;
     bool has_evidence;

@@ -51,6 +51,10 @@ def time_sockperf() -> Timing:
                   figure(r"Valid Duration.*ReceivedMessages") / figure(r"Valid Duration. RunTime"))
 
 
+def medians(timings: list[Timing]) -> Timing:
+    return Timing(*(median(column) for column in zip(*timings)))
+
+
 def compare(measure: Callable[[], Timing], runs: int) -> tuple[Timing, Timing]:
     """Returns the median figures, and their median ratios to the bare loop's.
 
@@ -61,8 +65,8 @@ def compare(measure: Callable[[], Timing], runs: int) -> tuple[Timing, Timing]:
     for _ in range(runs):
         before, timing, after = after, measure(), time_bare("plain")
         timings.append(timing)
-        ratios.append([2 * own / (a + b) for own, a, b in zip(timing, before, after)])
-    return Timing(*map(median, zip(*timings))), Timing(*map(median, zip(*ratios)))
+        ratios.append(Timing(*(2 * own / (a + b) for own, a, b in zip(timing, before, after))))
+    return medians(timings), medians(ratios)
 
 
 def in_us(ns: float) -> str:

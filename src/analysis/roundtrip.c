@@ -18,7 +18,7 @@ struct end {
     const struct host_log *log;
     const struct leg *leg;
     int64_t left_ns, arrived_ns;
-    bool arrival_vague; /* the data came at `arrived_ns` or before */
+    bool arrival_vague;   /* the data came at `arrived_ns` or before */
     int64_t delivered_ns; /* if not 0, the sender's CPU still had the data until then */
     bool is_peer;
     int64_t to_local_ns; /* added to its times to place them on the local clock */
@@ -97,8 +97,8 @@ static const char *culprit_of(const struct build *build, const struct end *end,
 /* How much of the delay must have fallen between `from_ns` and `to_ns`. */
 static int64_t delay_within(const struct event *delay, int64_t from_ns, int64_t to_ns)
 {
-    int64_t outside = (delay->end_ns - delay->start_ns) -
-                      overlap(delay->start_ns, delay->end_ns, from_ns, to_ns);
+    int64_t outside =
+        (delay->end_ns - delay->start_ns) - overlap(delay->start_ns, delay->end_ns, from_ns, to_ns);
     return max_i64((int64_t)delay->amount - outside, 0);
 }
 

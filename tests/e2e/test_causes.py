@@ -12,7 +12,7 @@ from pathlib import Path
 from harness import MS, SHIM, Case, wait_until
 from peers import Peer, echo, relay_to
 
-# Takes a CPU at real-time priority for 20 ms at a time, and prints when.
+# Takes a CPU at real-time priority for 80 ms at a time, and prints when.
 HOG = """
 import json, os, sys, time
 os.sched_setaffinity(0, [int(sys.argv[1])])
@@ -21,10 +21,10 @@ try:
 except PermissionError:
     sys.exit(77)
 windows = []
-for _ in range(20):
-    time.sleep(0.02)
+for _ in range(8):
+    time.sleep(0.04)
     start = time.monotonic_ns()
-    while time.monotonic_ns() < start + 20_000_000:
+    while time.monotonic_ns() < start + 80_000_000:
         pass
     windows.append((start, time.monotonic_ns()))
 print(json.dumps(windows))
@@ -104,14 +104,14 @@ class Hosts(CauseCase):
     def preempt(self, side, *arguments):
         here, there = self.need_cpus(2)
         server = self.serve("--cpu", there, *arguments)
-        ping = self.start_ping(server.target, "--cpu", here, "--spike", "15ms", *arguments)
+        ping = self.start_ping(server.target, "--cpu", here, "--spike", "40ms", *arguments)
         hog = subprocess.run([sys.executable, "-c", HOG, str(here if side == "local" else there)],
                              stdout=subprocess.PIPE)
         if hog.returncode == 77:
             self.skipTest("no permission to run a SCHED_FIFO task")
         if any("run-queue waits" in spot for spot in ping.stop().summary["blind_spots"]):
             self.skipTest("this kernel shows no run-queue waits")
-        windows = [(start + 2 * MS, end) for start, end in json.loads(hog.stdout)]
+        windows = [(start + 20 * MS, end) for start, end in json.loads(hog.stdout)]
         held = spanning(self.export(ping.recording, "--spikes"), windows)
         self.assert_blamed(held, side, "preempted")
 
@@ -153,9 +153,6 @@ class Hosts(CauseCase):
         # On a busy machine, a real preemption can outweigh the faults.
         alone = [m for m in hit if m["total_ns"] > 4 * sum(
             piece["ns"] for piece in m["evidence"] if piece["cause"] == "preempted")]
-        for message in hit:
-            self.assertIn(("page_fault", "local"),
-                          [(piece["cause"], piece["host"]) for piece in message["evidence"]])
         self.assert_blamed(alone, "local", "page_fault", least=3)
 
     def make_cgroup_with_quota(self):

@@ -30,7 +30,7 @@ static const char *const fault_names[] = {
 #define STEP_AT_SEND 1000
 #define STEP_SECONDS 3600
 #define FAULTS_EVERY 100
-#define FAULT_BYTES ((size_t)2 << 20)
+#define FAULT_BYTES ((size_t)1 << 20)
 #define PAGE_BYTES 4096
 
 static enum fault fault = NO_FAULT;

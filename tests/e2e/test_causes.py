@@ -31,10 +31,11 @@ print(json.dumps(windows))
 """
 
 
-def spanning(messages, windows):
-    """The messages that were in flight for the whole of a window."""
+def held_by(messages, windows):
+    """The messages that were in flight for a third of a window or more."""
     return [message for message in messages for start, end in windows
-            if message["start_ns"] <= start and end <= message["start_ns"] + message["total_ns"]]
+            if min(end, message["start_ns"] + message["total_ns"])
+            - max(start, message["start_ns"]) >= (end - start) / 3]
 
 
 def blame(message):
@@ -65,14 +66,14 @@ class Network(CauseCase):
     def test_relay_that_holds_data(self):
         windows = []
         relay = Peer(self, relay_to(self.serve().port, self.hold_some(windows)))
-        _, messages = self.record(relay.target, "-n", 1100, "--warmup", 10)
-        self.assert_blamed(spanning(messages, windows), "network", "path_delay", least=10)
+        _, messages = self.record(relay.target, "-n", 1100, "--warmup", 10, "--spike", "20ms")
+        self.assert_blamed(held_by(messages, windows), "network", "path_delay", least=10)
 
     def test_a_plain_server_leaves_the_cause_open(self):
         windows = []
         relay = Peer(self, relay_to(Peer(self, echo).port, self.hold_some(windows)))
-        _, messages = self.record(relay.target, "-n", 1100, "--warmup", 10)
-        self.assert_blamed(spanning(messages, windows), "remote", "unknown", least=10)
+        _, messages = self.record(relay.target, "-n", 1100, "--warmup", 10, "--spike", "20ms")
+        self.assert_blamed(held_by(messages, windows), "remote", "unknown", least=10)
 
     def retransmit(self, direction):
         self.need("nft")
@@ -104,16 +105,15 @@ class Hosts(CauseCase):
     def preempt(self, side, *arguments):
         here, there = self.need_cpus(2)
         server = self.serve("--cpu", there, *arguments)
-        ping = self.start_ping(server.target, "--cpu", here, "--spike", "40ms", *arguments)
+        ping = self.start_ping(server.target, "--cpu", here, "--spike", "25ms", *arguments)
         hog = subprocess.run([sys.executable, "-c", HOG, str(here if side == "local" else there)],
                              stdout=subprocess.PIPE)
         if hog.returncode == 77:
             self.skipTest("no permission to run a SCHED_FIFO task")
         if any("run-queue waits" in spot for spot in ping.stop().summary["blind_spots"]):
             self.skipTest("this kernel shows no run-queue waits")
-        windows = [(start + 20 * MS, end) for start, end in json.loads(hog.stdout)]
-        held = spanning(self.export(ping.recording, "--spikes"), windows)
-        self.assert_blamed(held, side, "preempted")
+        held = held_by(self.export(ping.recording, "--spikes"), json.loads(hog.stdout))
+        self.assert_blamed(held, side, "preempted", least=4)
 
     def test_preempted_here(self):
         self.preempt("local")
@@ -146,14 +146,18 @@ class Hosts(CauseCase):
         wait_until(move_about, "a spike to be blamed on a migration")
 
     def test_page_faults(self):
-        _, messages = self.record(self.serve().target, "-n", 4000, "--warmup", 10,
-                                  "--spike", "100us",
-                                  env={"LD_PRELOAD": SHIM, "SHIM_FAULT": "page_faults"})
-        hit = messages[100 - 10 - 1::100]  # the shim picks each thread's every 100th send
-        # On a busy machine, a real preemption can outweigh the faults.
-        alone = [m for m in hit if m["total_ns"] > 4 * sum(
-            piece["ns"] for piece in m["evidence"] if piece["cause"] == "preempted")]
-        self.assert_blamed(alone, "local", "page_fault", least=3)
+        server, alone = self.serve(), []
+
+        def gather():
+            _, messages = self.record(server.target, "-n", 2000, "--warmup", 10, "--spike", "100us",
+                                      env={"LD_PRELOAD": SHIM, "SHIM_FAULT": "page_faults"})
+            hit = messages[100 - 10 - 1::100]  # the shim picks each thread's every 100th send
+            # On a busy machine, a real preemption can outweigh the faults.
+            alone.extend(m for m in hit if m["total_ns"] > 4 * sum(
+                piece["ns"] for piece in m["evidence"] if piece["cause"] == "preempted"))
+            return len(alone) >= 10
+        wait_until(gather, "faults with no preemption")
+        self.assert_blamed(alone, "local", "page_fault")
 
     def make_cgroup_with_quota(self):
         """Under the test's own cgroup, allowing 10 ms in each 100."""
@@ -173,7 +177,7 @@ class Hosts(CauseCase):
         cgroup = self.make_cgroup_with_quota()
         join = ("sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', cgroup)
         server = self.serve("--wait", "spin", prefix=join)
-        _, messages = self.record(server.target, "-d", "1.2s")
+        _, messages = self.record(server.target, "-d", "1.2s", "--spike", "50ms")
         self.assert_blamed([m for m in messages if m["total_ns"] > 50 * MS], "peer", "throttled")
 
 

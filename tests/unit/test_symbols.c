@@ -1,0 +1,234 @@
+/* Samples this process's own stack, as the tracer would, and names it. */
+#include "support.h"
+
+#include <dirent.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include "sources/trace/symbols.h"
+
+/* Keeps a function whole, and its calls from becoming jumps. */
+#define WHOLE __attribute__((noinline))
+#define STAY() __asm__ volatile("" ::: "memory")
+
+static uint8_t copy[STACK_BYTES_MAX];
+static struct stack_sample sample;
+static volatile sig_atomic_t sampled;
+static uintptr_t stack_top;
+static char text[256];
+
+__attribute__((no_sanitize("address"))) static void on_alarm(int number, siginfo_t *info,
+                                                             void *context)
+{
+    (void)number, (void)info;
+    if (sampled)
+        return;
+    const mcontext_t *registers = &((ucontext_t *)context)->uc_mcontext;
+#if defined(__x86_64__)
+    sample = (struct stack_sample){.ip = registers->gregs[REG_RIP],
+                                   .sp = registers->gregs[REG_RSP],
+                                   .frame_pointer = registers->gregs[REG_RBP]};
+#elif defined(__aarch64__)
+    sample = (struct stack_sample){.ip = registers->pc,
+                                   .sp = registers->sp,
+                                   .frame_pointer = registers->regs[29],
+                                   .link = registers->regs[30]};
+#endif
+    sample.pid = (uint32_t)getpid();
+    sample.is_copy = true;
+    sample.data = copy;
+    sample.size = sample.sp ? min_size(sizeof(copy), stack_top - sample.sp) : 0;
+    for (size_t i = 0; i < sample.size; i++) /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+        copy[i] = ((const volatile uint8_t *)sample.sp)[i];
+    sampled = 1;
+}
+
+static WHOLE void sleep_long(void)
+{
+    while (!sampled)
+        usleep(100000);
+    STAY();
+}
+
+static WHOLE void watch_clock(void)
+{
+    for (struct timespec now; !sampled;)
+        clock_gettime(CLOCK_MONOTONIC, &now);
+    STAY();
+}
+
+static WHOLE void handle(void (*work)(void))
+{
+    stack_top = (uintptr_t)__builtin_frame_address(0) + 256;
+    sampled = 0;
+    sigaction(SIGALRM, &(struct sigaction){.sa_sigaction = on_alarm, .sa_flags = SA_SIGINFO}, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 2000}, {0, 2000}}, NULL);
+    void (*volatile opaque)(void) = work;
+    opaque();
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 0}, {0, 0}}, NULL);
+    STAY();
+}
+
+static void need_unwinder(void)
+{
+#if !defined(WHYLATE_HAS_LIBDW) || !(defined(__x86_64__) || defined(__aarch64__))
+    print_message("unwinding needs libdw (libdw-dev), on x86-64 or arm64\n");
+    skip();
+#endif
+}
+
+/* On a loaded machine the alarm can come before the sleep has begun. */
+static void sample_a_sleep(struct symbols *symbols)
+{
+    for (int tries = 0; tries < 100; tries++) {
+        handle(sleep_long);
+        if (symbols_name_stack(symbols, &sample, text, sizeof(text)) &&
+            strstr(text, "clock_nanosleep") == text)
+            return;
+    }
+    assert_string_equal(text, "clock_nanosleep");
+}
+
+static struct stack_sample list_of(const uint64_t *addresses, size_t count)
+{
+    return (struct stack_sample){.pid = (uint32_t)getpid(),
+                                 .ip = addresses[0],
+                                 .size = count * sizeof(*addresses),
+                                 .data = (const uint8_t *)addresses};
+}
+
+TEST(a_sleep_is_unwound_through_libc)
+{
+    need_unwinder();
+    sample_a_sleep(*state);
+    assert_contains(text, "usleep < sleep_long < handle");
+    char small[20];
+    assert_true(symbols_name_stack(*state, &sample, small, sizeof(small)));
+    assert_string_equal(small, "clock_nanosleep");
+}
+
+TEST(work_is_unwound_from_any_instruction)
+{
+    need_unwinder();
+    int whole = 0;
+    for (int i = 0; i < 100; i++) {
+        handle(watch_clock);
+        assert_true(symbols_name_stack(*state, &sample, text, sizeof(text)));
+        whole += strstr(text, "watch_clock < handle") != NULL;
+    }
+    /* The rest: linker stubs, and alarms that came early. */
+    assert_between(whole, 60, 100);
+}
+
+TEST(a_long_way_through_libc_still_reaches_the_program)
+{
+    need_unwinder();
+    uint64_t libc = (uintptr_t)getppid + 1, own = (uintptr_t)sleep_long + 1;
+    uint64_t addresses[] = {libc, libc, libc, libc, libc, libc, own, (uintptr_t)watch_clock + 1};
+    struct stack_sample list = list_of(addresses, ARRAY_SIZE(addresses));
+    assert_true(symbols_name_stack(*state, &list, text, sizeof(text)));
+    assert_string_equal(text, "getppid < ... < getppid < sleep_long < watch_clock");
+}
+
+TEST(a_noted_process_is_named_after_it_exits)
+{
+    pid_t child = fork();
+    if (child == 0)
+        _exit(pause());
+    assert_true(child > 0);
+    symbols_note_process(*state, (uint32_t)child);
+    kill(child, SIGKILL);
+    waitpid(child, NULL, 0);
+    struct stack_sample late = {.pid = (uint32_t)child, .ip = (uintptr_t)sleep_long};
+    assert_true(symbols_name_stack(*state, &late, text, sizeof(text)));
+    assert_true(strcmp(text, "sleep_long") == 0 || strstr(text, "test_symbols+0x") == text);
+    symbols_forget_process(*state, (uint32_t)child);
+    assert_false(symbols_name_stack(*state, &late, text, sizeof(text)));
+}
+
+TEST(mappings_are_named_even_when_new)
+{
+    uint32_t pid = (uint32_t)getpid();
+    symbols_name_mapping(*state, pid, (uintptr_t)__builtin_frame_address(0), text, sizeof(text));
+    assert_string_equal(text, "[stack]");
+    symbols_name_mapping(*state, pid, (uintptr_t) "a constant", text, sizeof(text));
+    assert_string_equal(text, "test_symbols");
+
+    int fd = memfd_create("order book", 0);
+    assert_int_equal(ftruncate(fd, 4096), 0);
+    void *file = mmap(NULL, 64 * MIB, PROT_READ, MAP_SHARED, fd, 0);
+    void *plain = mmap(NULL, 4096, PROT_READ, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    symbols_name_mapping(*state, pid, (uintptr_t)file, text, sizeof(text));
+    assert_string_equal(text, "memfd:order book");
+    symbols_name_mapping(*state, pid, (uintptr_t)plain, text, sizeof(text));
+    assert_string_equal(text, "anonymous memory");
+    munmap(file, 64 * MIB);
+    munmap(plain, 4096);
+    close(fd);
+}
+
+static int open_files(void)
+{
+    int count = 0;
+    DIR *directory = opendir("/proc/self/fd");
+    for (; directory && readdir(directory);)
+        count++;
+    if (directory)
+        closedir(directory);
+    return count;
+}
+
+TEST(a_cut_or_garbled_stack_keeps_its_first_frame_and_no_descriptor)
+{
+    int before = open_files();
+    uint64_t words[64];
+    for (uint64_t round = 0; round < 2000; round++) {
+        for (size_t i = 0; i < ARRAY_SIZE(words); i++) {
+            uint64_t noise = hash_u64(round * 64 + i);
+            words[i] = noise % 3 ? (uintptr_t)getppid + noise % 65536 : noise;
+        }
+        struct stack_sample garbled = {(uint32_t)getpid(),
+                                       (uintptr_t)handle + round % 32,
+                                       4096,
+                                       4096 + round % 600,
+                                       words[0],
+                                       round % 2,
+                                       round % 513,
+                                       (const uint8_t *)words};
+        assert_true(symbols_name_stack(*state, &garbled, text, sizeof(text)));
+        assert_true(strstr(text, "handle") == text || strstr(text, "test_symbols+0x") == text);
+    }
+    assert_int_equal(open_files(), before);
+}
+
+static int set_up(void **state)
+{
+    *state = symbols_new();
+    return *state ? 0 : -1;
+}
+
+static int tear_down(void **state)
+{
+    symbols_free(*state);
+    return 0;
+}
+
+#define WITH_SYMBOLS(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        WITH_SYMBOLS(a_sleep_is_unwound_through_libc),
+        WITH_SYMBOLS(work_is_unwound_from_any_instruction),
+        WITH_SYMBOLS(a_long_way_through_libc_still_reaches_the_program),
+        WITH_SYMBOLS(a_noted_process_is_named_after_it_exits),
+        WITH_SYMBOLS(mappings_are_named_even_when_new),
+        WITH_SYMBOLS(a_cut_or_garbled_stack_keeps_its_first_frame_and_no_descriptor),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

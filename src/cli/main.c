@@ -9,6 +9,7 @@ static const struct command *const commands[] = {
     &serve_command,
     &report_command,
     &export_command,
+    &doctor_command,
 };
 
 static void print_usage(FILE *stream)

@@ -1,0 +1,62 @@
+"""doctor on the real machine, whatever that machine can do."""
+
+import os
+import shutil
+from pathlib import Path
+
+from harness import WHYLATE, Case
+
+NOBODY = 65534
+ALWAYS = {"cycle_counter", "socket_stamps", "run_queue_waits", "steal_time", "kernel", "privilege",
+          "btf", "lockdown", "tracer", "hardware_counters", "symbols", "virtualisation",
+          "idle_states", "governor", "isolation", "nohz_full", "irq_affinity", "irqbalance",
+          "huge_pages", "numa_balancing"}
+
+
+class Doctor(Case):
+    def checks(self, **options):
+        """By name; of a check with several subjects, the last."""
+        doctor = self.whylate("doctor", "--json", **options)
+        self.assertEqual((doctor.summary["schema"], doctor.err), (1, ""))
+        checks = {check["check"]: check for check in doctor.summary["checks"]}
+        self.assertLessEqual(ALWAYS, set(checks))
+        for check in doctor.summary["checks"]:
+            self.assertIn(check["status"], ("ok", "missing", "jitter", "note"))
+            self.assertTrue(check["detail"], check)
+            if check["status"] in ("missing", "jitter"):
+                self.assertTrue(check["remedy"] or check["check"] in ("hook", "tracer"), check)
+        return checks
+
+    def test_findings_agree_with_the_machine(self):
+        checks = self.checks()
+        self.assertIn(os.uname().release, checks["kernel"]["detail"])
+        self.assertEqual(checks["btf"]["status"] == "ok", Path("/sys/kernel/btf/vmlinux").exists())
+        self.assertEqual("hook" in checks, checks["tracer"]["status"] == "ok")
+
+    def test_text_fits_and_ends_with_the_counts(self):
+        statuses = [check["status"] for check in self.whylate("doctor", "--json").summary["checks"]]
+        text = self.whylate("doctor").out
+        missing, jitter = statuses.count("missing"), statuses.count("jitter")
+        self.assertIn(f"\n{missing} missing (✗), {jitter} ", text)
+        self.assertNotIn("\x1b", text)
+        self.assertLessEqual(max(map(len, text.splitlines())), 100)
+
+    def test_unprivileged_user_is_told_how_to_trace(self):
+        options = {"binary": shutil.copy(WHYLATE, self.directory), "cwd": "/"}
+        if os.geteuid() == 0:
+            self.directory.chmod(0o755)
+            options.update(user=NOBODY, group=NOBODY, extra_groups=[])
+        elif "CapAmb:\t0000000000000000" not in Path("/proc/self/status").read_text():
+            self.skipTest("this user's capabilities would be inherited")
+        checks = self.checks(**options)
+        self.assertEqual(checks["privilege"]["status"], "missing")
+        self.assertNotEqual(checks["tracer"]["status"], "ok")
+
+    def test_a_forced_system_clock_is_reported(self):
+        counter = self.checks(env={"WHYLATE_CLOCK": "system"})["cycle_counter"]
+        self.assertEqual((counter["status"], counter["remedy"]), ("missing", "unset WHYLATE_CLOCK"))
+
+    def test_wrong_usage_and_a_full_disk(self):
+        self.assertIn("unexpected 'eth0'", self.whylate("doctor", "eth0", code=2).err)
+        with open("/dev/full", "wb") as full:
+            self.assertIn("cannot write", self.whylate("doctor", code=1, stdout=full).err)

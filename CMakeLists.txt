@@ -33,10 +33,12 @@ find_package(Threads REQUIRED)
 # Everything but the command line, so that tests can link it.
 file(GLOB core_sources CONFIGURE_DEPENDS
      src/base/*.c src/clock/*.c src/model/*.c src/analysis/*.c src/store/*.c src/outputs/*.c
-     src/sources/*.c src/sources/ping/*.c)
+     src/sources/*.c src/sources/ping/*.c src/sources/doctor/*.c)
 add_library(whylate_core STATIC ${core_sources})
 target_include_directories(whylate_core PUBLIC src)
 target_link_libraries(whylate_core PUBLIC Threads::Threads)
+
+include(cmake/Tracer.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(whylate ${cli_sources})

@@ -263,6 +263,17 @@ bool judge_message(struct judge *judge, const struct message *message)
     return true;
 }
 
+bool judge_may_be_spike(struct judge *judge, const struct message *message)
+{
+    const struct service *service =
+        known_service(judge, message->origin.kind, message->origin.service);
+    if (!service || !service->baseline.settled)
+        return true;
+    const struct baseline *sized = service->classes[size_class(message)];
+    return baseline_is_spike(&service->baseline, &judge->rule, message) ||
+           (sized && (!sized->settled || baseline_is_spike(sized, &judge->rule, message)));
+}
+
 void judge_finish(struct judge *judge)
 {
     release(judge, INT64_MAX);

@@ -38,6 +38,8 @@ void judge_free(struct judge *judge);
  * no spike.
  */
 bool judge_message(struct judge *judge, const struct message *message);
+/* A look ahead that changes nothing: false if the message would be no spike if given now. */
+bool judge_may_be_spike(struct judge *judge, const struct message *message);
 /* Judges whatever still waits. Messages after this are of another run, and get new baselines. */
 void judge_finish(struct judge *judge);
 /* Whether memory ran out, so that some message went unjudged. */

@@ -199,6 +199,7 @@ bool summary_add_record(struct summary *summary, const struct record *record)
         summary->has_clock = true;
         break;
     case RECORD_MESSAGE:
+    case RECORD_PACKET:
         break;
     }
     return true;

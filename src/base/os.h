@@ -65,6 +65,9 @@ uint64_t os_random(void);
 /* Raises the limit on open files toward `wanted`, and returns what it now is. */
 size_t os_raise_file_limit(size_t wanted);
 bool os_kernel_at_least(int major, int minor);
+bool os_is_virtual(void);
+/* The least that touching a fresh page costs here, in nanoseconds. */
+int64_t os_measure_page_fault(void);
 
 /* Reads a small file into `text` without its final newline. */
 bool os_read_text(const char *path, char *text, size_t capacity);

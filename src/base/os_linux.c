@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/resource.h>
@@ -280,6 +281,33 @@ bool os_kernel_at_least(int major, int minor)
     long running_major = strtol(system.release, &end, 10);
     long running_minor = *end == '.' ? strtol(end + 1, NULL, 10) : 0;
     return running_major > major || (running_major == major && running_minor >= minor);
+}
+
+bool os_is_virtual(void)
+{
+    char text[4096];
+    os_read_text("/proc/cpuinfo", text, sizeof(text));
+    return strstr(text, " hypervisor") != NULL;
+}
+
+int64_t os_measure_page_fault(void)
+{
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE), batch = 8, size = 4 * batch * page;
+    volatile uint8_t *fresh =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (fresh == MAP_FAILED)
+        return 0;
+    int64_t best = INT64_MAX;
+    for (size_t at = 0; at < size;) {
+        struct timespec start, end;
+        clock_gettime(CLOCK_MONOTONIC, &start);
+        for (size_t i = 0; i < batch; i++, at += page)
+            fresh[at] = 1;
+        clock_gettime(CLOCK_MONOTONIC, &end);
+        best = min_i64(best, (end.tv_sec - start.tv_sec) * SECOND + end.tv_nsec - start.tv_nsec);
+    }
+    munmap((void *)fresh, size);
+    return best / (int64_t)batch;
 }
 
 bool os_read_text(const char *path, char *text, size_t capacity)

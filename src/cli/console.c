@@ -25,17 +25,22 @@ int console_open(struct console *console, bool wants_live_view, struct error *er
     return code ? code : stream_open(&console->err, stderr, err);
 }
 
-void console_warn(struct console *console, const char *text)
+void console_say(struct console *console, const char *lead, const char *text)
 {
     struct stream *err = &console->err;
     /* After '| head', a warning about results that no one will see is only noise. */
     if (spool_failure(console->out.spool) == -EPIPE)
         return;
     live_erase(&console->live, &err->terminal);
-    buffer_puts(&err->text, "whylate: warning: ");
+    buffer_printf(&err->text, "whylate: %s", lead);
     put_plain(&err->text, text);
     buffer_puts(&err->text, "\n");
     spool_add(err->spool, &err->text);
+}
+
+void console_warn(struct console *console, const char *text)
+{
+    console_say(console, "warning: ", text);
 }
 
 void console_send(struct console *console, bool wait)

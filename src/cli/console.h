@@ -20,6 +20,7 @@ struct console {
 };
 
 int console_open(struct console *console, bool wants_live_view, struct error *err);
+void console_say(struct console *console, const char *lead, const char *text);
 void console_warn(struct console *console, const char *text);
 /* Sends off what has gathered in `out`. With `wait`, waits until the reader is not far behind. */
 void console_send(struct console *console, bool wait);

@@ -70,6 +70,17 @@ static void list_message(struct pipeline *pipeline, const struct judged *judged)
         console_send(&pipeline->console, !pipeline->settings->never_wait);
 }
 
+static void list_packet(struct pipeline *pipeline, const struct packet *packet)
+{
+    struct stream *out = &pipeline->console.out;
+    if (console_overflowing(&pipeline->console))
+        pipeline->lines_dropped++;
+    else
+        line_packet(&out->terminal, packet);
+    if (out->text.size >= SEND_BYTES)
+        console_send(&pipeline->console, !pipeline->settings->never_wait);
+}
+
 static void on_judged(void *context, const struct judged *judged)
 {
     struct pipeline *pipeline = context;
@@ -116,6 +127,10 @@ static void on_record(void *context, const struct record *record)
 {
     struct pipeline *pipeline = context;
     bool notable = false;
+    if (record->type == RECORD_PACKET) {
+        list_packet(pipeline, record->packet);
+        return;
+    }
     if (record->type == RECORD_MESSAGE) {
         if (!pipeline->judge && !pipeline->summary.failed)
             start_judging(pipeline);
@@ -143,6 +158,17 @@ static void on_begin(void *context)
                   pipeline->why_no_counter.text);
 }
 
+static void on_announce(void *context, const char *text)
+{
+    console_say(&((struct pipeline *)context)->console, "", text);
+}
+
+static bool on_may_be_spike(void *context, const struct message *message)
+{
+    struct pipeline *pipeline = context;
+    return !pipeline->judge || judge_may_be_spike(pipeline->judge, message);
+}
+
 static void on_rest(void *context, const struct progress *progress)
 {
     struct pipeline *pipeline = context;
@@ -167,7 +193,8 @@ static int pipeline_open(struct pipeline *pipeline, bool is_live, struct error *
     pipeline->summary.rule = settings->rule;
     pipeline->names = names_new();
     int code = pipeline->names ? stop_on_signals(err) : fail_memory(err);
-    bool live_view = is_live && !settings->json && !(each && os_is_terminal(stdout));
+    bool live_view = is_live && !settings->json && !settings->shares_terminal &&
+                     !(each && os_is_terminal(stdout));
     if (!code)
         code = console_open(&pipeline->console, live_view, err);
     if (!code && settings->recording)
@@ -297,8 +324,15 @@ int pipeline_run_source(const struct arguments *arguments, const struct pipeline
     if (!pipeline)
         return result;
     timebase_calibrate(&pipeline->timebase, &pipeline->why_no_counter);
-    struct source_context context = {pipeline->sink, pipeline->names, &pipeline->timebase, on_begin,
-                                     on_rest};
+    struct source_context context = {
+        .sink = pipeline->sink,
+        .names = pipeline->names,
+        .timebase = &pipeline->timebase,
+        .begin = on_begin,
+        .announce = on_announce,
+        .may_be_spike = on_may_be_spike,
+        .rest = on_rest,
+    };
     struct error err;
     int code = source(source_settings, &context, &err);
     return pipeline_finish(pipeline, code, &err);

@@ -22,6 +22,7 @@ struct pipeline_settings {
     enum listing export_as; /* if set, no summary is printed */
     /* The source keeps to a schedule, so lines are dropped sooner than make it wait. */
     bool never_wait;
+    bool shares_terminal; /* with other output, which a live view would overwrite */
 };
 
 int option_rule(const char *text, void *rule, struct error *err);

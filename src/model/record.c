@@ -8,6 +8,11 @@ void sink_message(const struct sink *sink, const struct message *message)
     sink->put(sink->context, &(struct record){.type = RECORD_MESSAGE, .message = message});
 }
 
+void sink_packet(const struct sink *sink, const struct packet *packet)
+{
+    sink->put(sink->context, &(struct record){.type = RECORD_PACKET, .packet = packet});
+}
+
 void sink_clock(const struct sink *sink, struct clock_sample clock)
 {
     sink->put(sink->context, &(struct record){.type = RECORD_CLOCK, .clock = clock});

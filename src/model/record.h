@@ -27,6 +27,20 @@ enum record_type {
     RECORD_CLOCK,
     RECORD_TALLY,
     RECORD_NOTE,
+    RECORD_PACKET, /* for the raw view; never recorded */
+};
+
+struct packet {
+    uint64_t number, skb;
+    uint64_t request_number, request_skb; /* of the packet that it answers; 0 if none */
+    struct flow flow;
+    bool is_outbound;
+    uint32_t mark, sequence, bytes;
+    size_t hook_count;
+    struct packet_hook {
+        const char *name;
+        int64_t time_ns;
+    } hooks[4];
 };
 
 /* The facts that outputs rely on. */
@@ -39,6 +53,7 @@ struct record {
     enum record_type type;
     union {
         const struct message *message;
+        const struct packet *packet;
         struct {
             const char *key, *value;
         } fact; /* a setting, or with "host." or "peer." before its key, a trait of a machine */
@@ -62,6 +77,7 @@ struct sink {
 };
 
 void sink_message(const struct sink *sink, const struct message *message);
+void sink_packet(const struct sink *sink, const struct packet *packet);
 void sink_clock(const struct sink *sink, struct clock_sample clock);
 /* Does nothing for a count of 0. */
 void sink_tally(const struct sink *sink, struct tally_window tally);

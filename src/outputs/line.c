@@ -77,6 +77,26 @@ void line_message(const struct terminal *terminal, uint64_t number, int64_t tota
     buffer_puts(out, "\n");
 }
 
+void line_packet(const struct terminal *terminal, const struct packet *packet)
+{
+    struct buffer *out = terminal->out;
+    const struct flow *flow = &packet->flow;
+    buffer_printf(out, "packet %" PRIu64 " %s skb=0x%" PRIx64 " mark=0x%x %s %s > %s",
+                  packet->number, packet->is_outbound ? "tx" : "rx", packet->skb,
+                  (unsigned)packet->mark, transport_name(flow->transport),
+                  endpoint_name(packet->is_outbound ? &flow->local : &flow->remote).text,
+                  endpoint_name(packet->is_outbound ? &flow->remote : &flow->local).text);
+    if (flow->transport == TRANSPORT_TCP)
+        buffer_printf(out, " seq=%u", (unsigned)packet->sequence);
+    buffer_printf(out, " bytes=%u", (unsigned)packet->bytes);
+    for (size_t i = 0; i < packet->hook_count; i++)
+        buffer_printf(out, " %s=%" PRId64, packet->hooks[i].name, packet->hooks[i].time_ns);
+    if (packet->request_number)
+        buffer_printf(out, " answers=%" PRIu64 " request_skb=0x%" PRIx64, packet->request_number,
+                      packet->request_skb);
+    buffer_puts(out, "\n");
+}
+
 void line_shift(const struct terminal *terminal, const struct shift *shift, int64_t origin_ns)
 {
     struct buffer *out = terminal->out;

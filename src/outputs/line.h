@@ -1,13 +1,15 @@
-/* One message, or one shift, as a line for people. */
+/* One message, packet or shift as a line for people. */
 #ifndef WHYLATE_OUTPUTS_LINE_H
 #define WHYLATE_OUTPUTS_LINE_H
 
 #include "analysis/judge.h"
+#include "model/record.h"
 #include "outputs/terminal.h"
 
 /* Times are shown in cycles if `counter_hz` is not 0. */
 void line_message(const struct terminal *terminal, uint64_t number, int64_t total_ns,
                   const struct verdict *verdict, int64_t counter_hz);
+void line_packet(const struct terminal *terminal, const struct packet *packet);
 /* `origin_ns` is the start of the run. */
 void line_shift(const struct terminal *terminal, const struct shift *shift, int64_t origin_ns);
 

@@ -16,7 +16,7 @@ static void describe_cpu(const struct sink *sink)
     if (value)
         sink_fact(sink, "host.cpu", "%.*s", (int)strcspn(value + 2, "\n"), value + 2);
     sink_fact(sink, "host.cpus", "%ld", sysconf(_SC_NPROCESSORS_ONLN));
-    if (strstr(text, " hypervisor"))
+    if (os_is_virtual())
         sink_fact(sink, "host.virtual", "yes");
 }
 

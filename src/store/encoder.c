@@ -237,6 +237,8 @@ void encoder_add(struct encoder *encoder, const struct record *record, enum deta
     case RECORD_MESSAGE:
         add_message(encoder, record->message, detail);
         break;
+    case RECORD_PACKET:
+        break;
     case RECORD_FACT:
         add_text(body, record->fact.key);
         add_text(body, record->fact.value);

@@ -1,0 +1,220 @@
+/* What the BPF programs and the rest of the tracer share: settings, tables and events. */
+#ifndef WHYLATE_SOURCES_TRACE_ABI_H
+#define WHYLATE_SOURCES_TRACE_ABI_H
+
+#include <stdint.h>
+
+#define TRACE_NAME_SIZE 16
+#define TRACE_STACK_BYTES 4096
+
+/* Fixed when the programs are loaded, so the verifier removes what is not used. */
+struct trace_config {
+    uint64_t cgroup_inode;
+    uint32_t cgroup_hierarchy;
+    uint32_t pid_namespace; /* 0 for the initial one; every pid here is as seen from it */
+    uint32_t own_pid;       /* never traced, unless 0 */
+    uint32_t netns;         /* 0 for any */
+    uint32_t ring_count;
+    uint16_t port;        /* 0 for any */
+    uint8_t process_bits; /* a process is selected if it has all of these */
+    uint8_t has_task_regs, has_cache_counters;
+    uint8_t padding[7];
+};
+
+/* A byte for each pid, in pages. */
+#define TASK_PAGE_SIZE 4096
+#define TASK_PAGES 1024
+
+enum task_bit {
+    TASK_BY_PID = 1 << 0,    /* of a process */
+    TASK_BY_CGROUP = 1 << 1, /* of a process */
+    TASK_WATCHED = 1 << 2,   /* of a thread: it has used a selected socket */
+    TASK_HOLDING = 1 << 3,   /* of a thread: it has read a request and sent nothing since */
+};
+
+/*
+ * Packets carry no process, so they are selected by their socket's local port. A port's byte is set
+ * once a selected process uses it. Two ports that share a byte only cost some needless events.
+ */
+#define PORT_SLOTS 65536
+
+static inline uint32_t port_slot(uint32_t netns, uint16_t port)
+{
+    return (port + netns * 40503U) % PORT_SLOTS;
+}
+
+struct trace_tables {
+    uint32_t skip_mask; /* under overload, flows whose hash has one of these bits are left out */
+    uint32_t padding[15];
+    uint8_t ports[PORT_SLOTS];
+};
+
+static inline uint32_t flow_sample_hash(uint16_t local_port, uint16_t remote_port)
+{
+    return ((uint32_t)(local_port ^ remote_port) * 2654435761U) >> 16;
+}
+
+/* One CPU's ledger and scratch space; a whole number of cache lines. */
+struct trace_cpu {
+    uint64_t irq_ns, softirq_ns; /* since the trace began; the second leaves out the first */
+    uint64_t dropped, first_drop_ns, last_drop_ns;
+    uint64_t packets; /* that reached or left a socket, selected or not */
+
+    uint64_t interest_until_ns; /* a traced thread or packet was here lately */
+    uint64_t switched_ns, irq_entered_ns, timer_due_ns, softirq_entered_ns, irq_ns_at_softirq;
+    uint64_t readable_socket, transmit_socket, transmit_ns, copy_ns, last_skb, queued_skb,
+        stack_credit_ns;
+    uint32_t copy_tid, fault_tid, softirq_packets, idle_state;
+    uint8_t softirq_vector, sent_in_task, softirq_is_own;
+    uint8_t padding[21];
+};
+
+_Static_assert(sizeof(struct trace_cpu) % 64 == 0, "CPUs would share cache lines");
+
+enum trace_kind {
+    TRACE_ARRIVED,  /* trace_packet */
+    TRACE_READABLE, /* the header alone: the packet that last arrived on this CPU */
+    TRACE_LEFT,     /* trace_packet */
+    TRACE_READ,     /* trace_call */
+    TRACE_SEND,     /* trace_call */
+    TRACE_STATE,    /* trace_call, with the TCP states in `position` (new) and `bytes` (old) */
+    TRACE_WAKE,     /* trace_wake */
+    TRACE_SWITCH,   /* trace_switch */
+    TRACE_IRQ,      /* trace_interrupt */
+    TRACE_SOFTIRQ,  /* trace_interrupt */
+    TRACE_FAULT,    /* trace_fault */
+    TRACE_FAULT_END,
+    TRACE_STACK, /* trace_stack */
+    TRACE_EXIT,  /* the header alone */
+    TRACE_EXEC,  /* the header alone */
+};
+
+struct trace_header {
+    uint64_t time_ns;
+    uint8_t kind, flags;
+    uint16_t cpu;
+    uint32_t tid;
+};
+
+/* Compared and hashed as bytes. IPv4 addresses take the first word. */
+struct trace_flow {
+    uint32_t local[4], remote[4];
+    uint32_t netns;
+    uint16_t local_port, remote_port;
+    uint16_t is_udp, is_v6;
+};
+
+enum socket_flag {
+    SOCKET_SERVES = 1 << 0,       /* accepted, or unconnected UDP */
+    PACKET_PUSHED = 1 << 1,       /* TCP's PSH: the sender's write ended here */
+    PACKET_LEFT_AT_ONCE = 1 << 2, /* the driver got it from the call that queued it */
+    PACKET_HAS_QDISC = 1 << 3,
+};
+
+enum entry_hook {
+    ENTRY_NONE,
+    ENTRY_GRO,
+    ENTRY_GRO_FRAGS,
+    ENTRY_NETIF_RX,
+    ENTRY_RECEIVE_SKB,
+    ENTRY_RECEIVE_LIST,
+};
+
+/*
+ *            first_ns                  middle_ns            the header's time
+ *   ARRIVED  handed to the stack       tcp_v4_rcv           at its socket
+ *   LEFT     __tcp_transmit_skb        the device queue     the driver
+ */
+struct trace_packet {
+    struct trace_header header; /* `tid` is the selected thread that queued it, or 0 */
+    struct trace_flow flow;
+    uint32_t sequence, bytes, mark, pid, ifindex;
+    uint16_t first_cpu, entry_hook;
+    uint32_t padding;
+    uint64_t first_ns, middle_ns, skb, socket;
+    char device[TRACE_NAME_SIZE]; /* with PACKET_HAS_QDISC */
+};
+
+enum hold_reason {
+    HOLD_NONE,
+    HOLD_CORK,
+    HOLD_RECEIVE_WINDOW,
+    HOLD_CONGESTION_WINDOW,
+    HOLD_NAGLE,
+};
+
+struct trace_call {
+    struct trace_header header;
+    struct trace_flow flow;
+    uint32_t pid;
+    uint32_t position; /* READ: just past the last byte read. SEND: the first byte */
+    uint32_t bytes;    /* 0 where the hook cannot tell */
+    uint32_t written;  /* READ, TCP: just past the last byte written. UDP: datagrams still queued */
+    uint32_t needless_retransmits;
+    uint32_t hold; /* SEND: what would hold this data back, if anything does */
+    uint32_t mark;
+    uint64_t copy_ns, socket, cache_misses;
+};
+
+enum switch_flag {
+    SWITCH_RUNNABLE = 1 << 0, /* the thread that left */
+    SWITCH_UNINTERRUPTIBLE = 1 << 1,
+    SWITCH_THROTTLED = 1 << 2, /* or, in a wake, the thread woken */
+    SWITCH_LEFT_WATCHED = 1 << 3,
+    SWITCH_NEXT_WATCHED = 1 << 4,
+    WAKE_BY_PACKET = 1 << 5,
+    WAKE_BY_INTERRUPT = 1 << 6,
+    SWITCH_LEFT_IDLE = 1 << 7,
+};
+
+struct trace_wake {
+    struct trace_header header; /* `tid` is the thread woken */
+    uint32_t waker_tid, waker_pid;
+    uint64_t throttled_ns;            /* its cgroup's running total */
+    char cgroup[2 * TRACE_NAME_SIZE]; /* when throttled */
+};
+
+struct trace_switch {
+    struct trace_header header; /* `tid` is the thread that left */
+    uint32_t pid, next_tid, next_pid, idle_state;
+    uint64_t since_ns, steal_ns, throttled_ns, next_throttled_ns;
+    char name[TRACE_NAME_SIZE];
+    char cgroup[2 * TRACE_NAME_SIZE]; /* when throttled */
+};
+
+enum interrupt_source {
+    INTERRUPT_DEVICE,
+    INTERRUPT_TIMER,
+    INTERRUPT_RESCHEDULE,
+    INTERRUPT_FUNCTION_CALL,
+    INTERRUPT_WORK,
+};
+
+/* A message and an acknowledgement: a softirq with no more than this served nobody else. */
+#define OWN_PACKETS_MAX 2
+
+struct trace_interrupt {
+    struct trace_header header; /* its end; `flags` is the source, or the softirq's vector */
+    uint64_t start_ns, due_ns, steal_ns;
+    uint32_t packets, is_own; /* softirq: how many it took in; whether a send call here raised it */
+    char name[TRACE_NAME_SIZE]; /* a device's handler */
+};
+
+struct trace_fault {
+    struct trace_header header;
+    uint64_t address;
+};
+
+enum stack_flag {
+    STACK_ASLEEP = 1 << 0, /* else running */
+    STACK_IS_COPY = 1 << 1,
+};
+
+struct trace_stack {
+    struct trace_header header;
+    uint32_t pid, size;
+    uint64_t ip, sp, frame_pointer, link;
+    uint8_t data[TRACE_STACK_BYTES];
+};
+
+#endif

@@ -1,0 +1,163 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* The maps, the filters and the way out to user space. */
+#ifndef WHYLATE_COMMON_BPF_H
+#define WHYLATE_COMMON_BPF_H
+
+#include "sources/trace/abi.h"
+#include "sources/trace/bpf/kernel.bpf.h"
+
+#define INLINE static inline __attribute__((always_inline))
+/* Interrupts and switches are reported only on CPUs that traced work has used this lately. */
+#define INTEREST_NS 2000000000ULL
+#define PID_LEVELS_MAX 6
+
+const volatile struct trace_config config SEC(".rodata.config");
+
+struct task_page {
+    uint8_t bits[TASK_PAGE_SIZE];
+};
+
+#define SHARED_ARRAY(name, value_type, count)   \
+    struct {                                    \
+        __uint(type, BPF_MAP_TYPE_ARRAY);       \
+        __uint(map_flags, BPF_F_MMAPABLE);      \
+        __uint(max_entries, count);             \
+        __uint(key_size, sizeof(uint32_t));     \
+        __uint(value_size, sizeof(value_type)); \
+    } name SEC(".maps")
+
+SHARED_ARRAY(tasks, struct task_page, TASK_PAGES);
+SHARED_ARRAY(tables, struct trace_tables, 1);
+SHARED_ARRAY(cpus, struct trace_cpu, 1); /* the loader sizes this and the next two */
+
+struct ring {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+    __uint(max_entries, 65536);
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+    __uint(max_entries, 1);
+    __type(key, uint32_t);
+    __array(values, struct ring);
+} rings SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
+    __uint(max_entries, 1);
+    __uint(key_size, sizeof(uint32_t));
+    __uint(value_size, sizeof(uint32_t));
+} cache_counters SEC(".maps");
+
+struct ids {
+    uint32_t tid, pid;
+};
+
+INLINE struct trace_cpu *this_cpu(void)
+{
+    uint32_t cpu = bpf_get_smp_processor_id();
+    return bpf_map_lookup_elem(&cpus, &cpu);
+}
+
+INLINE struct trace_tables *shared_tables(void)
+{
+    uint32_t zero = 0;
+    return bpf_map_lookup_elem(&tables, &zero);
+}
+
+/* 0 for a task that our pid namespace cannot see. */
+static __attribute__((noinline)) uint32_t visible_id(struct pid *pid)
+{
+    uint32_t deepest = BPF_CORE_READ(pid, level);
+    for (uint32_t level = 1; level < PID_LEVELS_MAX && level <= deepest; level++) {
+        struct upid *number = (void *)&pid->numbers[0] + level * bpf_core_type_size(struct upid);
+        if (BPF_CORE_READ(number, ns, ns.inum) == config.pid_namespace)
+            return BPF_CORE_READ(number, nr);
+    }
+    return 0;
+}
+
+INLINE struct ids visible_ids(struct task_struct *task)
+{
+    return (struct ids){visible_id(BPF_CORE_READ(task, thread_pid)),
+                        visible_id(BPF_CORE_READ(task, group_leader, thread_pid))};
+}
+
+INLINE struct ids task_ids(struct task_struct *task)
+{
+    return config.pid_namespace ? visible_ids(task) : (struct ids){task->pid, task->tgid};
+}
+
+INLINE struct ids current_ids(void)
+{
+    if (config.pid_namespace)
+        return visible_ids((struct task_struct *)bpf_get_current_task());
+    uint64_t both = bpf_get_current_pid_tgid();
+    return (struct ids){(uint32_t)both, (uint32_t)(both >> 32)};
+}
+
+INLINE uint8_t *task_bits(uint32_t id)
+{
+    uint32_t number = id / TASK_PAGE_SIZE;
+    struct task_page *page = bpf_map_lookup_elem(&tasks, &number);
+    return page ? &page->bits[id % TASK_PAGE_SIZE] : 0;
+}
+
+INLINE bool task_has(uint32_t id, uint8_t wanted)
+{
+    uint8_t *bits = task_bits(id);
+    return bits && (*bits & wanted) == wanted;
+}
+
+/* Writes only a change, so that the line stays shared between CPUs. */
+INLINE void task_change(uint32_t id, uint8_t cleared, uint8_t set)
+{
+    uint8_t *bits = task_bits(id);
+    if (bits && id && *bits != ((*bits & ~cleared) | set))
+        *bits = (*bits & ~cleared) | set;
+}
+
+INLINE bool process_selected(struct ids ids)
+{
+    return ids.pid && ids.pid != config.own_pid &&
+           (!config.process_bits || task_has(ids.pid, config.process_bits));
+}
+
+/* With no filter on processes, a thread is followed from its first use of a selected socket. */
+INLINE bool thread_watched(struct ids ids)
+{
+    return config.process_bits ? process_selected(ids) : task_has(ids.tid, TASK_WATCHED);
+}
+
+/* Returns NULL, having counted the loss, when the ring is full. */
+INLINE void *event_begin(struct trace_cpu *cpu, uint64_t size, uint64_t now, enum trace_kind kind,
+                         uint32_t tid)
+{
+    uint32_t number = bpf_get_smp_processor_id(), index = number % config.ring_count;
+    void *ring = bpf_map_lookup_elem(&rings, &index);
+    struct trace_header *header = ring ? bpf_ringbuf_reserve(ring, size, 0) : 0;
+    if (header) {
+        *header = (struct trace_header){.time_ns = now, .kind = kind, .cpu = number, .tid = tid};
+    } else if (ring) {
+        if (!cpu->first_drop_ns)
+            cpu->first_drop_ns = now;
+        cpu->last_drop_ns = now;
+        cpu->dropped++;
+    }
+    return header;
+}
+
+/* Waking the reader would cost an interrupt; it drains on a timer. */
+INLINE void event_end(void *event)
+{
+    bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
+}
+
+INLINE void emit_header(struct trace_cpu *cpu, enum trace_kind kind, uint32_t tid)
+{
+    void *event = event_begin(cpu, sizeof(struct trace_header), bpf_ktime_get_ns(), kind, tid);
+    if (event)
+        event_end(event);
+}
+
+#endif

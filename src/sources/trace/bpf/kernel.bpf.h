@@ -1,0 +1,239 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* The kernel fields that the programs read. CO-RE finds each by name in the running kernel. */
+#ifndef WHYLATE_KERNEL_BPF_H
+#define WHYLATE_KERNEL_BPF_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <linux/bpf.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+
+#define AF_INET 2
+#define AF_INET6 10
+#define IPPROTO_TCP 6
+#define IPPROTO_UDP 17
+#define MSG_PEEK 0x2
+#define MSG_ERRQUEUE 0x2000
+#define MSG_MORE 0x8000
+#define TCP_ESTABLISHED 1
+#define TCP_FIN_WAIT1 4
+#define TCP_CLOSE 7
+#define TCP_CLOSE_WAIT 8
+#define TCP_LISTEN 10
+#define TCP_NAGLE_OFF 1
+#define TCP_NAGLE_CORK 2
+#define TCP_FLAG_FIN 0x01
+#define TCP_FLAG_SYN 0x02
+#define TCP_FLAG_PSH 0x08
+#define NET_RX_SOFTIRQ 3
+#define TASK_UNINTERRUPTIBLE 2
+
+/* Headers as they are on the wire. */
+struct tcp_header {
+    uint16_t source, destination;
+    uint32_t sequence, acknowledged;
+    uint8_t offset, flags;
+};
+
+struct udp_header {
+    uint16_t source, destination, length, checksum;
+};
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct ns_common {
+    unsigned inum;
+};
+
+struct net {
+    struct ns_common ns;
+};
+
+typedef struct {
+    struct net *net;
+} possible_net_t;
+
+struct in6_addr {
+    union {
+        uint32_t u6_addr32[4];
+    } in6_u;
+};
+
+struct sock_common {
+    uint32_t skc_daddr, skc_rcv_saddr;
+    uint16_t skc_dport, skc_num;
+    unsigned short skc_family;
+    unsigned char skc_state;
+    possible_net_t skc_net;
+    struct in6_addr skc_v6_daddr, skc_v6_rcv_saddr;
+};
+
+struct sk_buff_head {
+    struct sk_buff *prev;
+    uint32_t qlen;
+};
+
+struct sock {
+    struct sock_common __sk_common;
+    struct sk_buff_head sk_receive_queue;
+    uint32_t sk_max_ack_backlog, sk_mark;
+    uint16_t sk_protocol, sk_type;
+};
+
+struct socket {
+    struct sock *sk;
+};
+
+struct inet_sock {
+    uint16_t inet_sport;
+};
+
+struct udp_sock {
+    struct sk_buff_head reader_queue;
+};
+
+struct tcp_sock {
+    uint32_t copied_seq, write_seq, snd_una, snd_wnd, snd_cwnd, packets_out, mss_cache, dsack_dups;
+    uint8_t nonagle : 4;
+};
+
+struct iov_iter {
+    unsigned long count;
+};
+
+struct msghdr {
+    struct iov_iter msg_iter;
+    unsigned msg_flags;
+};
+
+struct Qdisc {
+    int (*enqueue)(struct sk_buff *, struct Qdisc *, struct sk_buff **);
+};
+
+struct netdev_queue {
+    struct Qdisc *qdisc;
+};
+
+struct net_device {
+    char name[16];
+    int ifindex;
+    possible_net_t nd_net;
+    struct netdev_queue *_tx;
+};
+
+struct sk_buff {
+    struct sock *sk;
+    char cb[48];
+    unsigned len;
+    uint32_t mark;
+    uint16_t transport_header, network_header;
+    unsigned char *head, *data;
+};
+
+struct kernfs_node {
+    const char *name;
+    uint64_t id;
+};
+
+struct cgroup_root {
+    int hierarchy_id;
+};
+
+struct cgroup_subsys_state {
+    struct cgroup *cgroup;
+    struct cgroup_subsys_state *parent;
+};
+
+struct cgroup {
+    struct cgroup_subsys_state self;
+    struct kernfs_node *kn;
+    struct cgroup_root *root;
+};
+
+struct cfs_bandwidth {
+    uint64_t throttled_time;
+};
+
+struct task_group {
+    struct cgroup_subsys_state css;
+    struct cfs_bandwidth cfs_bandwidth;
+};
+
+struct rq {
+    uint64_t prev_steal_time_rq;
+};
+
+struct cfs_rq {
+    struct rq *rq;
+    struct task_group *tg;
+    int throttle_count;
+};
+
+struct sched_entity {
+    struct cfs_rq *cfs_rq;
+};
+
+struct pid_namespace {
+    struct ns_common ns;
+};
+
+struct upid {
+    int nr;
+    struct pid_namespace *ns;
+};
+
+struct pid {
+    unsigned level;
+    struct upid numbers[1];
+};
+
+typedef struct {
+    int counter;
+} atomic_t;
+
+struct signal_struct {
+    atomic_t live;
+};
+
+struct task_struct {
+    unsigned __state;
+    struct sched_entity se;
+    int pid, tgid;
+    struct task_struct *group_leader;
+    struct pid *thread_pid;
+    struct signal_struct *signal;
+    char comm[16];
+    bool throttled; /* from Linux 6.18 */
+};
+
+struct task_struct___before_5_14 {
+    long state;
+};
+
+struct irqaction {
+    const char *name;
+};
+
+struct timerqueue_node {
+    int64_t expires;
+};
+
+struct hrtimer {
+    struct timerqueue_node node;
+};
+
+struct pt_regs___x86 {
+    unsigned long ip, sp, bp, orig_ax;
+};
+
+struct pt_regs___arm64 {
+    uint64_t regs[31], sp, pc;
+};
+
+#pragma clang attribute pop
+
+#endif

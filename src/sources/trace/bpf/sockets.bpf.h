@@ -1,0 +1,265 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* Which sockets are traced, and the calls that programs make on them. */
+#ifndef WHYLATE_SOCKETS_BPF_H
+#define WHYLATE_SOCKETS_BPF_H
+
+#include "sources/trace/bpf/common.bpf.h"
+
+#define SOCK_STREAM 1
+#define SOCK_DGRAM 2
+#define TCP_TIME_WAIT 6
+#define TCP_NEW_SYN_RECV 12
+
+/* IPPROTO_TCP, IPPROTO_UDP, or 0 for any other socket. */
+INLINE int socket_protocol(struct sock *sk)
+{
+    uint16_t family = sk->__sk_common.skc_family;
+    uint8_t state = sk->__sk_common.skc_state;
+    /* Sockets in these two states are stubs without the fields below. */
+    if ((family != AF_INET && family != AF_INET6) || state == TCP_TIME_WAIT ||
+        state == TCP_NEW_SYN_RECV)
+        return 0;
+    if (sk->sk_protocol == IPPROTO_TCP && sk->sk_type == SOCK_STREAM)
+        return IPPROTO_TCP;
+    return sk->sk_protocol == IPPROTO_UDP && sk->sk_type == SOCK_DGRAM ? IPPROTO_UDP : 0;
+}
+
+INLINE uint32_t socket_netns(struct sock *sk)
+{
+    return sk->__sk_common.skc_net.net->ns.inum;
+}
+
+/* A closed socket has given up its port, though it may still be read. */
+INLINE uint16_t socket_port(struct sock *sk)
+{
+    uint16_t port = sk->__sk_common.skc_num;
+    return port ? port : bpf_ntohs(BPF_CORE_READ((struct inet_sock *)sk, inet_sport));
+}
+
+/* `by_owner` says that a selected process is using it now. */
+INLINE bool socket_selected(struct sock *sk, bool by_owner)
+{
+    uint32_t netns = socket_netns(sk);
+    uint16_t port = socket_port(sk), remote_port = bpf_ntohs(sk->__sk_common.skc_dport);
+    struct trace_tables *shared = shared_tables();
+    if (!shared || (config.netns && netns != config.netns) ||
+        (config.port && port != config.port && remote_port != config.port) ||
+        (flow_sample_hash(port, remote_port) & shared->skip_mask))
+        return false;
+    if (!config.process_bits)
+        return true;
+    uint8_t *used = &shared->ports[port_slot(netns, port)];
+    if (by_owner && !*used)
+        *used = 1;
+    return *used;
+}
+
+/* An accepted socket is a copy of its listener, backlog limit and all, even once that has gone. */
+INLINE uint8_t socket_role(struct sock *sk, int protocol)
+{
+    bool serves = protocol == IPPROTO_UDP ? !sk->__sk_common.skc_dport : sk->sk_max_ack_backlog > 0;
+    return serves ? SOCKET_SERVES : 0;
+}
+
+INLINE void socket_flow(struct sock *sk, int protocol, struct trace_flow *flow)
+{
+    struct sock_common *common = &sk->__sk_common;
+    *flow = (struct trace_flow){
+        .local = {common->skc_rcv_saddr},
+        .remote = {common->skc_daddr},
+        .netns = socket_netns(sk),
+        .local_port = socket_port(sk),
+        .remote_port = bpf_ntohs(common->skc_dport),
+        .is_udp = protocol == IPPROTO_UDP,
+    };
+    if (common->skc_family != AF_INET6 || !bpf_core_field_exists(common->skc_v6_daddr))
+        return;
+    const uint32_t *remote = common->skc_v6_daddr.in6_u.u6_addr32;
+    if (remote[0] == 0 && remote[1] == 0 && remote[2] == bpf_htonl(0xffff))
+        return; /* IPv4, on a dual-stack socket */
+    flow->is_v6 = 1;
+    bpf_core_read(flow->local, sizeof(flow->local), &common->skc_v6_rcv_saddr);
+    bpf_core_read(flow->remote, sizeof(flow->remote), &common->skc_v6_daddr);
+}
+
+INLINE struct trace_call *call_begin(struct trace_cpu *cpu, struct sock *sk, int protocol,
+                                     enum trace_kind kind, struct ids ids)
+{
+    uint64_t now = bpf_ktime_get_ns();
+    struct trace_call *call = event_begin(cpu, sizeof(*call), now, kind, ids.tid);
+    if (!call)
+        return 0;
+    call->header.flags = socket_role(sk, protocol);
+    socket_flow(sk, protocol, &call->flow);
+    call->pid = ids.pid;
+    call->position = call->bytes = call->written = call->needless_retransmits = call->hold = 0;
+    call->mark = sk->sk_mark;
+    call->socket = (uint64_t)sk;
+    call->copy_ns = call->cache_misses = 0;
+    struct bpf_perf_event_value counter;
+    if (config.has_cache_counters &&
+        !bpf_perf_event_read_value(&cache_counters, BPF_F_CURRENT_CPU, &counter, sizeof(counter)))
+        call->cache_misses = counter.counter;
+    cpu->interest_until_ns = now + INTEREST_NS;
+    cpu->fault_tid = 0;
+    return call;
+}
+
+/* `bytes` is 0 where the hook cannot tell. */
+INLINE int on_read(struct sock *sk, uint32_t bytes)
+{
+    int protocol = socket_protocol(sk);
+    struct ids ids = current_ids();
+    if (!protocol || !process_selected(ids) || !socket_selected(sk, true))
+        return 0;
+    struct trace_cpu *cpu = this_cpu();
+    struct tcp_sock *tcp = (void *)bpf_skc_to_tcp_sock(sk);
+    struct trace_call *call = cpu ? call_begin(cpu, sk, protocol, TRACE_READ, ids) : 0;
+    if (!call)
+        return 0;
+    call->bytes = bytes;
+    call->copy_ns = cpu->copy_tid == (uint32_t)bpf_get_current_pid_tgid() ? cpu->copy_ns : 0;
+    cpu->copy_tid = 0;
+    if (tcp) {
+        call->position = tcp->copied_seq;
+        call->written = tcp->write_seq;
+        call->needless_retransmits = tcp->dsack_dups;
+    } else {
+        call->written =
+            sk->sk_receive_queue.qlen + BPF_CORE_READ((struct udp_sock *)sk, reader_queue.qlen);
+    }
+    event_end(call);
+    task_change(ids.tid, TASK_HOLDING,
+                TASK_WATCHED | (socket_role(sk, protocol) ? TASK_HOLDING : 0));
+    return 0;
+}
+
+INLINE int on_read_returned(struct sock *sk, int result, int flags)
+{
+    return result > 0 && !(flags & (MSG_PEEK | MSG_ERRQUEUE)) ? on_read(sk, result) : 0;
+}
+
+INLINE enum hold_reason hold_reason(struct tcp_sock *tcp, uint32_t bytes, unsigned flags)
+{
+    if (tcp->write_seq + bytes - tcp->snd_una > tcp->snd_wnd)
+        return HOLD_RECEIVE_WINDOW;
+    if (tcp->write_seq + bytes - tcp->snd_una > tcp->snd_cwnd * tcp->mss_cache ||
+        tcp->packets_out >= tcp->snd_cwnd)
+        return HOLD_CONGESTION_WINDOW;
+    uint8_t nonagle = BPF_CORE_READ_BITFIELD(tcp, nonagle);
+    if ((nonagle & TCP_NAGLE_CORK) || (flags & MSG_MORE))
+        return HOLD_CORK;
+    return !(nonagle & TCP_NAGLE_OFF) && (tcp->packets_out || bytes > tcp->mss_cache) ? HOLD_NAGLE
+                                                                                      : HOLD_NONE;
+}
+
+INLINE int on_send(struct sock *sk, struct msghdr *message)
+{
+    int protocol = socket_protocol(sk);
+    struct ids ids = current_ids();
+    if (!protocol || !process_selected(ids) || !socket_selected(sk, true))
+        return 0;
+    struct trace_cpu *cpu = this_cpu();
+    struct tcp_sock *tcp = (void *)bpf_skc_to_tcp_sock(sk);
+    struct trace_call *call = cpu ? call_begin(cpu, sk, protocol, TRACE_SEND, ids) : 0;
+    if (!call)
+        return 0;
+    uint32_t bytes = message->msg_iter.count;
+    call->bytes = bytes;
+    if (tcp) {
+        call->position = tcp->write_seq;
+        call->hold = hold_reason(tcp, bytes, message->msg_flags);
+        call->needless_retransmits = tcp->dsack_dups;
+    }
+    event_end(call);
+    task_change(ids.tid, TASK_HOLDING, TASK_WATCHED);
+    return 0;
+}
+
+SEC("tp_btf/skb_copy_datagram_iovec")
+int copy_starts(uint64_t *arguments)
+{
+    struct trace_cpu *cpu = this_cpu();
+    if (cpu && process_selected(current_ids())) {
+        cpu->copy_tid = (uint32_t)bpf_get_current_pid_tgid();
+        cpu->copy_ns = bpf_ktime_get_ns();
+    }
+    return 0;
+}
+
+SEC("tp_btf/sock_recv_length")
+int read_returns(uint64_t *arguments)
+{
+    return on_read_returned((struct sock *)arguments[0], (int)arguments[1], (int)arguments[2]);
+}
+
+/* Both have kept one signature, unlike tcp_recvmsg. */
+SEC("fexit/inet_recvmsg")
+int inet_read_returns(uint64_t *arguments)
+{
+    return on_read_returned(((struct socket *)arguments[0])->sk, (int)arguments[4],
+                            (int)arguments[3]);
+}
+
+SEC("fexit/inet6_recvmsg")
+int inet6_read_returns(uint64_t *arguments)
+{
+    return on_read_returned(((struct socket *)arguments[0])->sk, (int)arguments[4],
+                            (int)arguments[3]);
+}
+
+SEC("tp_btf/tcp_rcv_space_adjust")
+int tcp_data_copied(uint64_t *arguments)
+{
+    return on_read((struct sock *)arguments[0], 0);
+}
+
+SEC("tp_btf/tcp_sendmsg_locked")
+int tcp_send_starts(uint64_t *arguments)
+{
+    return on_send((struct sock *)arguments[0], (struct msghdr *)arguments[1]);
+}
+
+SEC("fentry/tcp_sendmsg")
+int tcp_sendmsg_starts(uint64_t *arguments)
+{
+    return on_send((struct sock *)arguments[0], (struct msghdr *)arguments[1]);
+}
+
+SEC("fentry/udp_sendmsg")
+int udp_send_starts(uint64_t *arguments)
+{
+    return on_send((struct sock *)arguments[0], (struct msghdr *)arguments[1]);
+}
+
+SEC("fentry/udpv6_sendmsg")
+int udp6_send_starts(uint64_t *arguments)
+{
+    return on_send((struct sock *)arguments[0], (struct msghdr *)arguments[1]);
+}
+
+SEC("tp_btf/inet_sock_set_state")
+int state_changes(uint64_t *arguments)
+{
+    struct sock *sk = (struct sock *)arguments[0];
+    int before = (int)arguments[1], after = (int)arguments[2];
+    if (after != TCP_LISTEN && after != TCP_ESTABLISHED && after != TCP_FIN_WAIT1 &&
+        after != TCP_CLOSE_WAIT && after != TCP_CLOSE)
+        return 0;
+    struct trace_cpu *cpu = this_cpu();
+    if (!cpu || socket_protocol(sk) != IPPROTO_TCP)
+        return 0;
+    /* Other changes happen in softirq, where the current task is any. */
+    bool by_owner = after == TCP_LISTEN && process_selected(current_ids());
+    if (!socket_selected(sk, by_owner) || after == TCP_LISTEN || before == TCP_LISTEN)
+        return 0;
+    struct trace_call *call = call_begin(cpu, sk, IPPROTO_TCP, TRACE_STATE, (struct ids){0});
+    if (call) {
+        call->position = after;
+        call->bytes = before;
+        event_end(call);
+    }
+    return 0;
+}
+
+#endif

@@ -1,0 +1,300 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* What happens to traced threads: sleeps, wake-ups, waits for a CPU, faults, forks and exits. */
+#ifndef WHYLATE_THREADS_BPF_H
+#define WHYLATE_THREADS_BPF_H
+
+#include "sources/trace/bpf/common.bpf.h"
+
+/* A stack costs a microsecond or so: allow one this often on each CPU, with bursts. */
+#define STACK_EVERY_NS 200000ULL
+#define STACK_BURST 64
+#define CGROUP_DEPTH_MAX 16
+#define IDLE_EXIT ((uint32_t)-1)
+
+INLINE uint64_t steal_total(struct task_struct *task)
+{
+    if (!bpf_core_field_exists(task->se.cfs_rq) ||
+        !bpf_core_field_exists(task->se.cfs_rq->rq->prev_steal_time_rq))
+        return 0;
+    return BPF_CORE_READ(task, se.cfs_rq, rq, prev_steal_time_rq);
+}
+
+INLINE bool has_quotas(struct task_struct *task)
+{
+    return bpf_core_field_exists(task->se.cfs_rq) &&
+           bpf_core_field_exists(task->se.cfs_rq->throttle_count);
+}
+
+INLINE uint64_t throttled_total(struct task_struct *task)
+{
+    return has_quotas(task) ? task->se.cfs_rq->tg->cfs_bandwidth.throttled_time : 0;
+}
+
+/* Throttling has no tracepoint, but shows in the task and its run queue. */
+INLINE bool is_throttled(struct task_struct *task, char *cgroup, uint32_t capacity)
+{
+    bool throttled = bpf_core_field_exists(task->throttled)
+                         ? task->throttled
+                         : has_quotas(task) && task->se.cfs_rq->throttle_count > 0;
+    cgroup[0] = '\0';
+    if (throttled && has_quotas(task))
+        bpf_probe_read_kernel_str(cgroup, capacity,
+                                  BPF_CORE_READ(task, se.cfs_rq, tg, css.cgroup, kn, name));
+    return throttled;
+}
+
+INLINE void *user_registers(void)
+{
+    return (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+}
+
+/* Most programs have no frame pointers, so the stack is copied, to be unwound only for a spike. */
+INLINE void copy_stack(struct trace_stack *stack)
+{
+#ifdef WHYLATE_BPF_ARM64
+    struct pt_regs___arm64 *registers = user_registers();
+    stack->ip = BPF_CORE_READ(registers, pc);
+    stack->frame_pointer = BPF_CORE_READ(registers, regs[29]);
+    stack->link = BPF_CORE_READ(registers, regs[30]);
+#else
+    struct pt_regs___x86 *registers = user_registers();
+    stack->ip = BPF_CORE_READ(registers, ip);
+    stack->frame_pointer = BPF_CORE_READ(registers, bp);
+#endif
+    stack->sp = BPF_CORE_READ(registers, sp);
+    /* The stack may end, or be untouched, at the next page. */
+    uint32_t in_page = TRACE_STACK_BYTES - stack->sp % TRACE_STACK_BYTES;
+    stack->header.flags |= STACK_IS_COPY;
+    if (!bpf_probe_read_user(stack->data, TRACE_STACK_BYTES, (void *)stack->sp))
+        stack->size = TRACE_STACK_BYTES;
+    else if (in_page < TRACE_STACK_BYTES &&
+             !bpf_probe_read_user(stack->data, in_page, (void *)stack->sp))
+        stack->size = in_page;
+}
+
+/* Of the current thread, if it holds a request. */
+INLINE void emit_stack(void *context, struct trace_cpu *cpu, struct ids ids, uint64_t now,
+                       uint8_t flags)
+{
+    if (!task_has(ids.tid, TASK_HOLDING) || cpu->stack_credit_ns > now)
+        return;
+    uint64_t oldest = now - STACK_BURST * STACK_EVERY_NS;
+    cpu->stack_credit_ns =
+        (cpu->stack_credit_ns > oldest ? cpu->stack_credit_ns : oldest) + STACK_EVERY_NS;
+    struct trace_stack *stack = event_begin(cpu, sizeof(*stack), now, TRACE_STACK, ids.tid);
+    if (!stack)
+        return;
+    stack->header.flags = flags;
+    stack->pid = ids.pid;
+    stack->size = stack->ip = stack->sp = stack->frame_pointer = stack->link = 0;
+    if (config.has_task_regs) {
+        copy_stack(stack);
+    } else {
+        long size = bpf_get_stack(context, stack->data, 32 * sizeof(uint64_t), BPF_F_USER_STACK);
+        stack->size = size > 0 ? size : 0;
+    }
+    event_end(stack);
+}
+
+SEC("tp_btf/sched_waking")
+int thread_wakes(uint64_t *arguments)
+{
+    struct task_struct *task = (struct task_struct *)arguments[0];
+    struct ids ids = task_ids(task);
+    struct trace_cpu *cpu = this_cpu();
+    if (!cpu || !thread_watched(ids))
+        return 0;
+    struct trace_wake *wake =
+        event_begin(cpu, sizeof(*wake), bpf_ktime_get_ns(), TRACE_WAKE, ids.tid);
+    if (!wake)
+        return 0;
+    struct ids waker = {0};
+    if (cpu->irq_entered_ns || (cpu->softirq_entered_ns && cpu->softirq_vector != NET_RX_SOFTIRQ))
+        wake->header.flags = WAKE_BY_INTERRUPT;
+    else if (cpu->softirq_entered_ns)
+        wake->header.flags = WAKE_BY_PACKET;
+    else
+        waker = current_ids();
+    wake->waker_tid = waker.tid;
+    wake->waker_pid = waker.pid;
+    wake->throttled_ns = throttled_total(task);
+    wake->header.flags |=
+        is_throttled(task, wake->cgroup, sizeof(wake->cgroup)) ? SWITCH_THROTTLED : 0;
+    event_end(wake);
+    return 0;
+}
+
+INLINE uint32_t task_state(struct task_struct *task)
+{
+    if (bpf_core_field_exists(task->__state))
+        return task->__state;
+    return ((struct task_struct___before_5_14 *)task)->state;
+}
+
+SEC("tp_btf/sched_switch")
+int threads_switch(uint64_t *arguments)
+{
+    struct task_struct *left = (struct task_struct *)arguments[1];
+    struct task_struct *next = (struct task_struct *)arguments[2];
+    struct trace_cpu *cpu = this_cpu();
+    if (!cpu)
+        return 0;
+    uint64_t now = bpf_ktime_get_ns(), since = cpu->switched_ns;
+    struct ids ids = task_ids(left), next_ids = task_ids(next);
+    uint32_t state = (bool)arguments[0] ? 0 : task_state(left);
+    uint8_t flags = (thread_watched(ids) ? SWITCH_LEFT_WATCHED : 0) |
+                    (thread_watched(next_ids) ? SWITCH_NEXT_WATCHED : 0);
+    cpu->switched_ns = now;
+    cpu->queued_skb = 0;
+    cpu->fault_tid = 0;
+    if (flags)
+        cpu->interest_until_ns = now + INTEREST_NS;
+    else if (now > cpu->interest_until_ns)
+        return 0;
+    if (state && (flags & SWITCH_LEFT_WATCHED))
+        emit_stack(arguments, cpu, ids, now, STACK_ASLEEP);
+
+    struct trace_switch *event = event_begin(cpu, sizeof(*event), now, TRACE_SWITCH, ids.tid);
+    if (!event)
+        return 0;
+    flags |= (state ? 0 : SWITCH_RUNNABLE) | (left->pid ? 0 : SWITCH_LEFT_IDLE) |
+             ((state & TASK_UNINTERRUPTIBLE) ? SWITCH_UNINTERRUPTIBLE : 0);
+    event->pid = ids.pid;
+    event->next_tid = next_ids.tid;
+    event->next_pid = next_ids.pid;
+    event->idle_state = cpu->idle_state;
+    event->since_ns = since;
+    event->steal_ns = steal_total(left);
+    event->throttled_ns = throttled_total(left);
+    event->next_throttled_ns = throttled_total(next);
+    bpf_get_current_comm(event->name, sizeof(event->name));
+    event->header.flags =
+        flags | (is_throttled(left, event->cgroup, sizeof(event->cgroup)) ? SWITCH_THROTTLED : 0);
+    event_end(event);
+    return 0;
+}
+
+SEC("tp_btf/cpu_idle")
+int cpu_idles(uint64_t *arguments)
+{
+    struct trace_cpu *cpu = this_cpu();
+    if (cpu && (uint32_t)arguments[0] != IDLE_EXIT)
+        cpu->idle_state = (uint32_t)arguments[0];
+    return 0;
+}
+
+INLINE int on_fault(uint64_t address)
+{
+    struct ids ids = current_ids();
+    struct trace_cpu *cpu = this_cpu();
+    /* A fault in an interrupt is a failed peek at memory, ours perhaps, and costs the thread none.
+     */
+    if (!cpu || cpu->irq_entered_ns || !thread_watched(ids))
+        return 0;
+    struct trace_fault *fault =
+        event_begin(cpu, sizeof(*fault), bpf_ktime_get_ns(), TRACE_FAULT, ids.tid);
+    if (fault) {
+        fault->address = address;
+        event_end(fault);
+        cpu->fault_tid = ids.tid;
+    }
+    return 0;
+}
+
+SEC("tp_btf/page_fault_user")
+int user_faults(uint64_t *arguments)
+{
+    return on_fault(arguments[0]);
+}
+
+/* As when a read copies into a buffer that has never been touched. */
+SEC("tp_btf/page_fault_kernel")
+int kernel_faults(uint64_t *arguments)
+{
+    return (int64_t)arguments[0] > 0 ? on_fault(arguments[0]) : 0;
+}
+
+SEC("fentry/handle_mm_fault")
+int fault_starts(uint64_t *arguments)
+{
+    return on_fault(arguments[1]);
+}
+
+SEC("fexit/handle_mm_fault")
+int fault_ends(uint64_t *arguments)
+{
+    struct ids ids = current_ids();
+    struct trace_cpu *cpu = this_cpu();
+    if (cpu && thread_watched(ids))
+        emit_header(cpu, TRACE_FAULT_END, ids.tid);
+    return 0;
+}
+
+/* A new page is counted once it is cleared or copied, which is near the end of its fault. */
+SEC("tp_btf/rss_stat")
+int page_counted(uint64_t *arguments)
+{
+    struct trace_cpu *cpu = this_cpu();
+    if (!cpu || !cpu->fault_tid || !config.has_task_regs)
+        return 0;
+#ifndef WHYLATE_BPF_ARM64
+    bool in_system_call =
+        (long)BPF_CORE_READ((struct pt_regs___x86 *)user_registers(), orig_ax) >= 0;
+    if (!in_system_call)
+        emit_header(cpu, TRACE_FAULT_END, cpu->fault_tid);
+#endif
+    cpu->fault_tid = 0;
+    return 0;
+}
+
+SEC("tp_btf/sched_process_fork")
+int task_forks(uint64_t *arguments)
+{
+    struct ids parent = task_ids((struct task_struct *)arguments[0]);
+    struct ids child = task_ids((struct task_struct *)arguments[1]);
+    uint8_t *bits = task_bits(parent.pid);
+    uint8_t inherited = bits && child.pid == child.tid ? *bits & (TASK_BY_PID | TASK_BY_CGROUP) : 0;
+    /* This also clears whatever an earlier holder of the pid left. */
+    task_change(child.tid, 0xff, inherited);
+    return 0;
+}
+
+SEC("tp_btf/sched_process_exit")
+int task_exits(uint64_t *arguments)
+{
+    struct ids ids = task_ids((struct task_struct *)arguments[0]);
+    struct trace_cpu *cpu = this_cpu();
+    if (cpu && thread_watched(ids))
+        emit_header(cpu, TRACE_EXIT, ids.tid);
+    return 0;
+}
+
+SEC("tp_btf/sched_process_exec")
+int task_execs(uint64_t *arguments)
+{
+    struct ids ids = task_ids((struct task_struct *)arguments[0]);
+    struct trace_cpu *cpu = this_cpu();
+    if (cpu && thread_watched(ids))
+        emit_header(cpu, TRACE_EXEC, ids.tid);
+    return 0;
+}
+
+SEC("tp_btf/cgroup_attach_task")
+int task_changes_cgroup(uint64_t *arguments)
+{
+    struct cgroup *cgroup = (struct cgroup *)arguments[0];
+    if (!config.cgroup_inode ||
+        BPF_CORE_READ(cgroup, root, hierarchy_id) != config.cgroup_hierarchy)
+        return 0;
+    bool inside = BPF_CORE_READ(cgroup, kn, id) == config.cgroup_inode;
+    struct cgroup_subsys_state *above = BPF_CORE_READ(cgroup, self.parent);
+    for (int depth = 0; depth < CGROUP_DEPTH_MAX && above && !inside; depth++) {
+        inside = BPF_CORE_READ(above, cgroup, kn, id) == config.cgroup_inode;
+        above = BPF_CORE_READ(above, parent);
+    }
+    task_change(task_ids((struct task_struct *)arguments[2]).pid, TASK_BY_CGROUP,
+                inside ? TASK_BY_CGROUP : 0);
+    return 0;
+}
+
+#endif

@@ -1,0 +1,42 @@
+/* Charges a stage of a message with what the ledger shows inside that stage's window. */
+#ifndef WHYLATE_SOURCES_TRACE_CAUSES_H
+#define WHYLATE_SOURCES_TRACE_CAUSES_H
+
+#include "model/message.h"
+#include "sources/trace/ledger.h"
+
+struct charges {
+    struct ledger *ledger;
+    struct message *message;
+    uint8_t stage;
+    uint64_t turn;
+    bool name_symbols;  /* costly, so only for spikes */
+    bool wants_symbols; /* set when that would name some culprit better */
+};
+
+/* What it means for the thread to run, or to sleep, in a window. */
+enum duty {
+    DUTY_KERNEL,  /* it is in a system call, or being woken: only outside delays count */
+    DUTY_PROGRAM, /* it holds the message: running is its work, and sleeping its sleep */
+    DUTY_BACKLOG, /* it serves other messages */
+    DUTY_PROCESS, /* it may not hold the message: only what stops the whole process counts */
+};
+
+void charge(struct charges *charges, enum cause cause, struct span window, const char *culprit);
+/* For a packet on its way up the stack on that CPU. */
+void charge_packet(struct charges *charges, uint16_t cpu, struct span window);
+void charge_thread(struct charges *charges, uint32_t tid, enum duty duty, struct span window);
+/* For data that sat readable until this thread read it. */
+void charge_reader(struct charges *charges, uint32_t tid, struct span window);
+/* For the time between one thread's read of a request and another's, or its own, send. */
+void charge_program(struct charges *charges, uint32_t reader_tid, uint32_t sender_tid,
+                    struct span window);
+/* Moves part of the stage's `app_work` to `cache_miss`. */
+void charge_cache_misses(struct charges *charges, uint64_t misses);
+
+/* When the thread got a CPU after sleeping until data was readable; 0 if it did not sleep for it.
+ */
+int64_t wakeup_end(const struct ledger *ledger, uint32_t tid, int64_t readable_ns, uint16_t cpu,
+                   int64_t read_ns);
+
+#endif

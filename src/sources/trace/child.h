@@ -1,0 +1,23 @@
+/* A command that whylate starts in order to trace it. It keeps our standard streams. */
+#ifndef WHYLATE_SOURCES_TRACE_CHILD_H
+#define WHYLATE_SOURCES_TRACE_CHILD_H
+
+#include "base/error.h"
+
+/* Zero-initialise. */
+struct child {
+    uint32_t pid;
+    const char *name;
+    int channel;
+    bool ended;
+    int status; /* from waitpid */
+};
+
+/* It waits before running the command, so that it can be selected first. */
+int child_fork(struct child *child, char **command, struct error *err);
+int child_release(struct child *child, struct error *err);
+bool child_has_ended(struct child *child);
+/* Asks it to end, and after a moment insists. Returns whether it was still running. */
+bool child_stop(struct child *child);
+
+#endif

@@ -1,0 +1,85 @@
+/* What is known of each traced connection, in a bounded table. */
+#ifndef WHYLATE_SOURCES_TRACE_CONVERSATION_H
+#define WHYLATE_SOURCES_TRACE_CONVERSATION_H
+
+#include "sources/trace/turn.h"
+
+/* A packet that its socket holds and nobody has read. */
+struct unread {
+    struct arrival arrival;
+    uint32_t start, end; /* stream positions; for a datagram, 0 and its size */
+    bool is_pushed, is_marked, fills_hole;
+    struct trace_flow flow; /* a datagram's */
+};
+
+struct unread_queue {
+    struct unread *items;
+    uint32_t first, count, capacity;
+};
+
+struct conversation {
+    struct conversation *next;
+    struct trace_flow key;
+    bool serves, in_use; /* the second: a traced thread has read or written it */
+    bool is_answered, is_one_way, is_multiplexed, has_holes;
+    bool read_known, arrived_known, left_known;
+    uint8_t closing; /* enum outcome; 0 while it is open */
+    uint32_t read_end, arrived_end, left_end, ifindex;
+    uint64_t overlaps; /* a bit for each of the last 64 turns */
+    int64_t active_ns, closed_ns;
+    const char *service, *ahead_name;
+    struct unread_queue unread;
+    struct packet_mark request_packet;
+    bool request_marked, request_answered;
+
+    /* Oldest first. Only the last can be `current`; the others wait for their data to leave. */
+    struct turn *turns, *last_turn, *current;
+    size_t turn_count;
+
+    /* A UDP socket's read whose datagram has not been seen. */
+    struct turn *early_read;
+    /* The list of conversations whose current turn is not yet explained, oldest first. */
+    struct conversation *older, *newer;
+    bool is_listed;
+};
+
+/* Zero-initialise. */
+struct conversations {
+    struct conversation **buckets;
+    size_t bucket_count, count;
+    struct conversation *oldest, *newest;
+};
+
+/* Makes one if `create`; NULL if there is none, or no room. */
+struct conversation *conversations_find(struct conversations *table, const struct trace_flow *key,
+                                        bool create);
+/* Frees those for which `is_done` says so; they must have no turns left. */
+void conversations_sweep(struct conversations *table,
+                         bool (*is_done)(void *context, struct conversation *conversation),
+                         void *context);
+void conversations_free(struct conversations *table);
+/* Moves it to the new end of the list, or takes it off. */
+void conversations_list(struct conversations *table, struct conversation *conversation,
+                        bool listed);
+
+/* For a new connection with the same addresses. It must have no turns, and be off the list. */
+void conversation_reset(struct conversation *conversation);
+
+/* NULL when `limit` are queued already. */
+struct unread *unread_add(struct unread_queue *queue, uint32_t limit);
+void unread_drop(struct unread_queue *queue, uint32_t count);
+
+static inline struct unread *unread_at(const struct unread_queue *queue, uint32_t index)
+{
+    return &queue->items[(queue->first + index) & (queue->capacity - 1)];
+}
+
+struct flow flow_of(const struct trace_flow *key);
+
+/* Stream positions wrap. */
+static inline bool position_before(uint32_t a, uint32_t b)
+{
+    return (int32_t)(a - b) < 0;
+}
+
+#endif

@@ -1,0 +1,383 @@
+#include "sources/trace/ledger.h"
+
+#include <stdlib.h>
+
+#include "base/os.h"
+
+#define THREADS_MAX 65536
+#define EXITED_KEPT_NS (2 * SECOND)
+#define QUIET_KEPT_NS (600 * SECOND)
+/* A wake this soon before a thread leaves the CPU was meant for that sleep. */
+#define EARLY_WAKE_NS (20 * MICROSECOND)
+/* An end later than this belongs to something else. */
+#define FAULT_MAX_NS (5 * MILLISECOND)
+/* A timer that fired later than this was held up by more than its own delivery. */
+#define TIMER_DELIVERY_MAX_NS (150 * MICROSECOND)
+#define NET_RX_VECTOR 3
+
+struct ledger *ledger_new(size_t cpu_count, struct names *names, struct symbols *symbols)
+{
+    struct ledger *ledger = calloc(1, sizeof(*ledger));
+    struct cpu_record *cpus = calloc(cpu_count, sizeof(*cpus));
+    if (!ledger || !cpus) {
+        free(ledger);
+        free(cpus);
+        return NULL;
+    }
+    ledger->names = names;
+    ledger->symbols = symbols;
+    ledger->cpu_count = cpu_count;
+    ledger->cpus = cpus;
+    return ledger;
+}
+
+static void thread_free(struct ledger *ledger, struct thread_record **link)
+{
+    struct thread_record *thread = *link;
+    *link = thread->next;
+    timeline_free(&thread->stretches);
+    timeline_free(&thread->calls);
+    timeline_free(&thread->faults);
+    timeline_free(&thread->stacks);
+    free(thread);
+    ledger->thread_count--;
+}
+
+void ledger_free(struct ledger *ledger)
+{
+    if (!ledger)
+        return;
+    for (size_t i = 0; i < THREAD_BUCKETS; i++)
+        while (ledger->threads[i])
+            thread_free(ledger, &ledger->threads[i]);
+    for (size_t i = 0; i < ledger->cpu_count; i++) {
+        timeline_free(&ledger->cpus[i].irqs);
+        timeline_free(&ledger->cpus[i].softirqs);
+        timeline_free(&ledger->cpus[i].runs);
+        timeline_free(&ledger->cpus[i].thefts);
+    }
+    timeline_free(&ledger->losses);
+    free(ledger->cpus);
+    free(ledger);
+}
+
+void ledger_sweep(struct ledger *ledger, int64_t now_ns)
+{
+    for (size_t i = 0; i < THREAD_BUCKETS; i++) {
+        for (struct thread_record **link = &ledger->threads[i]; *link;) {
+            const struct thread_record *thread = *link;
+            if (now_ns - thread->seen_ns > (thread->exited_ns ? EXITED_KEPT_NS : QUIET_KEPT_NS))
+                thread_free(ledger, link);
+            else
+                link = &(*link)->next;
+        }
+    }
+}
+
+struct thread_record *ledger_thread(const struct ledger *ledger, uint32_t tid)
+{
+    struct thread_record *thread = ledger->threads[tid % THREAD_BUCKETS];
+    while (thread && thread->tid != tid)
+        thread = thread->next;
+    return thread;
+}
+
+/* `pid` is 0 where the event does not say. */
+static struct thread_record *see_thread(struct ledger *ledger, uint32_t tid, uint32_t pid,
+                                        int64_t now_ns)
+{
+    struct thread_record *thread = ledger_thread(ledger, tid);
+    if (!thread && ledger->thread_count < THREADS_MAX &&
+        (thread = calloc(1, sizeof(*thread))) != NULL) {
+        thread->tid = tid;
+        thread->next = ledger->threads[tid % THREAD_BUCKETS];
+        ledger->threads[tid % THREAD_BUCKETS] = thread;
+        ledger->thread_count++;
+    }
+    if (thread) {
+        thread->pid = pid ? pid : thread->pid;
+        thread->seen_ns = now_ns;
+    }
+    return thread;
+}
+
+static const char *keep_name(struct ledger *ledger, const char *name, size_t capacity)
+{
+    char text[2 * TRACE_NAME_SIZE + 1] = "";
+    memcpy(text, name, min_size(capacity, sizeof(text) - 1));
+    return names_keep(ledger->names, text);
+}
+
+static struct stretch *begin_stretch(struct thread_record *thread, enum thread_state state,
+                                     const struct trace_header *event)
+{
+    struct stretch *last = timeline_last(&thread->stretches);
+    int64_t now = max_i64((int64_t)event->time_ns, last ? last->span.start_ns : 0);
+    if (last)
+        last->span.end_ns = now;
+    struct stretch *stretch = timeline_add(&thread->stretches, sizeof(*stretch), now, STILL_GOING);
+    if (stretch) {
+        stretch->state = (uint8_t)state;
+        stretch->flags = state == THREAD_RUNNING ? 0 : event->flags;
+        stretch->cpu = stretch->from_cpu = event->cpu;
+    }
+    return stretch;
+}
+
+static void begin_waiting_after(struct ledger *ledger, struct thread_record *thread,
+                                const struct trace_wake *wake)
+{
+    struct stretch *stretch = begin_stretch(thread, THREAD_WAITING, &wake->header);
+    if (!stretch)
+        return;
+    stretch->was_woken = true;
+    stretch->waker_tid = wake->waker_tid;
+    stretch->waker_pid = wake->waker_pid;
+    thread->throttled_total_ns = wake->throttled_ns;
+    if (wake->header.flags & SWITCH_THROTTLED)
+        stretch->cgroup = thread->cgroup = keep_name(ledger, wake->cgroup, sizeof(wake->cgroup));
+}
+
+static void add_wake(struct ledger *ledger, const struct trace_wake *wake)
+{
+    struct thread_record *thread =
+        see_thread(ledger, wake->header.tid, 0, (int64_t)wake->header.time_ns);
+    const struct stretch *last = thread ? timeline_last(&thread->stretches) : NULL;
+    if (thread && (!last || last->state == THREAD_ASLEEP))
+        begin_waiting_after(ledger, thread, wake);
+    else if (thread)
+        thread->early_wake = *wake;
+}
+
+static void thread_leaves(struct ledger *ledger, const struct trace_switch *event)
+{
+    int64_t now = (int64_t)event->header.time_ns;
+    struct thread_record *thread = see_thread(ledger, event->header.tid, event->pid, now);
+    if (!thread)
+        return;
+    if (!thread->name || strncmp(thread->name, event->name, sizeof(event->name)) != 0)
+        thread->name = keep_name(ledger, event->name, sizeof(event->name));
+    bool runnable = event->header.flags & SWITCH_RUNNABLE;
+    struct stretch *stretch =
+        begin_stretch(thread, runnable ? THREAD_WAITING : THREAD_ASLEEP, &event->header);
+    thread->throttled_total_ns = event->throttled_ns;
+    if (stretch && (event->header.flags & SWITCH_THROTTLED))
+        stretch->cgroup = thread->cgroup = keep_name(ledger, event->cgroup, sizeof(event->cgroup));
+}
+
+static void thread_arrives(struct ledger *ledger, const struct trace_switch *event)
+{
+    struct thread_record *thread =
+        see_thread(ledger, event->next_tid, event->next_pid, (int64_t)event->header.time_ns);
+    if (!thread)
+        return;
+    struct stretch *last = timeline_last(&thread->stretches);
+    if (last && last->state == THREAD_ASLEEP &&
+        last->span.start_ns - (int64_t)thread->early_wake.header.time_ns < EARLY_WAKE_NS) {
+        begin_waiting_after(ledger, thread, &thread->early_wake);
+        last = timeline_last(&thread->stretches);
+    }
+    if (last && last->state == THREAD_WAITING) {
+        last->cpu = event->header.cpu;
+        last->throttled_ns = (int64_t)(event->next_throttled_ns - thread->throttled_total_ns);
+    }
+    begin_stretch(thread, THREAD_RUNNING, &event->header);
+}
+
+static void note_steal(struct cpu_record *cpu, uint64_t total_ns, int64_t now_ns)
+{
+    if (cpu->steal_total_ns && total_ns > cpu->steal_total_ns) {
+        struct theft *theft =
+            timeline_add(&cpu->thefts, sizeof(*theft), cpu->steal_read_ns, now_ns);
+        if (theft)
+            theft->ns = (int64_t)(total_ns - cpu->steal_total_ns);
+    }
+    cpu->steal_total_ns = total_ns;
+    cpu->steal_read_ns = now_ns;
+}
+
+static void add_switch(struct ledger *ledger, const struct trace_switch *event)
+{
+    struct cpu_record *cpu = &ledger->cpus[event->header.cpu];
+    struct run *run = timeline_add(&cpu->runs, sizeof(*run), (int64_t)event->since_ns,
+                                   (int64_t)event->header.time_ns);
+    if (run) {
+        run->tid = event->header.tid;
+        run->pid = event->pid;
+        run->idle_state = event->idle_state;
+        run->is_idle = event->header.flags & SWITCH_LEFT_IDLE;
+        memcpy(run->name, event->name, sizeof(run->name) - 1);
+    }
+    note_steal(cpu, event->steal_ns, (int64_t)event->header.time_ns);
+    if (event->header.flags & SWITCH_LEFT_WATCHED)
+        thread_leaves(ledger, event);
+    if (event->header.flags & SWITCH_NEXT_WATCHED)
+        thread_arrives(ledger, event);
+}
+
+static void add_irq(struct ledger *ledger, const struct trace_interrupt *event)
+{
+    static const char *const names[] = {
+        [INTERRUPT_TIMER] = "timer",
+        [INTERRUPT_RESCHEDULE] = "reschedule IPI",
+        [INTERRUPT_FUNCTION_CALL] = "function-call IPI",
+        [INTERRUPT_WORK] = "irq_work",
+    };
+    struct cpu_record *cpu = &ledger->cpus[event->header.cpu];
+    const struct interrupt *last = timeline_last(&cpu->irqs);
+    int64_t start = (int64_t)event->start_ns, end = (int64_t)event->header.time_ns;
+    /* A virtual CPU stops when its timer is due, well before the guest sees the interrupt. */
+    if (ledger->is_virtual && event->due_ns &&
+        start - (int64_t)event->due_ns < TIMER_DELIVERY_MAX_NS)
+        start = max_i64((int64_t)event->due_ns, last ? last->span.end_ns : 0);
+    struct interrupt *irq = timeline_add(&cpu->irqs, sizeof(*irq), start, end);
+    uint8_t source = event->header.flags;
+    if (irq) {
+        irq->name = source == INTERRUPT_DEVICE ? keep_name(ledger, event->name, sizeof(event->name))
+                                               : names[source];
+        irq->is_wake_up = source == INTERRUPT_RESCHEDULE || source == INTERRUPT_FUNCTION_CALL ||
+                          same_name(irq->name, "IPI");
+    }
+    if (event->due_ns)
+        note_steal(cpu, event->steal_ns, end);
+}
+
+static void add_softirq(struct ledger *ledger, const struct trace_interrupt *event)
+{
+    static const char *const names[] = {"HI",       "TIMER",   "NET_TX", "NET_RX",  "BLOCK",
+                                        "IRQ_POLL", "TASKLET", "SCHED",  "HRTIMER", "RCU"};
+    uint8_t vector = event->header.flags;
+    struct interrupt *softirq =
+        timeline_add(&ledger->cpus[event->header.cpu].softirqs, sizeof(*softirq),
+                     (int64_t)event->start_ns, (int64_t)event->header.time_ns);
+    if (softirq) {
+        softirq->name = vector < ARRAY_SIZE(names) ? names[vector] : NULL;
+        softirq->is_light = vector == NET_RX_VECTOR && event->packets <= OWN_PACKETS_MAX;
+    }
+}
+
+static void add_fault(struct ledger *ledger, struct thread_record *thread,
+                      const struct trace_header *event)
+{
+    int64_t now = (int64_t)event->time_ns;
+    struct fault *last = timeline_last(&thread->faults);
+    if (event->kind == TRACE_FAULT_END) {
+        /* The way into the kernel and back is outside the hooks, and costs about as much again. */
+        const struct stretch *running = timeline_last(&thread->stretches);
+        if (last && (!running || running->span.start_ns <= last->span.start_ns) &&
+            now - last->span.start_ns < FAULT_MAX_NS) {
+            last->span.end_ns = max_i64(last->span.end_ns, now + ledger->fault_ns / 2);
+            last->is_unfinished = false;
+        }
+        return;
+    }
+    /* Faults in quick succession leave no time for anything else between them. */
+    if (last && now - last->span.end_ns < 2 * ledger->fault_ns)
+        last->span.end_ns = now;
+    struct fault *fault =
+        timeline_add(&thread->faults, sizeof(*fault), now, now + ledger->fault_ns);
+    if (fault) {
+        fault->address = ((const struct trace_fault *)event)->address;
+        fault->is_unfinished = true;
+    }
+}
+
+static void add_stack(struct ledger *ledger, struct thread_record *thread,
+                      const struct trace_stack *stack)
+{
+    int64_t now = (int64_t)stack->header.time_ns;
+    struct stack_mark *mark = timeline_add(&thread->stacks, sizeof(*mark), now, now + 1);
+    if (!mark)
+        return;
+    mark->number = ledger->stack_count++;
+    mark->asleep = stack->header.flags & STACK_ASLEEP;
+    memcpy(&ledger->stacks[mark->number % STACKS_KEPT], stack,
+           offsetof(struct trace_stack, data) + min_size(stack->size, sizeof(stack->data)));
+}
+
+static void add_thread_event(struct ledger *ledger, const struct trace_header *event)
+{
+    struct thread_record *thread = see_thread(ledger, event->tid, 0, (int64_t)event->time_ns);
+    if (!thread)
+        return;
+    if (event->kind == TRACE_STACK) {
+        add_stack(ledger, thread, (const struct trace_stack *)event);
+    } else if (event->kind == TRACE_EXIT) {
+        thread->exited_ns = (int64_t)event->time_ns;
+    } else if (event->kind == TRACE_EXEC) {
+        symbols_forget_process(ledger->symbols, event->tid);
+        thread->name = NULL;
+        thread->has_symbols = false;
+    } else {
+        add_fault(ledger, thread, event);
+    }
+}
+
+void ledger_add(struct ledger *ledger, const struct trace_header *event)
+{
+    if (event->kind == TRACE_WAKE)
+        add_wake(ledger, (const struct trace_wake *)event);
+    else if (event->kind == TRACE_SWITCH)
+        add_switch(ledger, (const struct trace_switch *)event);
+    else if (event->kind == TRACE_IRQ)
+        add_irq(ledger, (const struct trace_interrupt *)event);
+    else if (event->kind == TRACE_SOFTIRQ)
+        add_softirq(ledger, (const struct trace_interrupt *)event);
+    else
+        add_thread_event(ledger, event);
+}
+
+/* While it lives: a thread that never leaves its CPU is never named by a switch. */
+static void meet_thread(struct ledger *ledger, struct thread_record *thread)
+{
+    char path[64], name[2 * TRACE_NAME_SIZE];
+    snprintf(path, sizeof(path), "/proc/%u/comm", (unsigned)thread->tid);
+    if (!thread->name && os_read_text(path, name, sizeof(name)))
+        thread->name = names_keep(ledger->names, name);
+    symbols_note_process(ledger->symbols, thread->pid);
+    thread->has_symbols = true;
+}
+
+struct thread_record *ledger_add_call(struct ledger *ledger, uint32_t tid, uint32_t pid,
+                                      uint16_t cpu, struct socket_call call)
+{
+    struct thread_record *thread = see_thread(ledger, tid, pid, call.span.start_ns);
+    if (!thread)
+        return NULL;
+    if (!thread->has_symbols)
+        meet_thread(ledger, thread);
+    thread->exited_ns = 0;
+    const struct stretch *last = timeline_last(&thread->stretches);
+    if (!last || (last->state != THREAD_RUNNING && last->span.start_ns < call.span.start_ns))
+        begin_stretch(thread, THREAD_RUNNING,
+                      &(struct trace_header){.time_ns = (uint64_t)call.span.start_ns, .cpu = cpu});
+    const struct socket_call *previous = timeline_last(&thread->calls);
+    int64_t now = max_i64(call.span.start_ns, previous ? previous->span.start_ns : 0);
+    call.span = (struct span){now, now + 1};
+    struct socket_call *kept = timeline_add(&thread->calls, sizeof(call), now, now + 1);
+    if (kept)
+        *kept = call;
+    return thread;
+}
+
+void ledger_add_loss(struct ledger *ledger, struct span window)
+{
+    struct span *last = timeline_last(&ledger->losses);
+    if (last && window.start_ns <= last->end_ns)
+        *last = (struct span){min_i64(last->start_ns, window.start_ns),
+                              max_i64(last->end_ns, window.end_ns)};
+    else
+        timeline_add(&ledger->losses, sizeof(window), window.start_ns, window.end_ns);
+}
+
+bool ledger_lost_events(const struct ledger *ledger, int64_t from_ns, int64_t to_ns)
+{
+    struct walk walk = walk_over(&ledger->losses, from_ns, to_ns);
+    return walk_next(&walk) != NULL;
+}
+
+const struct trace_stack *ledger_stack(const struct ledger *ledger, uint64_t number)
+{
+    return ledger->stack_count - number <= STACKS_KEPT ? &ledger->stacks[number % STACKS_KEPT]
+                                                       : NULL;
+}

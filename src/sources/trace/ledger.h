@@ -1,0 +1,125 @@
+/* What each CPU and each traced thread has lately been doing, kept from the kernel's events. */
+#ifndef WHYLATE_SOURCES_TRACE_LEDGER_H
+#define WHYLATE_SOURCES_TRACE_LEDGER_H
+
+#include "base/names.h"
+#include "sources/trace/abi.h"
+#include "sources/trace/symbols.h"
+#include "sources/trace/timeline.h"
+
+#define STILL_GOING INT64_MAX
+#define THREAD_BUCKETS 4096
+#define STACKS_KEPT 512
+
+struct interrupt {
+    struct span span;
+    const char *name;
+    bool is_wake_up; /* another CPU's call for this one to run a thread */
+    bool is_light;   /* a receive softirq that took in no more than one message needs */
+};
+
+/* A task's stretch on a CPU. */
+struct run {
+    struct span span;
+    uint32_t tid, pid, idle_state;
+    bool is_idle;
+    char name[TRACE_NAME_SIZE];
+};
+
+/* The hypervisor took `ns`, somewhere within the span. */
+struct theft {
+    struct span span;
+    int64_t ns;
+};
+
+struct cpu_record {
+    struct timeline irqs, softirqs, runs, thefts;
+    uint64_t steal_total_ns;
+    int64_t steal_read_ns;
+};
+
+enum thread_state {
+    THREAD_RUNNING,
+    THREAD_WAITING, /* for a CPU */
+    THREAD_ASLEEP,
+};
+
+struct stretch {
+    struct span span;
+    uint8_t state;
+    uint8_t flags;     /* enum switch_flag, of the switch or wake that began it */
+    bool was_woken;    /* waiting, after a sleep */
+    uint16_t cpu;      /* waiting: the one that it got */
+    uint16_t from_cpu; /* waiting: the one that it lost, or its waker's */
+    uint32_t waker_tid, waker_pid;
+    int64_t throttled_ns;
+    const char *cgroup;
+};
+
+/* A read or a send on a traced socket. */
+struct socket_call {
+    struct span span;
+    uint64_t turn;
+    const char *ahead_name; /* what to call it when others queue behind it */
+};
+
+struct fault {
+    struct span span;
+    uint64_t address;
+    bool is_unfinished; /* no end was seen before the thread next slept */
+};
+
+struct stack_mark {
+    struct span span;
+    uint64_t number;
+    bool asleep;
+};
+
+struct thread_record {
+    struct thread_record *next;
+    uint32_t tid, pid;
+    const char *name;
+    const char *cgroup; /* the last that throttled it */
+    bool has_symbols;   /* its process has been noted */
+    int64_t seen_ns, exited_ns;
+    struct timeline stretches, calls, faults, stacks;
+    uint64_t throttled_total_ns;
+    struct trace_wake early_wake; /* one that came while it was still on its way to sleep */
+    /* Its latest UDP send call, until the datagram is seen. */
+    uint64_t udp_socket;
+    int64_t udp_call_ns;
+};
+
+struct ledger {
+    struct names *names;
+    struct symbols *symbols;
+    int64_t fault_ns; /* the least that a page fault costs here */
+    bool is_virtual;
+    uint32_t own_pid;
+    const char *idle_names[16];
+    size_t cpu_count, thread_count;
+    struct cpu_record *cpus;
+    struct thread_record *threads[THREAD_BUCKETS];
+    struct timeline losses;
+    uint64_t stack_count;
+    struct trace_stack stacks[STACKS_KEPT];
+};
+
+struct ledger *ledger_new(size_t cpu_count, struct names *names, struct symbols *symbols);
+void ledger_free(struct ledger *ledger);
+
+/* For every event that is not about a socket. */
+void ledger_add(struct ledger *ledger, const struct trace_header *event);
+/* The thread was running on `cpu` when it made the call. NULL if there are too many threads. */
+struct thread_record *ledger_add_call(struct ledger *ledger, uint32_t tid, uint32_t pid,
+                                      uint16_t cpu, struct socket_call call);
+void ledger_add_loss(struct ledger *ledger, struct span window);
+/* Forgets threads that have long been gone. */
+void ledger_sweep(struct ledger *ledger, int64_t now_ns);
+
+struct thread_record *ledger_thread(const struct ledger *ledger, uint32_t tid);
+bool ledger_lost_events(const struct ledger *ledger, int64_t from_ns, int64_t to_ns);
+/* NULL once it has been overwritten. */
+const struct trace_stack *ledger_stack(const struct ledger *ledger, uint64_t number);
+
+#endif

@@ -1,0 +1,454 @@
+#include "sources/trace/pairing.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define TURNS_MAX 262144
+#define TURNS_EACH_MAX 4096
+#define SILENCE_NS SECOND
+#define UNSENT_WAIT_NS (60 * SECOND)
+#define CLOSED_KEPT_NS SECOND
+#define IDLE_KEPT_NS (120 * SECOND)
+/* Stolen time shows at the next tick. */
+#define EVIDENCE_LAG_NS (12 * MILLISECOND)
+#define OVERLAPS_OF_64 13
+/* So many reads, or sends, in a second with nothing the other way make a stream one-way. */
+#define ONE_WAY_PARTS 3
+
+struct turn *pairer_new_turn(struct pairer *pairer)
+{
+    struct turn *turn = pairer->spare;
+    if (turn)
+        pairer->spare = turn->next;
+    else if (pairer->turns_live < TURNS_MAX && (turn = malloc(sizeof(*turn))) != NULL)
+        pairer->turns_live++;
+    if (!turn) {
+        pairer->refused++;
+        return NULL;
+    }
+    memset(turn, 0, sizeof(*turn));
+    turn->serial = ++pairer->serial;
+    turn->outcome = OUTCOME_OK;
+    return turn;
+}
+
+void pairer_forget_explanation(struct turn *turn)
+{
+    free(turn->explained);
+    turn->explained = NULL;
+}
+
+void pairer_drop_turn(struct pairer *pairer, struct turn *turn)
+{
+    pairer_forget_explanation(turn);
+    turn->next = pairer->spare;
+    pairer->spare = turn;
+}
+
+static void explain(struct pairer *pairer, const struct turn *turn, struct message *message)
+{
+    const struct source_context *context = pairer->context;
+    if (turn_explain(turn, pairer->ledger, false, message) &&
+        context->may_be_spike(context->sink.context, message))
+        turn_explain(turn, pairer->ledger, true, message);
+    message->start_ns += pairer->clock_offset_ns;
+    for (size_t i = 0; i < message->evidence_count; i++) {
+        message->evidence[i].start_ns += pairer->clock_offset_ns;
+        message->evidence[i].end_ns += pairer->clock_offset_ns;
+    }
+}
+
+static void emit_oldest(struct pairer *pairer)
+{
+    struct turn *turn = pairer->finished;
+    pairer->finished = turn->next;
+    if (turn->is_marked || !pairer->needs_mark) {
+        struct message fresh, *message = turn->explained ? turn->explained : &fresh;
+        if (!turn->explained)
+            explain(pairer, turn, message);
+        if (message->stage_count > 0) {
+            sink_message(&pairer->context->sink, message);
+            pairer->emitted++;
+        }
+    }
+    pairer_drop_turn(pairer, turn);
+}
+
+static void name_conversation(struct pairer *pairer, struct conversation *conversation)
+{
+    struct flow flow = flow_of(&conversation->key);
+    char text[128];
+    snprintf(text, sizeof(text), "%s%s",
+             endpoint_name(conversation->serves ? &flow.local : &flow.remote).text,
+             conversation->key.is_udp ? "/udp" : "");
+    conversation->service = names_keep(pairer->ledger->names, text);
+    snprintf(text, sizeof(text), "messages ahead on %s", conversation->service);
+    conversation->ahead_name = names_keep(pairer->ledger->names, text);
+}
+
+static struct turn *open_turn(struct pairer *pairer, struct conversation *conversation,
+                              enum message_kind kind)
+{
+    struct turn *turn = pairer_new_turn(pairer);
+    if (!turn)
+        return NULL;
+    if (!conversation->service)
+        name_conversation(pairer, conversation);
+    turn->origin.service = conversation->service;
+    turn->origin.flow = flow_of(&conversation->key);
+    turn->origin.kind = kind;
+    if (kind == KIND_SERVED || kind == KIND_CALLED)
+        turn->link = conversation->is_multiplexed ? LINK_GUESSED : LINK_TURN;
+    if (turn->link == LINK_GUESSED) {
+        char text[128];
+        snprintf(text, sizeof(text), "%s (guessed)", conversation->service);
+        turn->origin.service = names_keep(pairer->ledger->names, text);
+    }
+    *(conversation->turns ? &conversation->last_turn->next : &conversation->turns) = turn;
+    conversation->last_turn = conversation->current = turn;
+    conversation->turn_count++;
+    return turn;
+}
+
+static struct turn *take_oldest(struct conversation *conversation)
+{
+    struct turn *turn = conversation->turns;
+    conversation->turns = turn->next;
+    conversation->turn_count--;
+    if (turn == conversation->current)
+        conversation->current = NULL;
+    turn->next = NULL;
+    return turn;
+}
+
+static void finish_oldest(struct pairer *pairer, struct conversation *conversation)
+{
+    struct turn *turn = take_oldest(conversation);
+    *(pairer->finished ? &pairer->last_finished->next : &pairer->finished) = turn;
+    pairer->last_finished = turn;
+}
+
+static bool is_paired_kind(const struct turn *turn)
+{
+    return turn->origin.kind == KIND_SERVED || turn->origin.kind == KIND_CALLED;
+}
+
+static bool lacks_reply(const struct turn *turn)
+{
+    return is_paired_kind(turn) && !(turn->has_in && turn->has_out);
+}
+
+static bool has_all_left(const struct turn *turn)
+{
+    const struct outbound *out = &turn->out;
+    if (!turn->has_out)
+        return true;
+    return out->first.left_ns &&
+           (turn->end_known ? !position_before(out->left_end, out->promised_end)
+                            : position_before(out->last_call_start, out->left_end));
+}
+
+static void unpair(struct turn *turn)
+{
+    turn->origin.kind = turn->has_in ? KIND_RECEIVED : KIND_SENT;
+    turn->link = LINK_NONE;
+}
+
+/* Its data ends at `written_end`, and it takes no more reads or sends. */
+static void close_current(struct conversation *conversation, uint32_t written_end)
+{
+    struct turn *turn = conversation->current;
+    conversation->current = NULL;
+    if (!turn || !turn->has_out)
+        return;
+    turn->out.promised_end = conversation->key.is_udp ? turn->out.left_end : written_end;
+    turn->end_known = true;
+    /* A send that failed wrote nothing. */
+    if (turn->out.promised_end == turn->out.start) {
+        turn->has_out = false;
+        unpair(turn);
+        turn->origin.kind = KIND_RECEIVED;
+    }
+}
+
+static void give_up_pairing(struct conversation *conversation)
+{
+    for (struct turn *turn = conversation->turns; turn; turn = turn->next)
+        if (lacks_reply(turn))
+            unpair(turn);
+}
+
+void pairer_settle(struct pairer *pairer, struct conversation *conversation, int64_t now_ns)
+{
+    conversation->active_ns = now_ns;
+    struct turn *oldest = conversation->turns;
+    if (oldest && lacks_reply(oldest) && conversation->turn_count >= ONE_WAY_PARTS &&
+        (conversation->turn_count >= TURNS_EACH_MAX || now_ns - oldest->active_ns >= SILENCE_NS)) {
+        conversation->is_one_way = true;
+        give_up_pairing(conversation);
+    }
+    while ((oldest = conversation->turns) != NULL && oldest != conversation->current &&
+           (conversation->turn_count > TURNS_EACH_MAX ||
+            (!lacks_reply(oldest) && has_all_left(oldest))))
+        finish_oldest(pairer, conversation);
+    if (conversation->current)
+        pairer_forget_explanation(conversation->current);
+    conversations_list(&pairer->conversations, conversation, conversation->current != NULL);
+}
+
+static void extend_inbound(struct inbound *in, const struct inbound *more)
+{
+    struct inbound joined = *more;
+    joined.first = arrival_start(&in->first) ? in->first : more->first;
+    if (!arrival_start(&more->last))
+        joined.last = in->last;
+    joined.bytes += in->bytes;
+    joined.position = in->position;
+    joined.had_hole |= in->had_hole;
+    *in = joined;
+}
+
+static void extend_outbound(struct outbound *out, const struct outbound *more)
+{
+    out->last_call_ns = more->last_call_ns;
+    out->last_tid = more->last_tid;
+    out->last_call_start = more->last_call_start;
+    out->promised_end = more->promised_end;
+    out->resent_ns = max_i64(out->resent_ns, more->resent_ns);
+    out->was_held |= more->was_held;
+    if (more->hold != HOLD_NONE)
+        out->hold = more->hold;
+    if (!out->first.left_ns)
+        out->first = more->first;
+    if (more->first.left_ns) {
+        out->last = more->last;
+        out->left_end = more->left_end;
+    }
+}
+
+/*
+ * Until a connection's first reply, each read or send is kept apart, in case the stream is one-way.
+ * A reply shows that they were one request.
+ */
+static struct turn *join_first_request(struct pairer *pairer, struct conversation *conversation)
+{
+    struct turn *request = conversation->turns;
+    while (request && !lacks_reply(request))
+        request = request->next;
+    conversation->is_answered = request != NULL;
+    conversation->is_one_way = false;
+    while (request && request->next && lacks_reply(request->next)) {
+        struct turn *part = request->next;
+        if (part->has_in)
+            extend_inbound(&request->in, &part->in);
+        else
+            extend_outbound(&request->out, &part->out);
+        request->is_marked |= part->is_marked;
+        request->end_known = false;
+        request->next = part->next;
+        conversation->turn_count--;
+        pairer_drop_turn(pairer, part);
+    }
+    if (request && !request->next)
+        conversation->last_turn = conversation->current = request;
+    return conversation->current;
+}
+
+static bool pairs(const struct pairer *pairer, const struct conversation *conversation)
+{
+    return pairer->link_mode == LINKING_TURNS ||
+           (pairer->link_mode == LINKING_AUTO && !conversation->is_multiplexed);
+}
+
+static void count_overlap(struct pairer *pairer, struct conversation *conversation, bool overlapped)
+{
+    conversation->overlaps = conversation->overlaps << 1 | overlapped;
+    if (!overlapped || conversation->is_multiplexed ||
+        __builtin_popcountll(conversation->overlaps) < OVERLAPS_OF_64)
+        return;
+    conversation->is_multiplexed = true;
+    sink_note(&pairer->context->sink, NOTE_WARNING,
+              "connections of %s are multiplexed or pipelined: their turns overlap, so %s",
+              conversation->service,
+              pairer->link_mode == LINKING_TURNS
+                  ? "their request times are guesses, shown apart"
+                  : "reads and sends are timed unpaired; --link turns pairs them anyway");
+}
+
+/* The turn that a reply belongs to, if any. */
+static struct turn *turn_to_answer(struct pairer *pairer, struct conversation *conversation)
+{
+    struct turn *turn = conversation->is_answered ? conversation->current
+                                                  : join_first_request(pairer, conversation);
+    return turn && is_paired_kind(turn) ? turn : NULL;
+}
+
+/* The turn that more of a request belongs to, if any. */
+static struct turn *turn_to_extend(struct conversation *conversation)
+{
+    struct turn *turn = conversation->current;
+    if (conversation->key.is_udp)
+        give_up_pairing(conversation); /* a datagram is a whole message */
+    return turn && lacks_reply(turn) && conversation->is_answered ? turn : NULL;
+}
+
+static enum message_kind request_kind(const struct pairer *pairer,
+                                      const struct conversation *conversation)
+{
+    bool paired = pairs(pairer, conversation) && !conversation->is_one_way;
+    if (conversation->serves)
+        return paired ? KIND_SERVED : KIND_RECEIVED;
+    return paired ? KIND_CALLED : KIND_SENT;
+}
+
+struct turn *pairer_read(struct pairer *pairer, struct conversation *conversation,
+                         const struct inbound *read, uint32_t written_end)
+{
+    int64_t arrived_ns = arrival_start(&read->first);
+    struct turn *turn =
+        conversation->serves ? turn_to_extend(conversation) : turn_to_answer(pairer, conversation);
+    if (turn && !conversation->serves && !turn->has_in)
+        count_overlap(pairer, conversation,
+                      (arrived_ns && arrived_ns < turn->out.call_ns) ||
+                          turn->out.tid != turn->out.last_tid);
+    if (!turn) {
+        const struct turn *previous = conversation->current;
+        if (previous && previous->origin.kind == KIND_SERVED && previous->has_out &&
+            !conversation->key.is_udp)
+            count_overlap(pairer, conversation,
+                          arrived_ns && arrived_ns < previous->out.last_call_ns);
+        close_current(conversation, written_end);
+        turn = open_turn(pairer, conversation,
+                         conversation->serves ? request_kind(pairer, conversation) : KIND_RECEIVED);
+    }
+    if (!turn)
+        return NULL;
+    if (turn->has_in)
+        extend_inbound(&turn->in, read);
+    else
+        turn->in = *read;
+    turn->has_in = true;
+    turn->active_ns = read->read_ns;
+    return turn;
+}
+
+struct turn *pairer_send(struct pairer *pairer, struct conversation *conversation,
+                         const struct outbound *send)
+{
+    struct turn *turn = conversation->current;
+    /* The hook fires for each chunk of a long call, and the end that it promises stays the same. */
+    bool same_call =
+        turn && turn->has_out && !conversation->key.is_udp && turn->out.last_tid == send->tid &&
+        turn->out.promised_end == send->promised_end && !(turn->has_in && !conversation->serves);
+    if (!same_call)
+        turn = conversation->serves ? turn_to_answer(pairer, conversation)
+                                    : turn_to_extend(conversation);
+    if (!turn) {
+        close_current(conversation, send->start);
+        turn = open_turn(pairer, conversation,
+                         conversation->serves ? KIND_SENT : request_kind(pairer, conversation));
+    }
+    if (!turn)
+        return NULL;
+    if (turn->has_out)
+        extend_outbound(&turn->out, send);
+    else
+        turn->out = *send;
+    turn->has_out = true;
+    turn->active_ns = send->last_call_ns;
+    return turn;
+}
+
+void pairer_end(struct pairer *pairer, struct conversation *conversation, enum outcome outcome,
+                int64_t now_ns)
+{
+    size_t unanswered = 0;
+    for (const struct turn *turn = conversation->turns; turn; turn = turn->next)
+        unanswered += lacks_reply(turn);
+    if (unanswered > 1 || conversation->key.is_udp)
+        give_up_pairing(conversation);
+    while (conversation->turns) {
+        struct turn *turn = conversation->turns;
+        if (lacks_reply(turn) || (turn->has_out && !turn->out.first.left_ns)) {
+            pairer_forget_explanation(turn);
+            turn->outcome = (uint8_t)outcome;
+            turn->end_ns = now_ns;
+        }
+        finish_oldest(pairer, conversation);
+    }
+    conversations_list(&pairer->conversations, conversation, false);
+}
+
+void pairer_advance(struct pairer *pairer, int64_t now_ns)
+{
+    while (pairer->finished && pairer->finished->active_ns <= now_ns - EVIDENCE_LAG_NS)
+        emit_oldest(pairer);
+    /* A turn may wait a second for its end, by when a busy ledger has forgotten it. */
+    for (struct conversation *quiet; (quiet = pairer->conversations.oldest) != NULL &&
+                                     quiet->active_ns <= now_ns - 4 * EVIDENCE_LAG_NS;) {
+        struct turn *turn = quiet->current;
+        conversations_list(&pairer->conversations, quiet, false);
+        if (!turn || lacks_reply(turn) || !has_all_left(turn))
+            continue;
+        struct message message;
+        explain(pairer, turn, &message);
+        size_t size =
+            offsetof(struct message, evidence) + message.evidence_count * sizeof(struct evidence);
+        turn->explained = malloc(size);
+        if (turn->explained)
+            memcpy(turn->explained, &message, size);
+    }
+}
+
+struct sweep {
+    struct pairer *pairer;
+    int64_t now_ns;
+    bool is_last;
+};
+
+static bool sweep_one(void *context, struct conversation *conversation)
+{
+    const struct sweep *sweep = context;
+    int64_t silent_ns = sweep->now_ns - conversation->active_ns;
+    bool gone = sweep->is_last || (conversation->closed_ns && silent_ns >= CLOSED_KEPT_NS);
+    /* The rest of its events will not come, so what it has is no message. */
+    if (flow_sample_hash(conversation->key.local_port, conversation->key.remote_port) &
+        sweep->pairer->skip_mask) {
+        while (conversation->turns)
+            pairer_drop_turn(sweep->pairer, take_oldest(conversation));
+    }
+    if (conversation->early_read && (gone || silent_ns >= SILENCE_NS)) {
+        pairer_drop_turn(sweep->pairer, conversation->early_read);
+        conversation->early_read = NULL;
+    }
+    const struct turn *last = conversation->turns ? conversation->last_turn : NULL;
+    /* A stream's request is waited for as long as its connection lasts. */
+    bool awaits_reply = last && lacks_reply(last) && !conversation->key.is_udp &&
+                        conversation->turn_count < ONE_WAY_PARTS;
+    if (gone ||
+        (last && !awaits_reply && silent_ns >= (has_all_left(last) ? SILENCE_NS : UNSENT_WAIT_NS)))
+        pairer_end(sweep->pairer, conversation,
+                   conversation->closing ? conversation->closing : OUTCOME_PENDING,
+                   conversation->closed_ns ? conversation->closed_ns : sweep->now_ns);
+    int64_t kept_ns =
+        conversation->key.is_udp && !conversation->unread.count ? 2 * SILENCE_NS : IDLE_KEPT_NS;
+    return gone || (!conversation->turns && !conversation->early_read && silent_ns >= kept_ns);
+}
+
+void pairer_sweep(struct pairer *pairer, int64_t now_ns)
+{
+    conversations_sweep(&pairer->conversations, sweep_one, &(struct sweep){pairer, now_ns, false});
+}
+
+void pairer_finish(struct pairer *pairer, int64_t now_ns)
+{
+    conversations_sweep(&pairer->conversations, sweep_one, &(struct sweep){pairer, now_ns, true});
+    conversations_free(&pairer->conversations);
+    while (pairer->finished)
+        emit_oldest(pairer);
+    while (pairer->spare) {
+        struct turn *turn = pairer->spare;
+        pairer->spare = turn->next;
+        free(turn);
+    }
+}

@@ -1,0 +1,287 @@
+#include "sources/trace/probes.h"
+
+#include <bpf/bpf.h>
+#include <bpf/btf.h>
+#include <bpf/libbpf.h>
+#include <linux/capability.h>
+#include <linux/perf_event.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/os.h"
+#include "sources/trace/hooks.h"
+
+#define RING_BYTES_MAX (16 * MIB)
+#define ALL_RINGS_BYTES_MAX (128 * MIB)
+#define TASK_BYTES ((size_t)TASK_PAGES * TASK_PAGE_SIZE)
+#define BTF_PATH "/sys/kernel/btf/vmlinux"
+
+__asm__(".section .rodata\n.balign 8\ntracer_object:\n.incbin \"" WHYLATE_BPF_OBJECT "\"\n"
+        "tracer_object_end:\n.previous");
+extern const char tracer_object[] __attribute__((visibility("hidden")));
+extern const char tracer_object_end[] __attribute__((visibility("hidden")));
+
+static int libbpf_says(enum libbpf_print_level level, const char *format, va_list arguments)
+    PRINTF_LIKE(2, 0);
+
+static int libbpf_says(enum libbpf_print_level level, const char *format, va_list arguments)
+{
+    return level != LIBBPF_DEBUG && getenv("WHYLATE_DEBUG") ? vfprintf(stderr, format, arguments)
+                                                            : 0;
+}
+
+static bool has_privilege(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[2] = {{0}};
+    syscall(SYS_capget, &header, sets);
+    uint64_t held = sets[0].effective | (uint64_t)sets[1].effective << 32;
+    return (held >> CAP_SYS_ADMIN & 1) || ((held >> CAP_BPF & 1) && (held >> CAP_PERFMON & 1));
+}
+
+static int check_system(struct error *err)
+{
+    if (!os_kernel_at_least(5, 10))
+        return fail(
+            err, -ENOTSUP,
+            "tracing needs Linux 5.10 or newer; upgrade, or use 'whylate ping', which does not");
+    if (!has_privilege())
+        return fail(err, -EPERM,
+                    "tracing needs privilege: run it with sudo, or as root, or grant CAP_BPF and "
+                    "CAP_PERFMON");
+    if (access(BTF_PATH, R_OK) != 0)
+        return fail(err, -ENOTSUP,
+                    "this kernel has no BTF (" BTF_PATH
+                    "); use one built with CONFIG_DEBUG_INFO_BTF, as distributions' are");
+    return 0;
+}
+
+static int fail_load(int code, struct error *err)
+{
+    if (code == -EPERM)
+        return fail(err, code,
+                    "the kernel refused the tracer: a container, seccomp or lockdown forbids BPF; "
+                    "run it on the host, or in a privileged container");
+    return fail(err, code, "cannot load the tracer: %s; WHYLATE_DEBUG=1 shows the kernel's reasons",
+                strerror(-code));
+}
+
+/* Attaches a program that does nothing to a function that this process alone will not miss. */
+static bool function_hooks_work(const struct btf *btf)
+{
+    static const struct bpf_insn returns_zero[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K},
+                                                   {.code = BPF_JMP | BPF_EXIT}};
+    int target = btf__find_by_name_kind(btf, "inet_recvmsg", BTF_KIND_FUNC);
+    struct bpf_prog_load_opts options = {.sz = sizeof(options),
+                                         .expected_attach_type = BPF_TRACE_FENTRY,
+                                         .attach_btf_id = (uint32_t)target};
+    int program = target > 0 ? bpf_prog_load(BPF_PROG_TYPE_TRACING, NULL, "GPL", returns_zero,
+                                             ARRAY_SIZE(returns_zero), &options)
+                             : -1;
+    int link = program >= 0 ? bpf_raw_tracepoint_open(NULL, program) : -1;
+    if (link >= 0)
+        close(link);
+    if (program >= 0)
+        close(program);
+    return link >= 0;
+}
+
+static bool hook_exists(const struct probes *probes, const struct btf *btf,
+                        const struct bpf_program *program)
+{
+    const char *section = bpf_program__section_name(program), *hook = strchr(section, '/') + 1;
+    char name[96];
+    snprintf(name, sizeof(name), "btf_trace_%s", hook);
+    if (strncmp(section, "tp_btf/", strlen("tp_btf/")) == 0)
+        return btf__find_by_name_kind(btf, name, BTF_KIND_TYPEDEF) > 0;
+    return probes->has_function_hooks && btf__find_by_name_kind(btf, hook, BTF_KIND_FUNC) > 0;
+}
+
+static struct bpf_program *program_of(const struct probes *probes,
+                                      const struct candidate *candidate, size_t index)
+{
+    const char *name = index < CANDIDATE_PROGRAMS_MAX ? candidate->programs[index] : NULL;
+    return name ? bpf_object__find_program_by_name(probes->object, name) : NULL;
+}
+
+/* Loads, for each sight, the first candidate that this kernel has. */
+static void choose_programs(struct probes *probes, const struct btf *btf)
+{
+    struct bpf_program *program;
+    bpf_object__for_each_program(program, probes->object) bpf_program__set_autoload(program, false);
+    for (size_t i = 0; i < sight_count; i++) {
+        const struct candidate *candidate = sights[i].candidates, *end = candidate + CANDIDATES_MAX;
+        while (candidate < end && candidate->title &&
+               !hook_exists(probes, btf, program_of(probes, candidate, 0)))
+            candidate++;
+        for (size_t at = 0;
+             candidate < end && (program = program_of(probes, candidate, at)) != NULL; at++)
+            bpf_program__set_autoload(program, hook_exists(probes, btf, program));
+    }
+}
+
+static int open_cache_counter(int cpu)
+{
+    struct perf_event_attr counter = {.type = PERF_TYPE_HARDWARE,
+                                      .size = sizeof(counter),
+                                      .config = PERF_COUNT_HW_CACHE_MISSES,
+                                      .exclude_kernel = 1,
+                                      .exclude_hv = 1};
+    return (int)syscall(SYS_perf_event_open, &counter, -1, cpu, -1, PERF_FLAG_FD_CLOEXEC);
+}
+
+/* Under a hypervisor, each read of a counter leaves the guest, and would cost microseconds. */
+static bool cache_counters_work(void)
+{
+    int fd = os_is_virtual() ? -1 : open_cache_counter(os_current_cpu());
+    if (fd >= 0)
+        close(fd);
+    return fd >= 0;
+}
+
+static struct bpf_map *map_named(const struct probes *probes, const char *name)
+{
+    return bpf_object__find_map_by_name(probes->object, name);
+}
+
+static int create_rings(struct probes *probes, const struct trace_config *config)
+{
+    size_t size = RING_BYTES_MAX;
+    while (size * config->ring_count > ALL_RINGS_BYTES_MAX)
+        size /= 2;
+    for (size_t i = 0; i < config->ring_count; i++) {
+        int fd = bpf_map_create(BPF_MAP_TYPE_RINGBUF, "whylate_ring", 0, 0, (uint32_t)size, NULL);
+        int code = fd < 0 ? fd : rings_add(&probes->rings, fd, size);
+        if (code)
+            return code;
+    }
+    struct bpf_map *outer = map_named(probes, "rings");
+    bpf_map__set_inner_map_fd(outer, probes->rings.each[0].fd);
+    return bpf_map__set_max_entries(outer, config->ring_count);
+}
+
+static int configure(struct probes *probes, struct trace_config *config)
+{
+    struct btf *btf = btf__load_vmlinux_btf();
+    if (!btf)
+        return last_error();
+    probes->has_function_hooks = function_hooks_work(btf);
+    config->has_task_regs = btf__find_by_name_kind(btf, "bpf_task_pt_regs", BTF_KIND_FUNC) > 0;
+    choose_programs(probes, btf);
+    btf__free(btf);
+
+    config->ring_count = (uint32_t)min_size(probes->cpu_count, RINGS_MAX);
+    config->has_cache_counters = probes->support.has_cache_counters = cache_counters_work();
+    bpf_map__set_max_entries(map_named(probes, "cpus"), (uint32_t)probes->cpu_count);
+    bpf_map__set_max_entries(map_named(probes, "cache_counters"), (uint32_t)probes->cpu_count);
+    int code =
+        bpf_map__set_initial_value(map_named(probes, ".rodata.config"), config, sizeof(*config));
+    return code ? code : create_rings(probes, config);
+}
+
+static void *share_map(const struct probes *probes, const char *name, size_t size)
+{
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED,
+                        bpf_map__fd(map_named(probes, name)), 0);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
+static int connect_maps(struct probes *probes)
+{
+    probes->tasks = share_map(probes, "tasks", TASK_BYTES);
+    probes->tables = share_map(probes, "tables", sizeof(*probes->tables));
+    probes->cpus = share_map(probes, "cpus", probes->cpu_count * sizeof(*probes->cpus));
+    if (!probes->tasks || !probes->tables || !probes->cpus)
+        return last_error();
+    int code = 0;
+    for (uint32_t i = 0; i < probes->rings.count && !code; i++)
+        code = bpf_map_update_elem(bpf_map__fd(map_named(probes, "rings")), &i,
+                                   &probes->rings.each[i].fd, 0);
+    for (uint32_t cpu = 0; cpu < probes->cpu_count && probes->support.has_cache_counters; cpu++) {
+        int fd = open_cache_counter((int)cpu);
+        if (fd >= 0) {
+            bpf_map_update_elem(bpf_map__fd(map_named(probes, "cache_counters")), &cpu, &fd, 0);
+            close(fd); /* the map keeps it */
+        }
+    }
+    return code;
+}
+
+int probes_load(struct probes *probes, struct trace_config *config, struct error *err)
+{
+    int code = check_system(err);
+    if (code)
+        return code;
+    libbpf_set_print(libbpf_says);
+    probes->cpu_count = (size_t)max_i64(libbpf_num_possible_cpus(), 1);
+    os_raise_file_limit(1024 + 2 * probes->cpu_count);
+    struct bpf_object_open_opts options = {.sz = sizeof(options), .object_name = "whylate"};
+    probes->object = bpf_object__open_mem(
+        tracer_object, (uintptr_t)tracer_object_end - (uintptr_t)tracer_object, &options);
+    code = probes->object ? configure(probes, config) : last_error();
+    if (!code)
+        code = bpf_object__load(probes->object);
+    if (!code)
+        code = connect_maps(probes);
+    return code ? fail_load(code, err) : 0;
+}
+
+static bool attach_candidate(struct probes *probes, const struct candidate *candidate)
+{
+    struct bpf_program *program;
+    for (size_t at = 0; (program = program_of(probes, candidate, at)) != NULL; at++) {
+        struct bpf_link *link =
+            bpf_program__autoload(program) ? bpf_program__attach(program) : NULL;
+        if (link)
+            probes->links[probes->link_count++] = link;
+        else if (at == 0)
+            return false;
+    }
+    return true;
+}
+
+void probes_attach(struct probes *probes)
+{
+    struct trace_support *support = &probes->support;
+    for (size_t i = 0; i < sight_count; i++) {
+        const char *hook = NULL;
+        for (size_t at = 0; at < CANDIDATES_MAX && sights[i].candidates[at].title && !hook; at++)
+            if (attach_candidate(probes, &sights[i].candidates[at]))
+                hook = sights[i].candidates[at].title;
+        if (hook || sights[i].without)
+            support->hooks[support->count++] =
+                (struct hook_status){sights[i].shows, hook, sights[i].without};
+    }
+#ifdef WHYLATE_HAS_LIBDW
+    support->has_symbols = true;
+#endif
+}
+
+void probes_close(struct probes *probes)
+{
+    while (probes->link_count > 0)
+        bpf_link__destroy(probes->links[--probes->link_count]);
+    if (probes->tasks)
+        munmap(probes->tasks, TASK_BYTES);
+    if (probes->tables)
+        munmap(probes->tables, sizeof(*probes->tables));
+    if (probes->cpus)
+        munmap(probes->cpus, probes->cpu_count * sizeof(*probes->cpus));
+    rings_close(&probes->rings);
+    bpf_object__close(probes->object);
+}
+
+int trace_probe(struct trace_support *support, struct error *err)
+{
+    struct probes probes = {0};
+    struct trace_config config = {.process_bits = TASK_BY_PID};
+    int code = probes_load(&probes, &config, err);
+    if (!code)
+        probes_attach(&probes);
+    *support = probes.support;
+    probes_close(&probes);
+    return code;
+}

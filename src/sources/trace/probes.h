@@ -1,0 +1,30 @@
+/* The BPF programs in the kernel, and the memory that they share with us. */
+#ifndef WHYLATE_SOURCES_TRACE_PROBES_H
+#define WHYLATE_SOURCES_TRACE_PROBES_H
+
+#include "sources/trace/rings.h"
+#include "sources/trace/support.h"
+
+#define LINKS_MAX 96
+
+/* Everything hangs on descriptors, so the kernel removes it all however the process ends. */
+struct probes {
+    struct bpf_object *object;
+    size_t link_count;
+    struct bpf_link *links[LINKS_MAX];
+    struct trace_support support;
+    struct rings rings;
+    size_t cpu_count;
+    uint8_t *tasks; /* a byte for each pid */
+    struct trace_tables *tables;
+    struct trace_cpu *cpus;
+    bool has_function_hooks;
+};
+
+/* Fills in the rest of `config`. Call probes_close() whatever the result. */
+int probes_load(struct probes *probes, struct trace_config *config, struct error *err);
+/* A hook that will not attach is left out, and shows as missing in `support`. */
+void probes_attach(struct probes *probes);
+void probes_close(struct probes *probes);
+
+#endif

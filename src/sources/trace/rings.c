@@ -1,0 +1,120 @@
+#include "sources/trace/rings.h"
+
+#include <linux/bpf.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/error.h"
+
+/* libbpf's reader empties one ring at a time; these must be merged by time. */
+
+#define RELEASE_EVERY 1024
+
+static size_t page_size(void)
+{
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+int rings_add(struct rings *rings, int fd, size_t size)
+{
+    struct ring *ring = &rings->each[rings->count++];
+    size_t page = page_size();
+    *ring = (struct ring){.fd = fd, .size = size};
+    ring->consumer_page = mmap(NULL, page, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    /* The data is mapped twice over, so that an event never wraps. */
+    ring->producer_page = mmap(NULL, page + 2 * size, PROT_READ, MAP_SHARED, fd, (off_t)page);
+    if (ring->consumer_page == MAP_FAILED || ring->producer_page == MAP_FAILED)
+        return last_error();
+    ring->data = (const uint8_t *)ring->producer_page + page;
+    return 0;
+}
+
+void rings_close(struct rings *rings)
+{
+    while (rings->count > 0) {
+        struct ring *ring = &rings->each[--rings->count];
+        if (ring->consumer_page != MAP_FAILED)
+            munmap(ring->consumer_page, page_size());
+        if (ring->producer_page != MAP_FAILED)
+            munmap(ring->producer_page, page_size() + 2 * ring->size);
+        close(ring->fd);
+    }
+}
+
+static uint64_t produced(const struct ring *ring)
+{
+    return __atomic_load_n((const unsigned long *)ring->producer_page, __ATOMIC_ACQUIRE);
+}
+
+static void release(const struct ring *ring)
+{
+    __atomic_store_n((unsigned long *)ring->consumer_page, ring->position, __ATOMIC_RELEASE);
+}
+
+static uint32_t length_word(const struct ring *ring)
+{
+    return __atomic_load_n((const uint32_t *)(ring->data + (ring->position & (ring->size - 1))),
+                           __ATOMIC_ACQUIRE);
+}
+
+/* Returns false if the next event is still being written. */
+static bool look_ahead(struct ring *ring)
+{
+    ring->next = NULL;
+    if (ring->position == ring->end)
+        return true;
+    if (length_word(ring) & BPF_RINGBUF_BUSY_BIT)
+        return false;
+    const uint8_t *event = ring->data + (ring->position & (ring->size - 1)) + BPF_RINGBUF_HDR_SZ;
+    __builtin_prefetch(event + 512);
+    __builtin_prefetch(event + 576);
+    ring->next = (const struct trace_header *)event;
+    return true;
+}
+
+int64_t rings_drain(struct rings *rings, int64_t horizon_ns,
+                    void (*take)(void *context, const struct trace_header *event), void *context)
+{
+    struct ring *busy[RINGS_MAX];
+    size_t busy_count = 0;
+    bool clear = true;
+    for (size_t i = 0; i < rings->count; i++) {
+        struct ring *ring = &rings->each[i];
+        ring->end = produced(ring);
+        clear &= look_ahead(ring);
+        if (ring->next)
+            busy[busy_count++] = ring;
+    }
+    int64_t reached_ns = 0;
+    for (uint64_t taken = 1; clear && busy_count > 0; taken++) {
+        size_t first = 0;
+        for (size_t i = 1; i < busy_count; i++)
+            if (busy[i]->next->time_ns < busy[first]->next->time_ns)
+                first = i;
+        struct ring *ring = busy[first];
+        if ((int64_t)ring->next->time_ns >= horizon_ns)
+            break;
+        reached_ns = (int64_t)ring->next->time_ns;
+        take(context, ring->next);
+        ring->position += (length_word(ring) + BPF_RINGBUF_HDR_SZ + 7) & ~7U;
+        if (taken % RELEASE_EVERY == 0)
+            release(ring);
+        clear = look_ahead(ring);
+        if (!ring->next)
+            busy[first] = busy[--busy_count];
+    }
+    for (size_t i = 0; i < rings->count; i++)
+        release(&rings->each[i]);
+    return clear ? horizon_ns : reached_ns;
+}
+
+double rings_fullness(const struct rings *rings)
+{
+    double fullest = 0;
+    for (size_t i = 0; i < rings->count; i++) {
+        const struct ring *ring = &rings->each[i];
+        double used = (double)(produced(ring) - ring->position) / (double)ring->size;
+        fullest = used > fullest ? used : fullest;
+    }
+    return fullest;
+}

@@ -1,0 +1,297 @@
+#include "sources/trace/selection.h"
+
+#include <dirent.h>
+#include <linux/magic.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "base/buffer.h"
+#include "base/os.h"
+
+#define INITIAL_PID_NAMESPACE 0xeffffffcU
+#define PID_LIMIT ((uint32_t)TASK_PAGES * TASK_PAGE_SIZE)
+#define CGROUP_ROOT "/sys/fs/cgroup"
+#define TCP_LISTEN_STATE 10
+
+static uint64_t inode_of(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 ? status.st_ino : 0;
+}
+
+/* A field of /proc/PID/status, as a number; 0 if the process has gone or is a zombie. */
+static uint32_t status_field(uint32_t pid, const char *field)
+{
+    char path[64], text[1024];
+    snprintf(path, sizeof(path), "/proc/%u/status", (unsigned)pid);
+    os_read_text(path, text, sizeof(text));
+    const char *line = strstr(text, field);
+    /* A main thread that has exited is a zombie while the others run on. */
+    bool dead = strstr(text, "\nState:\tZ") && strstr(text, "\nThreads:\t1\n");
+    return line && !dead ? (uint32_t)strtoul(line + strlen(field), NULL, 10) : 0;
+}
+
+static uint32_t next_pid(DIR *directory)
+{
+    for (const struct dirent *entry; directory && (entry = readdir(directory)) != NULL;) {
+        unsigned long pid = strtoul(entry->d_name, NULL, 10);
+        if (pid > 0 && pid < PID_LIMIT)
+            return (uint32_t)pid;
+    }
+    return 0;
+}
+
+/* Version 1 has a hierarchy for each controller, mounted under the controller's name. */
+static uint32_t hierarchy_of(const char *path)
+{
+    char text[4096], wanted[128];
+    const char *name = path + strlen(CGROUP_ROOT "/");
+    if (strncmp(path, CGROUP_ROOT "/", strlen(CGROUP_ROOT "/")) != 0)
+        return 0;
+    snprintf(wanted, sizeof(wanted), "%.*s:", (int)strcspn(name, "/"), name);
+    os_read_text("/proc/self/cgroup", text, sizeof(text));
+    for (char *rest, *line = strtok_r(text, "\n", &rest); line;
+         line = strtok_r(NULL, "\n", &rest)) {
+        const char *found = strstr(line, wanted);
+        if (found && found > line && strchr(":=", found[-1]))
+            return (uint32_t)strtoul(line, NULL, 10);
+    }
+    return 0;
+}
+
+static int find_cgroup(struct selection *selection, struct trace_config *config, struct error *err)
+{
+    static const char *const prefixes[] = {"", CGROUP_ROOT "/", CGROUP_ROOT "/unified/"};
+    for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++) {
+        char path[sizeof(selection->cgroup_path)];
+        struct statfs system;
+        snprintf(path, sizeof(path), "%s%s", prefixes[i], selection->settings->cgroup);
+        char *real = statfs(path, &system) == 0 ? realpath(path, NULL) : NULL;
+        if (real && (system.f_type == CGROUP2_SUPER_MAGIC || system.f_type == CGROUP_SUPER_MAGIC)) {
+            snprintf(selection->cgroup_path, sizeof(selection->cgroup_path), "%s", real);
+            config->cgroup_inode = inode_of(real);
+            config->cgroup_hierarchy = system.f_type == CGROUP_SUPER_MAGIC ? hierarchy_of(real) : 0;
+            config->process_bits |= TASK_BY_CGROUP;
+        }
+        free(real);
+        if (config->cgroup_inode)
+            return 0;
+    }
+    return fail(err, -ENOENT,
+                "'%s' is not a cgroup; give a directory under " CGROUP_ROOT
+                ", as /proc/PID/cgroup names them",
+                selection->settings->cgroup);
+}
+
+static int find_netns(const char *name, struct trace_config *config, struct error *err)
+{
+    char path[1024];
+    struct statfs system;
+    snprintf(path, sizeof(path), "%s%s", strchr(name, '/') ? "" : "/run/netns/", name);
+    if (statfs(path, &system) != 0 || system.f_type != NSFS_MAGIC)
+        return fail(
+            err, -ENOENT,
+            "'%s' is not a network namespace; give a name from 'ip netns', or /proc/PID/ns/net",
+            name);
+    config->netns = (uint32_t)inode_of(path);
+    return 0;
+}
+
+int selection_prepare(struct selection *selection, const struct trace_settings *settings,
+                      struct trace_config *config, struct error *err)
+{
+    selection->settings = settings;
+    uint32_t pid_namespace = (uint32_t)inode_of("/proc/self/ns/pid");
+    config->pid_namespace = pid_namespace == INITIAL_PID_NAMESPACE ? 0 : pid_namespace;
+    config->own_pid = settings->includes_self ? 0 : os_process_id();
+    config->port = settings->port;
+    config->process_bits = settings->pid_count || settings->command ? TASK_BY_PID : 0;
+    for (size_t i = 0; i < settings->pid_count; i++)
+        if (settings->pids[i] >= PID_LIMIT || !status_field(settings->pids[i], "\nTgid:"))
+            return fail(err, -ESRCH, "there is no process %u; find its pid with pidof or ps",
+                        (unsigned)settings->pids[i]);
+    int code = settings->cgroup ? find_cgroup(selection, config, err) : 0;
+    return !code && settings->netns ? find_netns(settings->netns, config, err) : code;
+}
+
+static void set_task_bit(struct probes *probes, uint32_t pid, uint8_t bit)
+{
+    if (pid > 0 && pid < PID_LIMIT && !(probes->tasks[pid] & bit))
+        __atomic_fetch_or(&probes->tasks[pid], bit, __ATOMIC_RELAXED);
+}
+
+static void select_descendants(struct probes *probes)
+{
+    /* Pids wrap, so a child can be listed before its parent. */
+    for (bool found = true; found;) {
+        found = false;
+        DIR *processes = opendir("/proc");
+        for (uint32_t pid; (pid = next_pid(processes)) != 0;) {
+            uint32_t parent = (probes->tasks[pid] & TASK_BY_PID) ? 0 : status_field(pid, "\nPPid:");
+            if (parent && parent < PID_LIMIT && (probes->tasks[parent] & TASK_BY_PID)) {
+                set_task_bit(probes, pid, TASK_BY_PID);
+                found = true;
+            }
+        }
+        if (processes)
+            closedir(processes);
+    }
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): cgroups are a tree, and the path's length bounds its depth. */
+static void select_cgroup(struct probes *probes, const char *directory)
+{
+    char path[1024], line[32];
+    bool fits = (size_t)snprintf(path, sizeof(path), "%s/cgroup.procs", directory) < sizeof(path);
+    FILE *members = fits ? fopen(path, "re") : NULL;
+    if (!members)
+        return;
+    while (fgets(line, sizeof(line), members))
+        set_task_bit(probes, (uint32_t)strtoul(line, NULL, 10), TASK_BY_CGROUP);
+    fclose(members);
+    DIR *children = opendir(directory);
+    for (const struct dirent *entry; children && (entry = readdir(children)) != NULL;)
+        if (entry->d_type == DT_DIR && strcmp(entry->d_name, ".") != 0 &&
+            strcmp(entry->d_name, "..") != 0 &&
+            (size_t)snprintf(path, sizeof(path), "%s/%s", directory, entry->d_name) < sizeof(path))
+            select_cgroup(probes, path);
+    if (children)
+        closedir(children);
+}
+
+void selection_refresh(const struct selection *selection, struct probes *probes)
+{
+    if (selection->cgroup_path[0])
+        select_cgroup(probes, selection->cgroup_path);
+}
+
+struct socket_scan {
+    struct selection *selection;
+    struct probes *probes;
+    struct buffer inodes;     /* uint64_t: the sockets of selected processes */
+    struct buffer namespaces; /* uint32_t pairs: a network namespace, and a process in it */
+};
+
+static void add_process_sockets(struct socket_scan *scan, uint32_t pid, bool lists_sockets)
+{
+    char path[320], target[64];
+    snprintf(path, sizeof(path), "/proc/%u/ns/net", (unsigned)pid);
+    uint32_t entry[2] = {(uint32_t)inode_of(path), pid};
+    bool known = entry[0] == 0;
+    for (size_t at = 0; at < scan->namespaces.size && !known; at += sizeof(entry))
+        known = memcmp(scan->namespaces.data + at, entry, sizeof(entry[0])) == 0;
+    if (!known)
+        buffer_add(&scan->namespaces, entry, sizeof(entry));
+
+    snprintf(path, sizeof(path), "/proc/%u/fd", (unsigned)pid);
+    DIR *files = lists_sockets ? opendir(path) : NULL;
+    for (const struct dirent *file; files && (file = readdir(files)) != NULL;) {
+        ssize_t length = readlinkat(dirfd(files), file->d_name, target, sizeof(target) - 1);
+        target[max_i64(length, 0)] = '\0';
+        if (strncmp(target, "socket:[", strlen("socket:[")) == 0)
+            buffer_add(&scan->inodes, &(uint64_t){strtoull(target + strlen("socket:["), NULL, 10)},
+                       sizeof(uint64_t));
+    }
+    if (files)
+        closedir(files);
+}
+
+static int compare_inodes(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(uint64_t));
+}
+
+/* A line of /proc/net/tcp: "0: ADDRESS:PORT ADDRESS:PORT STATE QUEUES TIMER RETRIES UID TIMEOUT
+ * INODE". */
+static void add_socket_line(struct socket_scan *scan, char *line, uint32_t netns, bool is_tcp)
+{
+    const char *fields[10];
+    char *rest;
+    for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
+        if ((fields[i] = strtok_r(i ? NULL : line, " ", &rest)) == NULL)
+            return;
+    const char *colon = strchr(fields[1], ':');
+    if (!colon)
+        return;
+    uint32_t slot = port_slot(netns, (uint16_t)strtoul(colon + 1, NULL, 16));
+    uint64_t inode = strtoull(fields[9], NULL, 10);
+    if (is_tcp && strtoul(fields[3], NULL, 16) == TCP_LISTEN_STATE)
+        scan->selection->listening[slot] = 1;
+    if (scan->inodes.size && bsearch(&inode, scan->inodes.data, scan->inodes.size / sizeof(inode),
+                                     sizeof(inode), compare_inodes))
+        scan->probes->tables->ports[slot] = 1;
+}
+
+static void read_socket_tables(struct socket_scan *scan, uint32_t netns, uint32_t pid)
+{
+    static const char *const tables[] = {"tcp", "tcp6", "udp", "udp6"};
+    for (size_t i = 0; i < ARRAY_SIZE(tables); i++) {
+        char path[64], line[512];
+        snprintf(path, sizeof(path), "/proc/%u/net/%s", (unsigned)pid, tables[i]);
+        FILE *table = fopen(path, "re");
+        while (table && fgets(line, sizeof(line), table))
+            add_socket_line(scan, line, netns, tables[i][0] == 't');
+        if (table)
+            fclose(table);
+    }
+}
+
+/* A socket that is open already may get a packet before its process next touches it. */
+static void select_open_sockets(struct selection *selection, struct probes *probes, uint8_t bits)
+{
+    struct socket_scan scan = {.selection = selection, .probes = probes};
+    DIR *processes = opendir("/proc");
+    for (uint32_t pid; (pid = next_pid(processes)) != 0;)
+        if ((probes->tasks[pid] & bits) == bits)
+            add_process_sockets(&scan, pid, bits != 0);
+    if (processes)
+        closedir(processes);
+    if (scan.inodes.size)
+        qsort(scan.inodes.data, scan.inodes.size / sizeof(uint64_t), sizeof(uint64_t),
+              compare_inodes);
+    for (size_t at = 0; at < scan.namespaces.size; at += 2 * sizeof(uint32_t)) {
+        uint32_t entry[2];
+        memcpy(entry, scan.namespaces.data + at, sizeof(entry));
+        read_socket_tables(&scan, entry[0], entry[1]);
+    }
+    buffer_free(&scan.inodes);
+    buffer_free(&scan.namespaces);
+}
+
+void selection_apply(struct selection *selection, struct probes *probes,
+                     const struct trace_config *config)
+{
+    const struct trace_settings *settings = selection->settings;
+    for (size_t i = 0; i < settings->pid_count; i++)
+        set_task_bit(probes, status_field(settings->pids[i], "\nTgid:"), TASK_BY_PID);
+    if (settings->pid_count)
+        select_descendants(probes);
+    selection_refresh(selection, probes);
+    select_open_sockets(selection, probes, config->process_bits);
+}
+
+bool selection_has_live_process(const struct probes *probes)
+{
+    DIR *processes = opendir("/proc");
+    uint32_t pid;
+    while ((pid = next_pid(processes)) != 0)
+        if ((probes->tasks[pid] & TASK_BY_PID) && pid != os_process_id() &&
+            status_field(pid, "\nTgid:"))
+            break;
+    if (processes)
+        closedir(processes);
+    return pid != 0;
+}
+
+int64_t time_namespace_offset(void)
+{
+    char text[256];
+    os_read_text("/proc/self/timens_offsets", text, sizeof(text));
+    char *at = strstr(text, "monotonic");
+    if (!at)
+        return 0;
+    int64_t seconds = strtoll(at + strlen("monotonic"), &at, 10);
+    return seconds * SECOND + strtoll(at, NULL, 10);
+}

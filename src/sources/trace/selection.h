@@ -1,0 +1,27 @@
+/* Turns the user's filters into the kernel's tables, from what /proc and cgroups show. */
+#ifndef WHYLATE_SOURCES_TRACE_SELECTION_H
+#define WHYLATE_SOURCES_TRACE_SELECTION_H
+
+#include "sources/trace/probes.h"
+#include "sources/trace/trace.h"
+
+struct selection {
+    const struct trace_settings *settings;
+    char cgroup_path[1024];
+    uint8_t listening[PORT_SLOTS]; /* by port_slot() */
+};
+
+/* Checks that what the filters name exists, and fills in their part of the config. */
+int selection_prepare(struct selection *selection, const struct trace_settings *settings,
+                      struct trace_config *config, struct error *err);
+/* Once the hooks are attached, so that nothing started meanwhile is missed. */
+void selection_apply(struct selection *selection, struct probes *probes,
+                     const struct trace_config *config);
+/* Finds processes that were started straight into the cgroup, which no hook announces. */
+void selection_refresh(const struct selection *selection, struct probes *probes);
+/* Whether any process that the pid filter selects is still running. */
+bool selection_has_live_process(const struct probes *probes);
+/* What to add to the kernel's CLOCK_MONOTONIC to get ours, in a time namespace. */
+int64_t time_namespace_offset(void);
+
+#endif

@@ -1,0 +1,72 @@
+#include "sources/trace/timeline.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define CAPACITY_MIN 16
+#define CAPACITY_MAX 32768
+/* A message is explained within tens of milliseconds of its end; this covers its length too. */
+#define KEPT_NS (500 * MILLISECOND)
+
+void timeline_free(struct timeline *timeline)
+{
+    free(timeline->items);
+    *timeline = (struct timeline){0};
+}
+
+static void grow(struct timeline *timeline, size_t item_size)
+{
+    struct timeline grown = *timeline;
+    grown.item_size = item_size;
+    grown.capacity = timeline->capacity ? 2 * timeline->capacity : CAPACITY_MIN;
+    grown.items = malloc(grown.capacity * item_size);
+    if (!grown.items)
+        return;
+    for (uint64_t at = timeline->first; at < timeline->count; at++)
+        memcpy(timeline_at(&grown, at), timeline_at(timeline, at), item_size);
+    free(timeline->items);
+    *timeline = grown;
+}
+
+void *timeline_add(struct timeline *timeline, size_t item_size, int64_t start_ns, int64_t end_ns)
+{
+    if (timeline->count - timeline->first == timeline->capacity &&
+        timeline->capacity < CAPACITY_MAX) {
+        const struct span *oldest = timeline->items ? timeline_at(timeline, timeline->first) : NULL;
+        if (!oldest || oldest->end_ns > start_ns - KEPT_NS)
+            grow(timeline, item_size);
+    }
+    if (!timeline->items)
+        return NULL;
+    timeline->first += timeline->count - timeline->first == timeline->capacity;
+    struct span *item = timeline_at(timeline, timeline->count++);
+    memset(item, 0, item_size);
+    *item = (struct span){start_ns, end_ns};
+    return item;
+}
+
+static bool ends_after(const struct timeline *timeline, uint64_t position, int64_t time_ns)
+{
+    return ((const struct span *)timeline_at(timeline, position))->end_ns > time_ns;
+}
+
+uint64_t timeline_seek(const struct timeline *timeline, int64_t time_ns)
+{
+    /* The time is nearly always recent, so gallop back from the end. */
+    uint64_t low = timeline->first, high = timeline->count;
+    for (uint64_t step = 1; high - low >= step; step *= 4) {
+        if (!ends_after(timeline, high - step, time_ns)) {
+            low = high - step + 1;
+            break;
+        }
+        high -= step;
+    }
+    while (low < high) {
+        uint64_t middle = low + (high - low) / 2;
+        if (ends_after(timeline, middle, time_ns))
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}

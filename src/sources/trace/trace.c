@@ -1,0 +1,152 @@
+#include "sources/trace/trace.h"
+
+#include <inttypes.h>
+#include <sys/wait.h>
+
+#include "base/buffer.h"
+#include "base/os.h"
+#include "sources/host.h"
+#include "sources/trace/child.h"
+#include "sources/trace/tracer.h"
+
+#define REST_NS (100 * MILLISECOND)
+#define LIVENESS_NS (300 * MILLISECOND)
+
+struct run {
+    const struct trace_settings *settings;
+    const struct source_context *context;
+    const struct sink *sink;
+    struct tracer *tracer;
+    struct child child;
+};
+
+static void describe_filter(const struct run *run)
+{
+    const struct trace_settings *settings = run->settings;
+    struct buffer filter = {0};
+    for (size_t i = 0; i < settings->pid_count; i++)
+        buffer_printf(&filter, " --pid %u", (unsigned)settings->pids[i]);
+    if (settings->port)
+        buffer_printf(&filter, " --port %u", settings->port);
+    if (settings->cgroup)
+        buffer_printf(&filter, " --cgroup %s", settings->cgroup);
+    if (settings->netns)
+        buffer_printf(&filter, " --netns %s", settings->netns);
+    if (settings->has_mark)
+        buffer_printf(&filter, " --mark %u", (unsigned)settings->mark);
+    /* Only the name: arguments can hold secrets. */
+    if (settings->command)
+        buffer_printf(&filter, " -- %s", settings->command[0]);
+    if (filter.size == 0)
+        buffer_puts(&filter, " of every process");
+    if (!filter.failed)
+        sink_fact(run->sink, FACT_TITLE, "trace%.*s", (int)filter.size, (const char *)filter.data);
+    buffer_free(&filter);
+    if (settings->duration_ns)
+        sink_fact(run->sink, "duration_ns", "%" PRId64, settings->duration_ns);
+}
+
+static void describe_sight(const struct run *run)
+{
+    const struct trace_support *support = tracer_support(run->tracer);
+    struct buffer hooks = {0};
+    for (size_t i = 0; i < support->count; i++) {
+        const struct hook_status *status = &support->hooks[i];
+        if (status->hook)
+            buffer_printf(&hooks, "%s%s", hooks.size ? ", " : "", status->hook);
+        else
+            sink_note(run->sink, NOTE_BLIND_SPOT, "No hook here shows %s, so %s.", status->stamp,
+                      status->without);
+    }
+    if (hooks.size)
+        sink_fact(run->sink, "hooks", "%.*s", (int)hooks.size, (const char *)hooks.data);
+    buffer_free(&hooks);
+    sink_note(run->sink, NOTE_BLIND_SPOT,
+              "Messages start and end at the driver: time in the NIC and its rings is not seen.");
+    if (!support->has_cache_counters)
+        sink_note(run->sink, NOTE_BLIND_SPOT,
+                  "No hardware counters are in use, so 'app_work' may hide cache misses%s.",
+                  os_is_virtual() ? ", and pauses that the hypervisor does not report" : "");
+}
+
+static void explain_silence(const struct run *run, const struct tracer_counts *counts)
+{
+    const char *advice = "check that the filter names the right process or port, and that it had "
+                         "TCP or UDP traffic (Unix sockets and kernel bypass are not traced)";
+    if (run->settings->has_mark && counts->reads + counts->sends > 0)
+        advice = "none of them carried the mark";
+    sink_note(run->sink, NOTE_WARNING,
+              "no messages: the filter matched %s packets, %s reads and %s sends, while %s packets "
+              "reached this host's sockets; %s",
+              format_count(counts->packets).text, format_count(counts->reads).text,
+              format_count(counts->sends).text, format_count(counts->all_packets).text, advice);
+}
+
+static void follow(struct run *run)
+{
+    const struct trace_settings *settings = run->settings;
+    struct timebase clock = *run->context->timebase;
+    int64_t start = monotonic_now(), rested = 0, sampled = 0, checked = start;
+    for (int64_t now = start; !stop_requested(); now = monotonic_now()) {
+        int64_t elapsed = now - start,
+                left = settings->duration_ns ? settings->duration_ns - elapsed : INT64_MAX;
+        if (left <= 0 || child_has_ended(&run->child))
+            return;
+        if (settings->pid_count && now - checked >= LIVENESS_NS) {
+            checked = now;
+            if (!tracer_has_live_process(run->tracer))
+                return;
+        }
+        if (now - sampled >= SECOND) {
+            sampled = now;
+            sink_clock(run->sink, host_clock_sample(&clock));
+        }
+        tracer_drain(run->tracer);
+        if (now - rested >= REST_NS) {
+            rested = now;
+            double done =
+                settings->duration_ns ? (double)elapsed / (double)settings->duration_ns : -1;
+            run->context->rest(run->sink->context, &(struct progress){elapsed, done});
+        }
+        bell_wait(stop_bell(), min_i64(TRACER_DRAIN_NS, left) - (monotonic_now() - now));
+    }
+}
+
+static void note_command_end(const struct run *run)
+{
+    int status = run->child.status;
+    if (WIFSIGNALED(status) && !stop_requested())
+        sink_note(run->sink, NOTE_WARNING, "%s was ended by signal %d", run->child.name,
+                  WTERMSIG(status));
+    else if (WIFEXITED(status) && WEXITSTATUS(status) != 0)
+        sink_note(run->sink, NOTE_WARNING, "%s exited with status %d", run->child.name,
+                  WEXITSTATUS(status));
+}
+
+int trace_run(const struct trace_settings *settings, const struct source_context *context,
+              struct error *err)
+{
+    struct run run = {.settings = settings, .context = context, .sink = &context->sink};
+    /* Forked first, so that it has none of the tracer's memory or limits. */
+    int code = settings->command ? child_fork(&run.child, settings->command, err) : 0;
+    if (!code)
+        code = tracer_open(settings, context, &run.tracer, err);
+    if (!code && settings->command) {
+        tracer_select(run.tracer, run.child.pid);
+        code = child_release(&run.child, err);
+    }
+    if (!code) {
+        context->begin(run.sink->context);
+        describe_filter(&run);
+        describe_sight(&run);
+        context->announce(run.sink->context, "tracing; Ctrl-C ends it and prints the summary");
+        follow(&run);
+        struct tracer_counts counts = tracer_finish(run.tracer);
+        if (counts.messages == 0)
+            explain_silence(&run, &counts);
+    }
+    tracer_close(run.tracer);
+    if (!child_stop(&run.child) && !code && settings->command)
+        note_command_end(&run);
+    return code;
+}

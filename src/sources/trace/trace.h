@@ -1,0 +1,35 @@
+/* Follows the messages of unmodified programs through the kernel. */
+#ifndef WHYLATE_SOURCES_TRACE_TRACE_H
+#define WHYLATE_SOURCES_TRACE_TRACE_H
+
+#include "sources/source.h"
+
+#define TRACE_PIDS_MAX 256
+
+enum link_mode {
+    LINKING_AUTO,
+    LINKING_TURNS, /* even on a connection that looks multiplexed */
+    LINKING_NONE,
+};
+
+/* A message must pass every filter that is set. */
+struct trace_settings {
+    size_t pid_count;
+    uint32_t pids[TRACE_PIDS_MAX]; /* any of these, or their descendants */
+    char **command;                /* to start and trace; NULL for none */
+    const char *cgroup, *netns;
+    uint16_t port;
+    bool includes_self; /* whylate leaves its own process out, unless this is set */
+    bool has_mark;
+    uint32_t mark;
+
+    enum link_mode link_mode;
+    bool shows_packets;
+    int64_t duration_ns; /* 0 for no limit */
+};
+
+/* Runs until the time is up, a stop is requested, or the traced processes have all ended. */
+int trace_run(const struct trace_settings *settings, const struct source_context *context,
+              struct error *err);
+
+#endif

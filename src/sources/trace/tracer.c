@@ -1,0 +1,225 @@
+#include "sources/trace/tracer.h"
+
+#include <stdlib.h>
+
+#include "base/os.h"
+#include "sources/trace/selection.h"
+#include "sources/trace/traffic.h"
+
+#define SWEEP_NS (200 * MILLISECOND)
+#define REFRESH_NS SECOND
+/* Finished turns are emitted this often within a drain, while their evidence is in the cache. */
+#define ADVANCE_NS MILLISECOND
+#define OVERLOAD_DRAINS 5
+#define SKIP_MASK_MAX 63
+
+struct tracer {
+    const struct source_context *context;
+    struct probes probes;
+    struct selection selection;
+    struct symbols *symbols;
+    struct ledger *ledger;
+    struct traffic traffic;
+    uint64_t *drops_told; /* by CPU */
+    uint64_t refusals_told;
+    int64_t started_ns, reached_ns, advanced_ns, swept_ns, refreshed_ns;
+    unsigned overloaded_drains;
+};
+
+static int64_t kernel_now(const struct tracer *tracer)
+{
+    return monotonic_now() - tracer->traffic.pairer.clock_offset_ns;
+}
+
+static int prepare(struct tracer *tracer, const struct trace_settings *settings, struct error *err)
+{
+    struct trace_config config = {0};
+    int code = selection_prepare(&tracer->selection, settings, &config, err);
+    if (!code)
+        code = probes_load(&tracer->probes, &config, err);
+    if (code)
+        return code;
+    size_t cpus = tracer->probes.cpu_count;
+    tracer->symbols = symbols_new();
+    tracer->ledger = ledger_new(cpus, tracer->context->names, tracer->symbols);
+    tracer->drops_told = calloc(cpus, sizeof(*tracer->drops_told));
+    tracer->traffic = (struct traffic){
+        .pairer = {.context = tracer->context,
+                   .ledger = tracer->ledger,
+                   .link_mode = settings->link_mode,
+                   .needs_mark = settings->has_mark,
+                   .clock_offset_ns = time_namespace_offset()},
+        .shows_packets = settings->shows_packets,
+        .mark = settings->mark,
+        .listening = tracer->selection.listening,
+        .last_arrived = calloc(cpus, sizeof(struct conversation *)),
+    };
+    if (!tracer->symbols || !tracer->ledger || !tracer->drops_told || !tracer->traffic.last_arrived)
+        return fail_memory(err);
+    tracer->ledger->own_pid = os_process_id();
+    tracer->ledger->is_virtual = os_is_virtual();
+    tracer->ledger->fault_ns = os_measure_page_fault();
+
+    probes_attach(&tracer->probes);
+    /* Until every hook is attached, events would tell half a story. */
+    tracer->started_ns = tracer->reached_ns = kernel_now(tracer);
+    selection_apply(&tracer->selection, &tracer->probes, &config);
+    return 0;
+}
+
+int tracer_open(const struct trace_settings *settings, const struct source_context *context,
+                struct tracer **out, struct error *err)
+{
+    struct tracer *tracer = calloc(1, sizeof(*tracer));
+    if (!tracer)
+        return fail_memory(err);
+    tracer->context = context;
+    int code = prepare(tracer, settings, err);
+    if (code)
+        tracer_close(tracer);
+    else
+        *out = tracer;
+    return code;
+}
+
+void tracer_select(struct tracer *tracer, uint32_t pid)
+{
+    tracer->probes.tasks[pid] |= TASK_BY_PID;
+}
+
+static void take_event(void *context, const struct trace_header *event)
+{
+    struct tracer *tracer = context;
+    int64_t time_ns = (int64_t)event->time_ns;
+    if (time_ns < tracer->started_ns)
+        return;
+    if (event->kind <= TRACE_STATE)
+        traffic_add(&tracer->traffic, event);
+    else
+        ledger_add(tracer->ledger, event);
+    if (time_ns - tracer->advanced_ns >= ADVANCE_NS) {
+        tracer->advanced_ns = time_ns;
+        pairer_advance(&tracer->traffic.pairer, time_ns);
+    }
+}
+
+static void tell_loss(struct tracer *tracer, uint64_t count, struct span window, const char *why)
+{
+    const struct sink *sink = &tracer->context->sink;
+    int64_t offset = tracer->traffic.pairer.clock_offset_ns;
+    ledger_add_loss(tracer->ledger, window);
+    sink_tally(sink, (struct tally_window){TALLY_DROPPED, (int64_t)count, window.start_ns + offset,
+                                           window.end_ns + offset});
+    if (tracer->ledger->losses.count <= 8)
+        sink_note(
+            sink, NOTE_WARNING,
+            "events were lost from %.3f s into the trace, because %s; verdicts there are unknown",
+            (double)(((struct span *)timeline_last(&tracer->ledger->losses))->start_ns -
+                     tracer->started_ns) /
+                1e9,
+            why);
+}
+
+/* Before the events around a loss are used, so that their verdicts can be voided. */
+static bool note_losses(struct tracer *tracer, int64_t now_ns)
+{
+    uint64_t count = 0;
+    struct span window = {now_ns, 0};
+    for (size_t i = 0; i < tracer->probes.cpu_count; i++) {
+        struct trace_cpu *cpu = &tracer->probes.cpus[i];
+        uint64_t dropped = __atomic_load_n(&cpu->dropped, __ATOMIC_ACQUIRE);
+        if (dropped == tracer->drops_told[i])
+            continue;
+        int64_t first_ns = (int64_t)__atomic_exchange_n(&cpu->first_drop_ns, 0, __ATOMIC_ACQ_REL);
+        window.start_ns = min_i64(window.start_ns, first_ns ? first_ns : tracer->reached_ns);
+        window.end_ns = max_i64(window.end_ns, (int64_t)cpu->last_drop_ns + MILLISECOND);
+        count += dropped - tracer->drops_told[i];
+        tracer->drops_told[i] = dropped;
+    }
+    if (count)
+        tell_loss(tracer, count, window, "the kernel's buffers filled");
+    uint64_t refused = tracer->traffic.pairer.refused - tracer->refusals_told;
+    tracer->refusals_told += refused;
+    if (refused)
+        tell_loss(tracer, refused, (struct span){tracer->reached_ns - TRACER_DRAIN_NS, now_ns},
+                  "there were too many connections or open requests");
+    return count > 0;
+}
+
+/* Whole flows left out spoil nothing; events lost at random spoil every flow. */
+static void shed_load(struct tracer *tracer, bool overloaded, int64_t now_ns)
+{
+    uint32_t *mask = &tracer->probes.tables->skip_mask;
+    tracer->overloaded_drains = overloaded ? tracer->overloaded_drains + 1 : 0;
+    if (tracer->overloaded_drains < OVERLOAD_DRAINS || *mask == SKIP_MASK_MAX ||
+        tracer->traffic.pairer.conversations.count < 4 * (size_t)(*mask + 1))
+        return;
+    tracer->overloaded_drains = 0;
+    *mask = *mask << 1 | 1;
+    tracer->traffic.pairer.skip_mask = *mask;
+    sink_note(&tracer->context->sink, NOTE_WARNING,
+              "the traffic is more than whylate can follow, so from %.1f s on it follows about one "
+              "flow in %u; narrow the filter to see them all",
+              (double)(now_ns - tracer->started_ns) / 1e9, *mask + 1);
+}
+
+static void drain_until(struct tracer *tracer, int64_t horizon_ns)
+{
+    tracer->reached_ns = max_i64(
+        tracer->reached_ns, rings_drain(&tracer->probes.rings, horizon_ns, take_event, tracer));
+    pairer_advance(&tracer->traffic.pairer, tracer->reached_ns);
+}
+
+void tracer_drain(struct tracer *tracer)
+{
+    int64_t now = kernel_now(tracer);
+    bool lost = note_losses(tracer, now);
+    shed_load(tracer, lost || rings_fullness(&tracer->probes.rings) > 0.75, now);
+    drain_until(tracer, now);
+    if (tracer->reached_ns - tracer->swept_ns >= SWEEP_NS) {
+        tracer->swept_ns = tracer->reached_ns;
+        traffic_sweep(&tracer->traffic, tracer->reached_ns);
+    }
+    if (now - tracer->refreshed_ns >= REFRESH_NS) {
+        tracer->refreshed_ns = now;
+        ledger_sweep(tracer->ledger, tracer->reached_ns);
+        selection_refresh(&tracer->selection, &tracer->probes);
+    }
+}
+
+struct tracer_counts tracer_finish(struct tracer *tracer)
+{
+    int64_t now = kernel_now(tracer);
+    note_losses(tracer, now);
+    for (int tries = 0; tries < 100 && tracer->reached_ns < now; tries++)
+        drain_until(tracer, now);
+    pairer_finish(&tracer->traffic.pairer, tracer->reached_ns);
+    const struct traffic *traffic = &tracer->traffic;
+    struct tracer_counts counts = {traffic->pairer.emitted, traffic->packets, traffic->reads,
+                                   traffic->sends, 0};
+    for (size_t i = 0; i < tracer->probes.cpu_count; i++)
+        counts.all_packets += tracer->probes.cpus[i].packets;
+    return counts;
+}
+
+void tracer_close(struct tracer *tracer)
+{
+    if (!tracer)
+        return;
+    probes_close(&tracer->probes);
+    ledger_free(tracer->ledger);
+    symbols_free(tracer->symbols);
+    free(tracer->traffic.last_arrived);
+    free(tracer->drops_told);
+    free(tracer);
+}
+
+const struct trace_support *tracer_support(const struct tracer *tracer)
+{
+    return &tracer->probes.support;
+}
+
+bool tracer_has_live_process(const struct tracer *tracer)
+{
+    return selection_has_live_process(&tracer->probes);
+}

@@ -26,8 +26,8 @@ def memory(bench: Bench) -> Iterator[Row]:
     peaks: dict[str, list[int]] = {"ping": [], "report": []}
     path = bench.scratch / "memory.wlat"
     for count in millions * 100_000, millions * 1_000_000:
-        with serving("spin") as server:
-            ping = [*ping_arguments(server.port, "spin"), "--depth", 16, "-n", count, "-o", path]
+        with serving("block") as server:
+            ping = [*ping_arguments(server.port, "block"), "--depth", 64, "-n", count, "-o", path]
             peaks["ping"].append(int(run(helper("peak_memory"), WHYLATE, *ping)))
         peaks["report"].append(int(run(helper("peak_memory"), WHYLATE, "report", path)))
     for command, (short_kib, long_kib) in peaks.items():

@@ -21,3 +21,28 @@ int trace_run(const struct trace_settings *settings, const struct source_context
     (void)context;
     return fail_absent(err);
 }
+
+int tracer_open(const struct trace_settings *settings, const struct source_context *context,
+                struct tracer **out, struct error *err)
+{
+    (void)out;
+    return trace_run(settings, context, err);
+}
+
+/* No tracer can have been opened, so these have nothing to do. */
+
+void tracer_drain(struct tracer *tracer)
+{
+    (void)tracer;
+}
+
+struct tracer_counts tracer_finish(struct tracer *tracer)
+{
+    (void)tracer;
+    return (struct tracer_counts){0};
+}
+
+void tracer_close(struct tracer *tracer)
+{
+    (void)tracer;
+}

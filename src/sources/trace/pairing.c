@@ -390,6 +390,10 @@ void pairer_advance(struct pairer *pairer, int64_t now_ns)
         conversations_list(&pairer->conversations, quiet, false);
         if (!turn || lacks_reply(turn) || !has_all_left(turn))
             continue;
+        if (pairer->replies_are_prompt) {
+            pairer_end(pairer, quiet, OUTCOME_PENDING, now_ns);
+            continue;
+        }
         struct message message;
         explain(pairer, turn, &message);
         size_t size =

@@ -10,7 +10,7 @@ struct pairer {
     const struct source_context *context;
     struct ledger *ledger;
     enum link_mode link_mode;
-    bool needs_mark;
+    bool needs_mark, replies_are_prompt;
     uint32_t skip_mask;      /* as in the kernel's tables */
     int64_t clock_offset_ns; /* from the kernel's clock to this process's */
 

@@ -1,0 +1,194 @@
+"""Debian's Redis, nginx and PostgreSQL, each on a free loopback port with files of its own.
+
+    with servers.redis() as server:
+        load = server.load(1000)
+
+Tests and benchmarks share this. It raises Missing if a program is not installed.
+"""
+
+import contextlib
+import glob
+import os
+import pwd
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+LOOPBACK = "127.0.0.1"
+PATIENCE = 120  # seconds
+
+NGINX_CONFIGURATION = """
+daemon off;
+worker_processes {workers};
+pid nginx.pid;
+error_log stderr notice;
+events {{}}
+http {{
+    access_log off;
+    sendfile on;
+    keepalive_requests 100000000;
+    client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp;
+    uwsgi_temp_path temp; scgi_temp_path temp;
+    server {{ listen {address}; root .; }}
+}}
+"""
+
+
+class Missing(Exception):
+    """A program is not installed."""
+
+
+@dataclass(frozen=True)
+class Load:
+    """What a load generator says that it did."""
+    requests: int
+    per_second: float
+
+
+@dataclass(frozen=True)
+class Server:
+    """Once started, it makes no traffic but what is asked for."""
+    pid: int
+    port: int
+
+
+class Redis(Server):
+    def load(self, requests: int, *options: str, prefix: Sequence[str] = ()) -> Load:
+        """GETs. redis-benchmark asks for the configuration first, which is not counted."""
+        out = _run([*prefix, _find("redis-benchmark"), "-h", LOOPBACK, "-p", str(self.port),
+                    "-n", str(requests), "-t", "get", *options])
+        return Load(int(_figure(r"(\d+) requests completed", out)),
+                    _figure(r"throughput summary: ([\d.]+)", out))
+
+
+class Nginx(Server):
+    def load(self, seconds: int, connections: int, prefix: Sequence[str] = ()) -> Load:
+        """wrk does not count the requests, one a connection at most, in flight at its end."""
+        out = _run([*prefix, _find("wrk"), "-t1", f"-c{connections}", f"-d{seconds}s",
+                    f"http://{LOOPBACK}:{self.port}/index.html"])
+        if "Non-2xx" in out:
+            raise RuntimeError(f"nginx refused requests: {out}")
+        return Load(int(_figure(r"(\d+) requests in", out)), _figure(r"Requests/sec: +(\S+)", out))
+
+
+class Postgres(Server):
+    STATEMENTS = 7  # in a transaction of pgbench's default script; its "-S" has one
+
+    def pgbench(self, *options: str, prefix: Sequence[str] = ()) -> str:
+        return _run([*prefix, _find("pgbench"), "-h", LOOPBACK, "-p", str(self.port),
+                     "-U", "postgres", *options, "postgres"])
+
+    def load(self, *options: str, prefix: Sequence[str] = ()) -> Load:
+        """Counts transactions. Logging in and pgbench's opening queries take a few more turns."""
+        out = self.pgbench("--no-vacuum", *options, prefix=prefix)
+        return Load(int(_figure(r"actually processed: (\d+)", out)), _figure(r"tps = (\S+)", out))
+
+
+def _find(program: str) -> str:
+    places = [*sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True),
+              os.environ.get("PATH", os.defpath), "/usr/sbin"]
+    path = shutil.which(program, path=os.pathsep.join(places))
+    if not path:
+        raise Missing(f"{program} is not installed")
+    return path
+
+
+def _run(command: Sequence[str], **options: Any) -> str:
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                          stderr=subprocess.STDOUT, text=True, timeout=PATIENCE, **options)
+    if done.returncode != 0:
+        raise RuntimeError(f"{' '.join(command)} failed: {done.stdout}")
+    return str(done.stdout)
+
+
+def _figure(pattern: str, text: str) -> float:
+    found = re.search(pattern, text)
+    if not found:
+        raise RuntimeError(f"no '{pattern}' in: {text}")
+    return float(found[1])
+
+
+def _free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+@contextlib.contextmanager
+def _home() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="whylate-server-") as name:
+        os.chmod(name, 0o755)  # workers drop root
+        yield Path(name)
+
+
+@contextlib.contextmanager
+def _running(command: Sequence[str], home: Path, ready: str, **options: Any) -> Iterator[int]:
+    """Yields the pid once the log matches `ready`. A trial connection would show in a trace."""
+    log = home / "log"
+    with log.open("wb") as out:
+        process = subprocess.Popen(command, cwd=home, stdin=subprocess.DEVNULL, stdout=out,
+                                   stderr=out, **options)
+    try:
+        deadline = time.monotonic() + PATIENCE
+        while not re.search(ready, log.read_text(errors="replace")):
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"{' '.join(command)} did not start: {log.read_text()}")
+            time.sleep(0.01)
+        yield process.pid
+    finally:
+        process.send_signal(signal.SIGINT)  # a quick, orderly end for all three
+        process.wait(PATIENCE)
+
+
+@contextlib.contextmanager
+def redis(prefix: Sequence[str] = ()) -> Iterator[Redis]:
+    """`prefix` is a command to start it through, such as taskset."""
+    _find("redis-benchmark")
+    port = _free_port()
+    command = [*prefix, _find("redis-server"), "--bind", LOOPBACK, "--port", str(port),
+               "--save", "", "--appendonly", "no"]
+    with _home() as home, _running(command, home, "Ready to accept connections") as pid:
+        yield Redis(pid, port)
+
+
+@contextlib.contextmanager
+def nginx(prefix: Sequence[str] = (), workers: int = 1, page_bytes: int = 612) -> Iterator[Nginx]:
+    """The pid is the master's; its children serve."""
+    _find("wrk")
+    port = _free_port()
+    with _home() as home:
+        (home / "index.html").write_bytes(b"x" * page_bytes)
+        (home / "index.html").chmod(0o644)
+        (home / "nginx.conf").write_text(
+            NGINX_CONFIGURATION.format(workers=workers, address=f"{LOOPBACK}:{port}"))
+        command = [*prefix, _find("nginx"), "-p", str(home), "-c", "nginx.conf", "-e", "stderr"]
+        with _running(command, home, rf"(?s)(start worker process \d.*){{{workers}}}") as pid:
+            yield Nginx(pid, port)
+
+
+@contextlib.contextmanager
+def postgres(prefix: Sequence[str] = ()) -> Iterator[Postgres]:
+    """With pgbench's tables at scale 1, and no waits for the disk."""
+    _find("pgbench")
+    port = _free_port()
+    with _home() as home:
+        owner: dict[str, Any] = {}
+        if os.geteuid() == 0:  # which PostgreSQL refuses to be
+            nobody = pwd.getpwnam("nobody")
+            os.chown(home, nobody.pw_uid, nobody.pw_gid)
+            owner = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        _run([_find("initdb"), "--no-sync", "--no-locale", "-A", "trust", "-U", "postgres", "data"],
+             cwd=home, **owner)
+        command = [*prefix, _find("postgres"), "-D", "data", "-F", "-h", LOOPBACK, "-p", str(port),
+                   "-k", "", "-c", "autovacuum=off"]
+        with _running(command, home, "ready to accept connections", **owner) as pid:
+            server = Postgres(pid, port)
+            server.pgbench("--initialize", "--quiet", "--init-steps=dtGvp")
+            yield server

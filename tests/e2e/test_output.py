@@ -114,3 +114,11 @@ class Signals(Case):
         server.send(signal.SIGSTOP)
         time.sleep(0.2)
         self.assertIn("unanswered", " ".join(ping.stop().summary["warnings"]))
+
+    def test_suspending_ping_does_not_time_the_peer_out(self):
+        ping = self.start_ping("--timeout", "1s")
+        ping.send(signal.SIGSTOP)
+        time.sleep(1.2)
+        ping.send(signal.SIGCONT)
+        self.await_progress(ping)
+        self.assertEqual(ping.stop().summary["lost"], 0)

@@ -222,6 +222,8 @@ static int check_timers(struct pinger *pinger, int64_t now_ns)
 {
     const struct ping_settings *settings = pinger->crew->settings;
     bool udp = settings->transport == TRANSPORT_UDP;
+    /* Time that this thread was away, as after Ctrl-Z, is not the peer's silence. */
+    int64_t away_ns = pinger->next_check_ns ? now_ns - pinger->next_check_ns : 0;
     pinger->next_check_ns = now_ns + (udp ? 5 : 50) * MILLISECOND;
     for (size_t i = 0; i < pinger->channel_count; i++) {
         struct channel *channel = &pinger->channels[i];
@@ -231,6 +233,7 @@ static int check_timers(struct pinger *pinger, int64_t now_ns)
             count_channel(pinger, channel, 1);
             offer_turn(pinger, channel);
         }
+        channel->heard_ns = min_i64(channel->heard_ns + away_ns, now_ns);
         /* At a low rate, one lost datagram is no sign that the peer has gone. */
         size_t enough = udp ? 3 : 1;
         if (channel_unanswered(channel) >= enough &&

@@ -139,6 +139,10 @@ class Modes(PingCase):
         starts = sorted(message["start_ns"] for message in messages)
         self.assertEqual({later - at for at, later in zip(starts, starts[1:])}, {MS})
 
+    def test_a_rate_that_cannot_be_kept_does_not_run_on(self):
+        summary = self.ping("--rate", "100M", "--depth", 1, "-d", "100ms", "--timeout", "1s")
+        self.assertIn("rate could not be kept", " ".join(summary["warnings"]))
+
     def test_unprivileged_user_with_the_binary_alone(self):
         options = {"binary": shutil.copy(WHYLATE, self.directory), "cwd": "/"}
         if os.geteuid() == 0:

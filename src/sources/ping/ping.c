@@ -151,8 +151,16 @@ static void note_shortfalls(const struct run *run)
                       format_count(lacks[i].count).text, format_count(counts->messages).text,
                       lacks[i].what);
     int64_t abandoned = 0;
-    for (size_t i = 0; i < run->settings.threads; i++)
+    bool cut_short = false;
+    for (size_t i = 0; i < run->settings.threads; i++) {
         abandoned += pinger_status(run->pingers[i])->abandoned;
+        cut_short |= pinger_status(run->pingers[i])->cut_short;
+    }
+    if (cut_short)
+        sink_note(run->sink, NOTE_WARNING,
+                  "the rate could not be kept: messages still unsent %s after the run's end are "
+                  "not counted; lower --rate, or raise --depth or --threads",
+                  format_duration(run->settings.timeout_ns).text);
     if (abandoned > 0)
         sink_note(run->sink, NOTE_WARNING,
                   "%s %s still unanswered when the run was stopped, and not counted",

@@ -96,6 +96,10 @@ static bool more_to_send(const struct pinger *pinger)
     const struct phase *phase = &pinger->phase;
     if (pinger->stop_ns || pinger->tools.answered + pinger->active >= phase->count)
         return false;
+    /* What a stall held up is still sent, but a rate that cannot be kept must not run on. */
+    if (phase->interval_ns > 0 &&
+        pinger->tools.witness.last_ns - pinger->crew->settings->timeout_ns >= phase->end_ns)
+        return false;
     int64_t next_ns = phase->interval_ns > 0 ? pinger->next_due_ns : pinger->tools.witness.last_ns;
     return next_ns < phase->end_ns || pinger->issued < phase->minimum;
 }
@@ -359,7 +363,10 @@ static int measure(struct pinger *pinger)
         .depth = settings->depth,
     };
     atomic_store(&pinger->status.started_ns, now);
-    return run_phase(pinger, phase);
+    int code = run_phase(pinger, phase);
+    pinger->status.cut_short = spacing_ns > 0 && settings->duration_ns && !code &&
+                               !pinger->stop_ns && pinger->next_due_ns < phase.end_ns;
+    return code;
 }
 
 /* Accounts for the messages that were still out when the run ended. */

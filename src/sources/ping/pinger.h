@@ -26,6 +26,7 @@ struct pinger_status {
     int code;
     struct error err;
     int64_t abandoned; /* in flight when a stop was requested */
+    bool cut_short;    /* an open loop ended with messages due and unsent */
 };
 
 struct pinger;

@@ -28,7 +28,9 @@ const struct stall *episodes_follow(struct episodes *episodes, const struct mess
     int64_t end = message_end(message), since_head = message->start_ns - stall->head_end_ns;
     /* What it took after the one ahead had finished is its own doing. */
     int64_t own_ns = end - stall->last_end_ns;
-    bool waited = message->start_ns < stall->last_end_ns && own_ns >= 0;
+    /* Datagrams overtake each other: one that left before the head did not queue behind it. */
+    bool behind = message->start_ns >= stall->head_end_ns - stall->head_total_ns;
+    bool waited = behind && message->start_ns < stall->last_end_ns && own_ns >= 0;
     bool mostly_waited = own_ns <= max_i64(normal_ns, message->total_ns / 2);
     bool draining =
         since_head < 0 || message->total_ns < stall->head_total_ns - since_head / DRAIN_DIVISOR;

@@ -29,6 +29,9 @@ class Netem(RoutedCase, CauseCase):
     def test_delayed_segments(self):
         self.delay()
 
+    def test_delayed_datagrams(self):
+        self.delay("--udp")
+
     def lose(self, device):
         late = self.late_messages("loss 5%", device=device)
         self.assertGreater(self.qdisc(device=device)["drops"], 0)

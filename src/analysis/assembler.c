@@ -10,6 +10,8 @@
 #define WAITING_MAX (LEGS_KEPT / 2)
 /* The peer logs a message just after echoing it; a report asked for this much later has it. */
 #define PEER_LOG_LAG_NS (50 * MILLISECOND)
+/* The tracer ends a turn within this, and a drain or a report then brings it. */
+#define TRACE_LAG_NS (300 * MILLISECOND)
 #define OFFSET_DRIFT_DIVISOR 1000
 
 struct finished {
@@ -22,6 +24,7 @@ struct assembler {
     struct sink sink;
     struct assembler_counts counts;
     struct host_log local, peer;
+    struct traced_log *local_traced, *peer_traced; /* NULL for an end that is not traced */
     /* The peer's clock minus ours lay in this range at `offset_at_ns`. */
     int64_t offset_low_ns, offset_high_ns, offset_at_ns;
     int64_t reported_until_ns, previously_reported_until_ns;
@@ -37,7 +40,11 @@ struct assembler *assembler_new(const struct assembler_setup *setup, struct sink
         return NULL;
     assembler->setup = *setup;
     assembler->sink = sink;
-    if (!host_log_init(&assembler->local, LEGS_KEPT) ||
+    assembler->local_traced = setup->local_is_traced ? traced_log_new() : NULL;
+    assembler->peer_traced = setup->peer_is_traced ? traced_log_new() : NULL;
+    if (setup->local_is_traced != !!assembler->local_traced ||
+        setup->peer_is_traced != !!assembler->peer_traced ||
+        !host_log_init(&assembler->local, LEGS_KEPT) ||
         !host_log_init(&assembler->peer, setup->has_peer ? LEGS_KEPT : 1)) {
         assembler_free(assembler);
         return NULL;
@@ -49,6 +56,8 @@ void assembler_free(struct assembler *assembler)
 {
     if (!assembler)
         return;
+    traced_log_free(assembler->local_traced);
+    traced_log_free(assembler->peer_traced);
     host_log_free(&assembler->local);
     host_log_free(&assembler->peer);
     free(assembler);
@@ -89,6 +98,18 @@ static const struct leg *find_peer_leg(struct assembler *assembler, const struct
     return found;
 }
 
+static const struct message *find_traced(const struct traced_log *log, const struct leg *leg)
+{
+    return log && leg ? traced_log_find(log, leg) : NULL;
+}
+
+static bool lacks_trace(const struct assembler *assembler, const struct leg *local,
+                        const struct leg *peer)
+{
+    return (assembler->local_traced && !find_traced(assembler->local_traced, local)) ||
+           (assembler->peer_traced && peer && !find_traced(assembler->peer_traced, peer));
+}
+
 static void emit(struct assembler *assembler, const struct leg *local, const struct leg *peer)
 {
     if (peer && peer->send_ns >= peer->read_ns)
@@ -99,6 +120,8 @@ static void emit(struct assembler *assembler, const struct leg *local, const str
         .peer_log = &assembler->peer,
         .local = local,
         .peer = peer,
+        .local_traced = find_traced(assembler->local_traced, local),
+        .peer_traced = find_traced(assembler->peer_traced, peer),
         /* Two machines' uptimes do not agree to within a round trip. */
         .same_machine = peer && assembler->offset_low_ns <= MICROSECOND &&
                         assembler->offset_high_ns >= -MICROSECOND,
@@ -109,9 +132,10 @@ static void emit(struct assembler *assembler, const struct leg *local, const str
     message.sequence = local->number;
     message.bytes = message.reply_bytes = assembler->setup.bytes;
     message.link = LINK_EXACT;
-    roundtrip_build(&message, &parts);
+    bool traced = roundtrip_build(&message, &parts);
 
     assembler->counts.messages++;
+    assembler->counts.without_trace += !traced || lacks_trace(assembler, local, peer);
     assembler->counts.without_peer += !peer;
     assembler->counts.without_tx_stamp += !local->left_ns;
     assembler->counts.without_rx_stamp += !local->arrived_ns;
@@ -121,6 +145,8 @@ static void emit(struct assembler *assembler, const struct leg *local, const str
 static bool worth_waiting(const struct assembler *assembler, const struct leg *local,
                           const struct leg *peer, int64_t now_ns)
 {
+    if (local->read_ns > now_ns - TRACE_LAG_NS && lacks_trace(assembler, local, peer))
+        return true;
     if (!assembler->setup.has_peer || local->read_ns <= now_ns - ASSEMBLER_WAIT_NS)
         return false;
     /* Only a report asked for after the round trip has the peer's retransmits during it. */
@@ -179,6 +205,13 @@ void assembler_add_peer(struct assembler *assembler, const struct event *event)
     count_rare(assembler, event, -assembler->offset_low_ns);
     assembler->peer_stamps_tx |= event->kind == EVENT_LEFT;
     host_log_add(&assembler->peer, event, event->kind == EVENT_READ);
+}
+
+void assembler_add_traced(struct assembler *assembler, const struct message *message, bool of_peer)
+{
+    struct traced_log *log = of_peer ? assembler->peer_traced : assembler->local_traced;
+    if (log && message->origin.kind == (of_peer ? KIND_SERVED : KIND_CALLED))
+        traced_log_add(log, message);
 }
 
 void assembler_end_report(struct assembler *assembler, int64_t asked_ns, int64_t peer_ns,

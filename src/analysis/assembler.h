@@ -16,11 +16,12 @@ struct assembler_setup {
     /* The peer knows a datagram only by these bits of its number. */
     uint64_t peer_number_mask;
     bool has_peer;
+    bool local_is_traced, peer_is_traced;
 };
 
 /* How many round trips lacked each part. */
 struct assembler_counts {
-    uint64_t messages, without_peer, without_tx_stamp, without_rx_stamp;
+    uint64_t messages, without_peer, without_tx_stamp, without_rx_stamp, without_trace;
 };
 
 struct assembler;
@@ -30,6 +31,8 @@ void assembler_free(struct assembler *assembler);
 
 void assembler_add_local(struct assembler *assembler, const struct event *event);
 void assembler_add_peer(struct assembler *assembler, const struct event *event);
+/* Takes the tracer's view of one end, with the number of its timed thread as its `tid`. */
+void assembler_add_traced(struct assembler *assembler, const struct message *message, bool of_peer);
 /* Ends a report that was asked for and received at these local times, and made at `peer_ns`. */
 void assembler_end_report(struct assembler *assembler, int64_t asked_ns, int64_t peer_ns,
                           int64_t received_ns);

@@ -18,8 +18,9 @@ struct end {
     const struct host_log *log;
     const struct leg *leg;
     int64_t left_ns, arrived_ns;
-    bool arrival_vague;   /* the data came at `arrived_ns` or before */
-    int64_t delivered_ns; /* if not 0, the sender's CPU still had the data until then */
+    bool arrival_vague;           /* the data came at `arrived_ns` or before */
+    int64_t delivered_ns;         /* if not 0, the sender's CPU still had the data until then */
+    const struct message *traced; /* if set, its stages stand in for those of the stamps */
     bool is_peer;
     int64_t to_local_ns; /* added to its times to place them on the local clock */
 };
@@ -58,6 +59,33 @@ static struct end check_stamps(const struct host_log *log, const struct leg *leg
     end.arrival_vague = end.arrived_ns && (leg->read_flags & EVENT_STAMP_SHARED) &&
                         end.arrived_ns - leg->empty_ns > SHARED_STAMP_SLACK_NS;
     return end;
+}
+
+/* Takes the tracer's message for the leg, if it spans what the thread itself saw. */
+static void use_trace(struct end *end, const struct message *traced)
+{
+    if (!traced)
+        return;
+    size_t away = traced_away_stage(traced);
+    int64_t left_ns = traced_stage_start(traced, away), arrived_ns = traced->start_ns;
+    bool fits = arrived_ns <= end->leg->read_ns && left_ns >= end->leg->send_ns;
+    if (!end->is_peer) {
+        if (away == 0 || away + 1 >= traced->stage_count ||
+            traced->stages[away].first != STAGE_REMOTE)
+            return;
+        arrived_ns = left_ns + traced->stages[away].ns;
+        fits = traced->reply_bytes == traced->bytes && left_ns >= end->leg->send_ns &&
+               arrived_ns <= end->leg->read_ns &&
+               message_end(traced) <= end->leg->read_ns + TIE_ERROR_NS &&
+               message_end(traced) >= end->leg->empty_ns;
+    }
+    if (fits)
+        *end = (struct end){.log = end->log,
+                            .leg = end->leg,
+                            .left_ns = left_ns,
+                            .arrived_ns = arrived_ns,
+                            .traced = traced,
+                            .is_peer = end->is_peer};
 }
 
 /* The outermost stamps of a host. */
@@ -164,6 +192,41 @@ static void add_thread_stage(struct build *build, const struct end *end, enum st
     add_delays(build, end, stage, from_ns, to_ns);
 }
 
+/* Copies the tracer's stages from `first` up to `last`, stretched at the edges to fill the window.
+ */
+static void add_traced(struct build *build, const struct end *end, size_t first, size_t last,
+                       int64_t from_ns, int64_t to_ns)
+{
+    const struct message *traced = end->traced;
+    for (size_t at = first; at < last; at++) {
+        struct stage stage = traced->stages[at];
+        int64_t stop_ns =
+            at + 1 == last ? to_ns : clamp_i64(traced_stage_start(traced, at + 1), from_ns, to_ns);
+        stage.ns = stop_ns - from_ns;
+        if (at == 0 && !end->is_peer)
+            stage.first = STAGE_TX_COPY; /* it now starts at the send call, hook or no hook */
+        from_ns = stop_ns;
+        if (end->is_peer)
+            stage.side = stage.side == SIDE_LOCAL ? SIDE_PEER : SIDE_UNKNOWN;
+        uint8_t index = message_add_stage(build->message, stage);
+        for (size_t i = 0; i < traced->evidence_count; i++) {
+            struct evidence evidence = traced->evidence[i];
+            if (evidence.stage != at)
+                continue;
+            evidence.stage = index;
+            evidence.flags |= end->is_peer ? EVIDENCE_ON_PEER : 0;
+            evidence.start_ns += end->to_local_ns;
+            evidence.end_ns += end->to_local_ns;
+            message_add_evidence(build->message, &evidence);
+        }
+        /* The way into and out of a system call lies outside the tracer's hooks. */
+        if (at == 0 && !end->is_peer)
+            add_delays(build, end, index, end->leg->send_ns, traced->start_ns);
+        if (at + 1 == traced->stage_count && !end->is_peer)
+            add_delays(build, end, index, message_end(traced), to_ns);
+    }
+}
+
 static void add_transmit(struct build *build, const struct end *end)
 {
     const struct leg *leg = end->leg;
@@ -244,6 +307,10 @@ static int64_t accept_peer(struct build *build, int64_t away_ns)
     if (!leg || !leg->read_ns || leg->send_ns < leg->read_ns)
         return 0;
     struct end peer = check_stamps(build->parts->peer_log, leg, true);
+    struct end traced = peer;
+    use_trace(&traced, build->parts->peer_traced);
+    if (outbound_ns(&traced) - inbound_ns(&traced) <= away_ns)
+        peer = traced;
     int64_t residence = outbound_ns(&peer) - inbound_ns(&peer);
     int64_t bound = build->parts->same_machine ? 0 : residence / RATE_DIFFERENCE_DIVISOR;
     if (residence - away_ns > bound + TIE_ERROR_NS ||
@@ -310,37 +377,58 @@ static void find_stalled_delivery(struct end *sender, struct end *receiver, bool
         receiver->delivered_ns = delivered_ns;
 }
 
-void roundtrip_build(struct message *message, const struct roundtrip_parts *parts)
+static void add_peer_stages(struct build *build)
+{
+    const struct end *peer = &build->peer;
+    if (peer->traced) {
+        add_traced(build, peer, 0, traced_away_stage(peer->traced), peer->arrived_ns,
+                   peer->left_ns);
+        return;
+    }
+    add_receive(build, peer);
+    add_thread_stage(build, peer, STAGE_APP, STAGE_APP, false, peer->leg->read_ns,
+                     peer->leg->send_ns);
+    add_transmit(build, peer);
+}
+
+bool roundtrip_build(struct message *message, const struct roundtrip_parts *parts)
 {
     const struct leg *leg = parts->local;
     struct build build = {message, parts, check_stamps(parts->local_log, leg, false), {0}};
-    int64_t away_ns = inbound_ns(&build.local) - outbound_ns(&build.local);
+    const struct end *local = &build.local;
+    use_trace(&build.local, parts->local_traced);
+    int64_t away_ns = inbound_ns(local) - outbound_ns(local);
     int64_t residence_ns = accept_peer(&build, away_ns);
-    if (build.peer.leg && parts->same_machine) {
+    const struct leg *peer = build.peer.leg;
+    if (peer && parts->same_machine && !local->traced && !build.peer.traced) {
         bool on_loopback = endpoint_is_loopback(&message->origin.flow.remote);
         find_stalled_delivery(&build.local, &build.peer, on_loopback);
         find_stalled_delivery(&build.peer, &build.local, on_loopback);
-        away_ns = inbound_ns(&build.local) - outbound_ns(&build.local);
+        away_ns = inbound_ns(local) - outbound_ns(local);
         residence_ns = outbound_ns(&build.peer) - inbound_ns(&build.peer);
     }
 
     message->start_ns = leg->due_ns ? leg->due_ns : leg->send_ns;
     if (leg->due_ns)
-        add_thread_stage(&build, &build.local, STAGE_APP, STAGE_APP, leg->send_flags & EVENT_HELD,
+        add_thread_stage(&build, local, STAGE_APP, STAGE_APP, leg->send_flags & EVENT_HELD,
                          leg->due_ns, leg->send_ns);
-    add_transmit(&build, &build.local);
+    size_t away = local->traced ? traced_away_stage(local->traced) : 0;
+    if (local->traced)
+        add_traced(&build, local, 0, away, leg->send_ns, local->left_ns);
+    else
+        add_transmit(&build, local);
     add_between(&build, away_ns - residence_ns);
-    const struct leg *peer = build.peer.leg;
-    if (peer) {
-        add_receive(&build, &build.peer);
-        add_thread_stage(&build, &build.peer, STAGE_APP, STAGE_APP, false, peer->read_ns,
-                         peer->send_ns);
-        add_transmit(&build, &build.peer);
-    }
-    add_receive(&build, &build.local);
+    if (peer)
+        add_peer_stages(&build);
+    if (local->traced)
+        add_traced(&build, local, away + 1, local->traced->stage_count, local->arrived_ns,
+                   leg->read_ns);
+    else
+        add_receive(&build, local);
 
     if (find_rare(parts->local_log, EVENT_DROPPED, -1, message->start_ns, leg->read_ns) ||
         (peer && find_rare(parts->peer_log, EVENT_DROPPED, -1, inbound_ns(&build.peer),
                            peer->sent_ns + away_ns)))
         message->flags |= MESSAGE_EVIDENCE_LOST;
+    return local->traced != NULL;
 }

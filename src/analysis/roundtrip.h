@@ -2,17 +2,20 @@
 #ifndef WHYLATE_ANALYSIS_ROUNDTRIP_H
 #define WHYLATE_ANALYSIS_ROUNDTRIP_H
 
-#include "analysis/leg.h"
-#include "model/message.h"
+#include "analysis/traced.h"
 
 struct roundtrip_parts {
     const struct host_log *local_log, *peer_log;
     const struct leg *local;
-    const struct leg *peer; /* NULL when the far end gave no stamps */
+    const struct leg *peer;                           /* NULL when the far end gave no stamps */
+    const struct message *local_traced, *peer_traced; /* NULL where the tracer gave none */
     bool same_machine;
 };
 
-/* Fills in the times, stages and evidence of a message whose origin is set. */
-void roundtrip_build(struct message *message, const struct roundtrip_parts *parts);
+/*
+ * Fills in the times, stages and evidence of a message whose origin is set. Returns whether this
+ * host's stages are the tracer's.
+ */
+bool roundtrip_build(struct message *message, const struct roundtrip_parts *parts);
 
 #endif

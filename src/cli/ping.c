@@ -109,9 +109,8 @@ static void complete_settings(struct request *request)
     ping->threads = (size_t)request->threads;
     ping->connections = (size_t)max_i64(request->connections, request->threads);
     ping->wait = request->wait == 0 ? WAIT_SPIN : WAIT_BLOCK;
-    ping->stamps = request->stamps < 0    ? STAMPS_BEST
-                   : request->stamps == 0 ? STAMPS_NONE
-                                          : STAMPS_SOCKET;
+    static const enum stamp_mode stamp_modes[] = {STAMPS_NONE, STAMPS_SOCKET, STAMPS_TRACE};
+    ping->stamps = request->stamps < 0 ? STAMPS_BEST : stamp_modes[request->stamps];
     if (!ping->count && !ping->duration_ns)
         ping->duration_ns = DEFAULT_DURATION_NS;
     /* An open loop must not wait for replies, so it may have as many out as can be tracked. */
@@ -166,7 +165,8 @@ static int run(struct arguments *arguments)
          OPTION_CHOICE, .target = &request.wait},
         {0, "cpu", "LIST", "pin the timed threads to these CPUs, as in 3 or 2,4-6",
          OPTION_CUSTOM, &ping->cpus, .parse = option_cpu_list},
-        {0, "stamps", "none|socket", "kernel timestamps, which split a round trip into stages "
+        {0, "stamps", "none|socket|trace", "kernel timestamps, which split a round trip into stages; "
+         "trace needs privilege, and gives every stage and cause "
          "(default: socket, where the system has them)", OPTION_CHOICE, .target = &request.stamps},
         {0, "warmup", "COUNT|TIME", "unrecorded messages first (default: 200, or 100ms)",
          OPTION_CUSTOM, &request, .parse = option_warmup},

@@ -31,6 +31,7 @@ static int run(struct arguments *arguments)
     struct server_settings settings = {0};
     int64_t port = DEFAULT_PORT, bytes = 0, threads = 1, clients = DEFAULT_CLIENTS_MAX;
     int wait = 1;
+    bool no_trace = false;
     /* clang-format off */
     const struct option options[] = {
         {'p', "port", "PORT", "for TCP and UDP; 0 takes any that is free (default: 8080)",
@@ -45,6 +46,8 @@ static int run(struct arguments *arguments)
          OPTION_CHOICE, .target = &wait},
         {0, "cpu", "LIST", "pin the echo threads to these CPUs, as in 3 or 2,4-6",
          OPTION_CUSTOM, &settings.cpus, .parse = option_cpu_list},
+        {0, "no-trace", NULL, "refuse 'ping --stamps trace', which otherwise makes a privileged "
+         "server trace itself and name the tasks that delay it", OPTION_FLAG, .target = &no_trace},
         {0, "max-clients", "N", "past this many connections, close the longest idle (default: 16,400)",
          OPTION_COUNT, &clients, 2, 1000000, NULL},
     };
@@ -56,6 +59,7 @@ static int run(struct arguments *arguments)
         return usage_error(arguments,
                            "unexpected '%s'; the port goes after -p, the address after --bind",
                            arguments->operands[0]);
+    settings.may_trace = !no_trace;
     settings.port = (uint16_t)port;
     settings.bytes = (size_t)bytes;
     settings.threads = (size_t)threads;

@@ -27,16 +27,16 @@ _Static_assert(ARRAY_SIZE(stages) == STAGE_COUNT, "a stage has no row");
 
 static const struct side_info sides[] = {
     [SIDE_UNKNOWN] = {"unknown", "unknown", "on an unknown side",
-                      "no one side provably held these; use --stamps socket, with smaller "
-                      "messages or fewer in flight"},
+                      "no one side provably held these: the delay was spread over several, or "
+                      "stamps were missing; try --wait spin with one small message in flight"},
     [SIDE_LOCAL] = {"local", "this host", "on this host",
-                    "the rest is interrupts, idle states or a hypervisor: try --wait spin with "
-                    "--cpu on a CPU that takes no interrupts"},
+                    "without tracing, look again with it ('whylate trace', or ping's --stamps "
+                    "trace); with it, suspect a hypervisor or firmware, and see 'whylate doctor'"},
     [SIDE_NETWORK] = {"network", "network", "in the network",
                       "check the links and switches between the hosts, and both NICs"},
-    [SIDE_PEER] = {"peer", "the peer", "on the peer",
-                   "the rest is interrupts, idle states or a hypervisor: run the peer with --wait "
-                   "spin and --cpu on a CPU that takes no interrupts"},
+    [SIDE_PEER] =
+        {"peer", "the peer", "on the peer",
+         "run both ends with privilege and use --stamps trace; see 'whylate doctor' on the peer"},
     [SIDE_REMOTE] = {"remote", "remote", "in the network or on the far host",
                      "to tell the network from the far host, run 'whylate serve' there and keep "
                      "one message in flight"},

@@ -62,6 +62,7 @@ static bool drain_threads(struct collector *collector)
         if (started_ns)
             event_log_drain(status->log, take_event, collector->parts.assembler);
     }
+    self_trace_drain(collector->parts.trace);
     return finished;
 }
 
@@ -183,11 +184,13 @@ static void collect_last_reports(struct collector *collector)
     int64_t deadline_ns =
         monotonic_now() + min_i64(ASSEMBLER_WAIT_NS + round_trips, LAST_REPORTS_NS);
     bell_clear(&collector->parts.crew->batch_ready);
-    while (link->fd >= 0 && assembler_waiting(collector->parts.assembler) > 0 &&
-           monotonic_now() < deadline_ns) {
-        bool report_ended;
+    while ((link->fd >= 0 || collector->parts.trace->tracer) &&
+           assembler_waiting(collector->parts.assembler) > 0 && monotonic_now() < deadline_ns) {
+        bool report_ended = true;
         ask_peer(collector);
-        wait_for_news(collector, deadline_ns - monotonic_now(), &report_ended);
+        if (link->fd >= 0)
+            wait_for_news(collector, deadline_ns - monotonic_now(), &report_ended);
+        self_trace_drain(collector->parts.trace);
         if (report_ended)
             assembler_flush(collector->parts.assembler, monotonic_now());
         if (report_ended && assembler_waiting(collector->parts.assembler) > 0)

@@ -4,6 +4,7 @@
 
 #include "sources/ping/pinger.h"
 #include "sources/ping/report_link.h"
+#include "sources/ping/self_trace.h"
 
 struct collection {
     const struct source_context *context;
@@ -12,6 +13,7 @@ struct collection {
     struct report_link *link;
     struct assembler *assembler;
     struct origin *origins; /* by flow; their thread ids are filled in here */
+    struct self_trace *trace;
 };
 
 /* Returns when every timed thread has finished and all its messages have gone to the sink. */

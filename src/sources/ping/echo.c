@@ -335,6 +335,7 @@ static void take_turn(struct echo *echo)
 static void *run_thread(void *argument)
 {
     struct echo *echo = argument;
+    atomic_store(&echo->shared->tids[echo->index], os_thread_id());
     witness_open(&echo->witness, echo->shared->timebase);
     while (!atomic_load_explicit(&echo->shared->stopping, memory_order_relaxed)) {
         take_turn(echo);
@@ -376,6 +377,14 @@ int echo_start(struct echo_shared *shared, size_t index, int udp_fd, int cpu, st
     else
         *out = echo;
     return code;
+}
+
+int echo_thread_number(struct echo_shared *shared, uint32_t tid)
+{
+    for (size_t i = 0; i < shared->sessions.threads; i++)
+        if (atomic_load(&shared->tids[i]) == tid)
+            return (int)i;
+    return -1;
 }
 
 int echo_adopt(struct echo *echo, struct connection *connection)

@@ -36,6 +36,7 @@ struct echo_shared {
     size_t chunk_size; /* the most that is read at once */
     uint16_t port;
     const struct timebase *timebase;
+    atomic_uint_fast32_t tids[EVENT_THREADS_MAX];
     struct sessions sessions;
     atomic_bool stopping;
     struct bell stop;
@@ -46,6 +47,8 @@ struct echo_shared {
 
 struct echo;
 
+/* The number of the echo thread with this id, or -1. */
+int echo_thread_number(struct echo_shared *shared, uint32_t tid);
 /* Takes over `udp_fd`, whatever the result. */
 int echo_start(struct echo_shared *shared, size_t index, int udp_fd, int cpu, struct echo **out,
                struct error *err);

@@ -21,6 +21,7 @@ struct run {
     struct crew crew;
     struct pinger *pingers[EVENT_THREADS_MAX];
     struct report_link link;
+    struct self_trace trace;
     struct origin *origins;
     struct assembler *assembler;
     int stamp_failure; /* why the default could not be had */
@@ -90,7 +91,10 @@ static void describe_settings(const struct run *run)
     sink_fact(sink, "depth", "%zu", settings->depth);
     sink_fact(sink, "threads", "%zu", settings->threads);
     sink_fact(sink, "wait", "%s", settings->wait == WAIT_SPIN ? "spin" : "block");
-    sink_fact(sink, "stamps", "%s", run->stamping ? "socket" : "none");
+    sink_fact(sink, "stamps", "%s",
+              run->trace.tracer ? "trace"
+              : run->stamping   ? "socket"
+                                : "none");
     if (settings->cpus.count > 0)
         sink_fact(sink, "cpu", "%s", cpu_list_name(&settings->cpus).text);
     sink_fact(sink, FACT_TITLE, "ping %s%s: %s, %s byte%s, %s", target,
@@ -123,9 +127,12 @@ static void note_blind_spots(const struct run *run)
         sink_note(sink, NOTE_BLIND_SPOT,
                   "Without hardware stamps, 'network' includes both NICs, their drivers and their "
                   "interrupt delays.");
-    sink_note(sink, NOTE_BLIND_SPOT,
-              "Interrupts, idle states and a hypervisor cannot be seen without tracing, so their "
-              "spikes have a side but no cause.");
+    if (run->trace.tracer)
+        return;
+    sink_note(
+        sink, NOTE_BLIND_SPOT,
+        "Interrupts, idle states and a hypervisor cannot be seen without --stamps trace, so their "
+        "spikes have a side but no cause.");
     if (!thread_counters_see_waits())
         sink_note(sink, NOTE_BLIND_SPOT,
                   "This kernel shows no run-queue waits (CONFIG_SCHED_INFO), so 'preempted' cannot "
@@ -143,6 +150,7 @@ static void note_shortfalls(const struct run *run)
         {run->has_peer, counts->without_peer, "report from the peer"},
         {run->stamping, counts->without_tx_stamp, "transmit stamp"},
         {run->stamping, counts->without_rx_stamp, "receive stamp"},
+        {run->trace.tracer != NULL, counts->without_trace, "trace at one end"},
     };
     for (size_t i = 0; i < ARRAY_SIZE(lacks); i++)
         if (lacks[i].expected && lacks[i].count > 0)
@@ -180,7 +188,7 @@ static int create_pingers(struct run *run, struct error *err)
         if (!code && settings->stamps != STAMPS_NONE && !run->stamp_failure)
             run->stamp_failure = pinger_start_stamps(run->pingers[i]);
     }
-    if (!code && run->stamp_failure && settings->stamps == STAMPS_SOCKET)
+    if (!code && run->stamp_failure && settings->stamps != STAMPS_BEST)
         return fail(err, run->stamp_failure,
                     "this system refuses socket timestamps: %s; run with --stamps none",
                     strerror(-run->stamp_failure));
@@ -188,9 +196,39 @@ static int create_pingers(struct run *run, struct error *err)
     return code;
 }
 
+static int pinger_number(const struct run *run, uint32_t tid)
+{
+    for (size_t i = 0; i < run->settings.threads; i++) {
+        struct pinger_status *status = pinger_status(run->pingers[i]);
+        if (atomic_load(&status->started_ns) && status->tid == tid)
+            return (int)i;
+    }
+    return -1;
+}
+
+/* A peer of our own is in this process, so the one tracer sees both ends. */
+static void take_traced(void *context, const struct record *record)
+{
+    struct run *run = context;
+    if (record->type == RECORD_TALLY)
+        sink_tally(run->sink, record->tally);
+    if (record->type != RECORD_MESSAGE)
+        return;
+    struct message message;
+    message_copy(&message, record->message);
+    bool of_peer = run->own_peer && message.origin.kind == KIND_SERVED;
+    int thread = of_peer ? server_thread_number(run->own_peer, message.origin.tid)
+                         : pinger_number(run, message.origin.tid);
+    message.origin.tid = (uint32_t)thread;
+    if (thread >= 0)
+        assembler_add_traced(run->assembler, &message, of_peer);
+}
+
 static void meet_peer(struct run *run)
 {
     struct error why_not;
+    if (run->trace.tracer && !run->own_peer)
+        run->link.trace_decoder = decoder_new(run->context->names);
     int code =
         report_link_open(&run->link, &run->dialled, run->settings.bytes, run->sink, &why_not);
     run->has_peer = code == 0;
@@ -218,6 +256,8 @@ static int create_assembler(struct run *run, struct error *err)
         .peer_number_mask =
             settings->transport == TRANSPORT_UDP ? number_mask(settings->bytes) : UINT64_MAX,
         .has_peer = run->has_peer,
+        .local_is_traced = run->trace.tracer != NULL,
+        .peer_is_traced = run->link.trace_decoder || (run->trace.tracer && run->own_peer),
     };
     run->assembler = run->origins ? assembler_new(&setup, *run->sink) : NULL;
     return run->assembler ? 0 : fail_memory(err);
@@ -234,7 +274,7 @@ static int measure(struct run *run, struct error *err)
         return code;
     }
     collect(&(struct collection){run->context, &run->crew, run->pingers, &run->link, run->assembler,
-                                 run->origins});
+                                 run->origins, &run->trace});
     note_shortfalls(run);
     for (size_t i = 0; i < settings->threads && !code; i++) {
         const struct pinger_status *status = pinger_status(run->pingers[i]);
@@ -251,6 +291,9 @@ static int connect_and_measure(struct run *run, struct error *err)
     struct address_list addresses;
     int code = settings->host ? dial_resolve(settings, &addresses, err)
                               : start_own_peer(run, &addresses, err);
+    if (!code && settings->stamps == STAMPS_TRACE)
+        code = self_trace_open(&run->trace, address_endpoint(addresses.each).port,
+                               run->context->names, (struct sink){take_traced, run}, err);
     if (!code)
         code = dial(settings, &addresses, &run->dialled, err);
     if (!code)
@@ -286,6 +329,7 @@ int ping_run(const struct ping_settings *settings, const struct source_context *
 
     for (size_t i = 0; i < settings->threads; i++)
         pinger_free(run.pingers[i]);
+    self_trace_close(&run.trace);
     bell_close(&run.crew.batch_ready);
     assembler_free(run.assembler);
     free(run.origins);

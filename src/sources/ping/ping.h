@@ -14,6 +14,7 @@ enum stamp_mode {
     STAMPS_BEST, /* socket, or none where that cannot be had */
     STAMPS_NONE,
     STAMPS_SOCKET,
+    STAMPS_TRACE, /* socket stamps too, for round trips that the tracer misses */
 };
 
 struct ping_settings {

@@ -7,6 +7,7 @@
 
 /* A batch ends at whichever comes first. */
 #define BATCH_MESSAGES 2048
+#define TRACED_BATCH_MESSAGES 256 /* each costs more to collect, and the pause must hold it all */
 #define BATCH_NS (100 * MILLISECOND)
 /* A longer pause could hide a stall. */
 #define PAUSE_MAX_NS (5 * MILLISECOND)
@@ -118,7 +119,9 @@ static int send_on(struct pinger *pinger, struct channel *channel, int64_t due_n
 static bool batch_over(const struct pinger *pinger)
 {
     int64_t messages = pinger->tools.answered - pinger->batch_start_answers;
-    return messages * (int64_t)pinger->crew->settings->threads >= BATCH_MESSAGES ||
+    const struct ping_settings *settings = pinger->crew->settings;
+    int64_t most = settings->stamps == STAMPS_TRACE ? TRACED_BATCH_MESSAGES : BATCH_MESSAGES;
+    return messages * (int64_t)settings->threads >= most ||
            (messages > 0 && pinger->tools.witness.last_ns - pinger->batch_start_ns >= BATCH_NS);
 }
 

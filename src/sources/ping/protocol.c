@@ -37,6 +37,8 @@ void join_write(struct buffer *out, const struct join *join)
     buffer_varint(out, join->first_token);
     buffer_varint(out, join->flow_count);
     buffer_varint(out, join->message_size);
+    if (join->wants_trace)
+        buffer_varint(out, 1);
     frame_end(out, frame);
 }
 
@@ -47,6 +49,7 @@ bool join_read(struct cursor body, struct join *join)
     join->first_token = cursor_varint(&body);
     join->flow_count = cursor_at_most(&body, EVENT_FLOWS_MAX);
     join->message_size = cursor_at_most(&body, PAYLOAD_MAX);
+    join->wants_trace = cursor_left(&body) > 0 && (cursor_varint(&body) & 1);
     return !body.failed && join->flow_count > 0 && join->message_size > 0;
 }
 

@@ -49,6 +49,7 @@ enum frame_type {
     FRAME_ASK,
     FRAME_EVENTS,
     FRAME_REPORT_END,
+    FRAME_TRACED, /* a block's payload, as in a recording */
 };
 
 #define FRAME_HEADER_SIZE 5
@@ -71,7 +72,11 @@ struct join {
     uint64_t lowest_version, highest_version;
     uint64_t first_token; /* flow N greets with this plus N */
     uint64_t flow_count, message_size;
+    bool wants_trace;
 };
+
+/* The fact in a welcome that answers `wants_trace`: "yes", or why not. */
+#define FACT_TRACED "traced"
 
 void join_write(struct buffer *out, const struct join *join);
 bool join_read(struct cursor body, struct join *join);

@@ -5,11 +5,22 @@
 /* A server that takes one connection leaves a second unanswered, so this wait is all there is. */
 #define HELLO_WAIT_NS (500 * MILLISECOND)
 #define WELCOME_WAIT_NS (2 * SECOND)
+/* A lost SYN is sent again after a second. */
+#define CONNECT_WAIT_NS (1500 * MILLISECOND)
+/* The peer loads its tracer before it answers. */
+#define TRACED_WELCOME_WAIT_NS (30 * SECOND)
 #define READ_BYTES (256 * KIB)
 #define FACTS_TAKEN_MAX 32
 
+static void forget_trace(struct report_link *link)
+{
+    decoder_free(link->trace_decoder);
+    link->trace_decoder = NULL;
+}
+
 void report_link_close(struct report_link *link)
 {
+    forget_trace(link);
     net_close(&link->fd);
     buffer_free(&link->input);
     link->asked_ns = 0;
@@ -41,8 +52,10 @@ static int send_request(struct report_link *link, const void *data, size_t size)
 
 static int exchange_hello(struct report_link *link, const struct dialled *dialled)
 {
-    int64_t deadline_ns = monotonic_now() + HELLO_WAIT_NS + 8 * dialled->round_trip_ns;
-    int code = link->fd = net_connect(&dialled->address, TRANSPORT_TCP, deadline_ns);
+    int64_t path_ns = 8 * dialled->round_trip_ns;
+    int code = link->fd =
+        net_connect(&dialled->address, TRANSPORT_TCP, monotonic_now() + CONNECT_WAIT_NS + path_ns);
+    int64_t deadline_ns = monotonic_now() + HELLO_WAIT_NS + path_ns;
     if (code >= 0)
         code = send_request(link, HELLO, OPENING_SIZE);
     while (!code && link->input.size < OPENING_SIZE)
@@ -58,10 +71,12 @@ static int exchange_join(struct report_link *link, const struct dialled *dialled
 {
     struct buffer request = {0};
     join_write(&request, &(struct join){PROTOCOL_VERSION, PROTOCOL_VERSION, dialled->first_token,
-                                        dialled->count, message_size});
+                                        dialled->count, message_size, link->trace_decoder != NULL});
     int code = send_request(link, request.data, request.size);
     buffer_free(&request);
-    int64_t deadline_ns = monotonic_now() + WELCOME_WAIT_NS + 8 * dialled->round_trip_ns;
+    int64_t deadline_ns = monotonic_now() +
+                          (link->trace_decoder ? TRACED_WELCOME_WAIT_NS : WELCOME_WAIT_NS) +
+                          8 * dialled->round_trip_ns;
     while (!code) {
         code = frame_peek(cursor_over(link->input.data, link->input.size), REPLY_MAX, reply);
         if (code == 0)
@@ -72,7 +87,8 @@ static int exchange_join(struct report_link *link, const struct dialled *dialled
     return answered ? 0 : -ENOTSUP;
 }
 
-static int read_welcome(struct frame *frame, const struct sink *sink, struct error *why_not)
+static int read_welcome(struct report_link *link, struct frame *frame, const struct sink *sink,
+                        struct error *why_not)
 {
     char key[64] = "peer.", value[256];
     uint64_t version = cursor_varint(&frame->body);
@@ -85,11 +101,20 @@ static int read_welcome(struct frame *frame, const struct sink *sink, struct err
                     "the peer reports in protocol version %llu, not %d; upgrade the older whylate",
                     (unsigned long long)version, PROTOCOL_VERSION);
     size_t prefix = strlen(key);
+    struct error traced = {"it is too old"};
     for (int i = 0; i < FACTS_TAKEN_MAX && cursor_left(&frame->body) > 0; i++) {
         cursor_string(&frame->body, key + prefix, sizeof(key) - prefix);
         cursor_string(&frame->body, value, sizeof(value));
         if (!frame->body.failed)
             sink_fact(sink, key, "%s", value);
+        if (strcmp(key + prefix, FACT_TRACED) == 0)
+            error_set(&traced, "%s", value);
+    }
+    if (link->trace_decoder && strcmp(traced.text, "yes") != 0) {
+        sink_note(sink, NOTE_WARNING,
+                  "the peer's stages come from socket stamps, as it is not traced: %s",
+                  traced.text);
+        forget_trace(link);
     }
     return 0;
 }
@@ -102,7 +127,7 @@ int report_link_open(struct report_link *link, const struct dialled *dialled, si
     if (!code)
         code = exchange_join(link, dialled, message_size, &reply);
     if (!code)
-        code = read_welcome(&reply, sink, why_not);
+        code = read_welcome(link, &reply, sink, why_not);
     if (code)
         report_link_close(link);
     else
@@ -114,6 +139,12 @@ int report_link_ask(struct report_link *link)
 {
     link->asked_ns = monotonic_now();
     return send_request(link, (uint8_t[FRAME_HEADER_SIZE]){FRAME_ASK}, FRAME_HEADER_SIZE);
+}
+
+static void take_traced(void *assembler, const struct record *record)
+{
+    if (record->type == RECORD_MESSAGE && record->message->start_ns <= PEER_TIME_MAX)
+        assembler_add_traced(assembler, record->message, true);
 }
 
 static int take_frame(struct report_link *link, struct frame *frame, struct assembler *assembler)
@@ -128,6 +159,9 @@ static int take_frame(struct report_link *link, struct frame *frame, struct asse
             if (event.kind < EVENT_KIND_COUNT)
                 assembler_add_peer(assembler, &event);
         }
+    } else if (frame->type == FRAME_TRACED && link->trace_decoder) {
+        if (!decoder_run(link->trace_decoder, frame->body, &(struct sink){take_traced, assembler}))
+            return -EPROTO;
     } else if (frame->type == FRAME_REPORT_END) {
         int64_t peer_ns = (int64_t)cursor_at_most(&frame->body, PEER_TIME_MAX);
         if (frame->body.failed)

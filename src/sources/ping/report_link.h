@@ -5,9 +5,12 @@
 #include "analysis/assembler.h"
 #include "base/buffer.h"
 #include "sources/ping/dial.h"
+#include "store/decoder.h"
 
 struct report_link {
     int fd; /* -1 when there is no peer to ask */
+    /* Set this before opening to ask the peer to trace itself; it is cleared if it will not. */
+    struct decoder *trace_decoder;
     struct buffer input;
     int64_t asked_ns; /* 0 unless a report is on its way */
 };

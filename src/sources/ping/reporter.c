@@ -49,12 +49,27 @@ static void answer_ask(struct reporter *reporter, const struct reporter_shared *
         event_log_drain(reporter->session->logs[i], add_event, &report);
     frame_end(out, report.frame);
 
+    if (reporter->trace)
+        trace_report_write(reporter->trace, out);
     size_t end = frame_begin(out, FRAME_REPORT_END);
     buffer_varint(out, (uint64_t)now);
     frame_end(out, end);
 }
 
-static void answer_join(struct reporter *reporter, const struct reporter_shared *shared,
+static void answer_trace_request(struct reporter *reporter, struct reporter_shared *shared)
+{
+    struct error why_not = {"yes"};
+    if (!shared->may_trace)
+        error_set(&why_not, "it was started with --no-trace");
+    else if (shared->is_tracing)
+        error_set(&why_not, "it is tracing for another client");
+    else
+        shared->is_tracing = trace_report_open(shared->echoes, &reporter->trace, &why_not) == 0;
+    buffer_string(&reporter->output, FACT_TRACED);
+    buffer_string(&reporter->output, why_not.text);
+}
+
+static void answer_join(struct reporter *reporter, struct reporter_shared *shared,
                         struct cursor body)
 {
     struct join join;
@@ -74,6 +89,8 @@ static void answer_join(struct reporter *reporter, const struct reporter_shared 
         buffer_string(out, refusal);
     } else {
         buffer_add(out, shared->facts.data, shared->facts.size);
+        if (join.wants_trace)
+            answer_trace_request(reporter, shared);
         wire_want_arrival_stamps(reporter->watch.fd);
         reporter->busy_told = shared->busy_count;
     }
@@ -124,8 +141,10 @@ unsigned reporter_serve(struct reporter *reporter, struct reporter_shared *share
     return reporter->session ? WANT_READ : 0;
 }
 
-void reporter_close(struct reporter *reporter)
+void reporter_close(struct reporter *reporter, struct reporter_shared *shared)
 {
+    shared->is_tracing &= !reporter->trace;
+    trace_report_close(reporter->trace);
     if (reporter->session)
         session_close(reporter->session);
     net_close(&reporter->watch.fd);

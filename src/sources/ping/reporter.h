@@ -1,14 +1,16 @@
-/* The server's end of one report connection. It runs on the control thread, and never waits. */
+/* The server's end of one report connection. It runs on the control thread. */
 #ifndef WHYLATE_SOURCES_PING_REPORTER_H
 #define WHYLATE_SOURCES_PING_REPORTER_H
 
-#include "sources/ping/echo.h"
+#include "sources/ping/trace_report.h"
 
 #define BUSY_KEPT 64
 
 /* What every reporter reads. */
 struct reporter_shared {
+    struct echo_shared *echoes;
     struct sessions *sessions;
+    bool may_trace, is_tracing;
     struct buffer facts; /* the body of a welcome, after its version */
     struct connection **connections;
     size_t connection_count;
@@ -21,6 +23,7 @@ struct reporter_shared {
 struct reporter {
     struct watch watch;
     struct session *session;
+    struct trace_report *trace;
     struct buffer input, output;
     size_t output_sent;
     uint64_t busy_told;
@@ -30,6 +33,6 @@ struct reporter {
 /* Returns what to wait for next, or 0 when the connection is finished. */
 unsigned reporter_serve(struct reporter *reporter, struct reporter_shared *shared);
 /* Ends its session and closes its socket. */
-void reporter_close(struct reporter *reporter);
+void reporter_close(struct reporter *reporter, struct reporter_shared *shared);
 
 #endif

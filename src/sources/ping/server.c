@@ -63,7 +63,7 @@ static void add_connection(struct server *server, int fd)
 static void drop_reporter(struct server *server, struct reporter *reporter)
 {
     poller_remove(&server->poller, &reporter->watch);
-    reporter_close(reporter);
+    reporter_close(reporter, &server->reports);
 }
 
 static struct connection *idlest_connection(const struct server *server)
@@ -143,7 +143,7 @@ static void add_reporter(struct server *server, int fd)
     reporter->watch = (struct watch){.owner = reporter, .fd = fd, .wanted = WANT_READ};
     reporter->heard_ns = monotonic_now();
     if (poller_add(&server->poller, &reporter->watch) != 0)
-        reporter_close(reporter);
+        reporter_close(reporter, &server->reports);
 }
 
 static void take_back_connections(struct server *server)
@@ -305,6 +305,8 @@ static int prepare(struct server *server, const struct timebase *timebase, struc
     server->shared.chunk_size = max_size(settings->bytes, CHUNK_MIN);
     server->shared.timebase = timebase;
     server->shared.sessions.threads = settings->threads;
+    server->reports.echoes = &server->shared;
+    server->reports.may_trace = settings->may_trace;
     server->reports.sessions = &server->shared.sessions;
     server->reports.connections = calloc(server->connections_max, sizeof(struct connection *));
     struct sink facts = {keep_fact, &server->reports.facts};
@@ -352,6 +354,11 @@ struct address server_address(const struct server *server)
     return server->address;
 }
 
+int server_thread_number(struct server *server, uint32_t tid)
+{
+    return echo_thread_number(&server->shared, tid);
+}
+
 void server_stop_on(struct server *server, const struct bell *bell)
 {
     server->outside_stop_watch = (struct watch){.fd = bell->fd, .wanted = WANT_READ};
@@ -375,7 +382,7 @@ void server_free(struct server *server)
         connection_free(server, server->reports.connections[0]);
     for (size_t i = 0; i < REPORTERS_MAX; i++)
         if (server->reporters[i].watch.owner)
-            reporter_close(&server->reporters[i]);
+            reporter_close(&server->reporters[i], &server->reports);
     sessions_free(&server->shared.sessions);
     buffer_free(&server->reports.facts);
     free(server->reports.connections);

@@ -15,6 +15,7 @@ struct server_settings {
     size_t bytes;     /* the largest message expected; larger ones are echoed in pieces */
     size_t threads;
     size_t clients_max; /* past this many connections, the longest idle is closed */
+    bool may_trace;     /* its own threads, for a client that asks */
     enum wait_mode wait;
     struct cpu_list cpus;
 };
@@ -25,6 +26,8 @@ struct server;
 int server_new(const struct server_settings *settings, const struct timebase *timebase,
                struct server **out, struct error *err);
 struct address server_address(const struct server *server);
+/* The number of the echo thread with this id, or -1. */
+int server_thread_number(struct server *server, uint32_t tid);
 /* Accepts and reports, on the calling thread, until server_stop(). */
 void server_run(struct server *server);
 /* Ends server_run() when the bell rings too. */

@@ -3,12 +3,10 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/os.h"
-#include "clock/system.h"
 
 #define SCHEDSTAT_PATH "/proc/thread-self/schedstat"
 
@@ -41,32 +39,13 @@ static int open_quota(void)
     return v2 ? open_quota_above("/sys/fs/cgroup", v2 + 3, "cpu.max") : -1;
 }
 
-/* Only a count of faults is visible, so their time is estimated from the cheapest seen here. */
-static int64_t measure_minor_fault(void)
-{
-    const size_t page = (size_t)sysconf(_SC_PAGESIZE), batch = 8, size = 4 * batch * page;
-    volatile uint8_t *fresh =
-        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (fresh == MAP_FAILED)
-        return 0;
-    int64_t best = INT64_MAX;
-    for (size_t at = 0; at < size;) {
-        int64_t start = monotonic_now();
-        for (size_t i = 0; i < batch; i++, at += page)
-            fresh[at] = 1;
-        best = min_i64(best, (monotonic_now() - start) / (int64_t)batch);
-    }
-    munmap((void *)fresh, size);
-    return best;
-}
-
 void thread_counters_open(struct thread_counters *counters)
 {
     *counters = (struct thread_counters){
         .schedstat_fd = open(SCHEDSTAT_PATH, O_RDONLY | O_CLOEXEC),
         .quota_fd = open_quota(),
         .wakeups_exact = os_kernel_at_least(6, 0) && access("/sys/kernel/realtime", F_OK) != 0,
-        .minor_fault_ns = measure_minor_fault(),
+        .minor_fault_ns = os_measure_page_fault(),
     };
     thread_counters_read_scheduler(counters);
     thread_counters_read_faults(counters);

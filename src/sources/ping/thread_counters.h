@@ -8,7 +8,7 @@ struct thread_counters {
     int schedstat_fd, quota_fd; /* -1 where there is none */
     /* Before Linux 6.0, and on PREEMPT_RT, the wait after a wake-up includes leaving idle. */
     bool wakeups_exact;
-    int64_t minor_fault_ns; /* measured */
+    int64_t minor_fault_ns; /* only a count is visible, so their time is estimated from this */
 
     int64_t queue_wait_ns, arrivals; /* waiting for a CPU, and times that it was given one */
     int64_t minor_faults, major_faults;

@@ -1,0 +1,22 @@
+/* The tracer's view of one host's recent legs, found by the moment of their send call. */
+#ifndef WHYLATE_ANALYSIS_TRACED_H
+#define WHYLATE_ANALYSIS_TRACED_H
+
+#include "analysis/leg.h"
+#include "model/message.h"
+
+struct traced_log;
+
+struct traced_log *traced_log_new(void);
+void traced_log_free(struct traced_log *log);
+/* Keeps a whole `called` or `served` message whose `tid` is the number of its timed thread. */
+void traced_log_add(struct traced_log *log, const struct message *message);
+/* The message whose send began within the leg's send call; NULL if there is none. */
+const struct message *traced_log_find(const struct traced_log *log, const struct leg *leg);
+
+/* The index of the first stage that is no host's own; the stage count if all are. */
+size_t traced_away_stage(const struct message *message);
+/* When the stage with that index begins, or the message ends. */
+int64_t traced_stage_start(const struct message *message, size_t stage);
+
+#endif

@@ -1,0 +1,48 @@
+#include "sources/ping/self_trace.h"
+
+#include "base/os.h"
+
+/* whylate's own stacks would tell its user nothing. */
+static bool never(void *context, const struct message *message)
+{
+    (void)context;
+    (void)message;
+    return false;
+}
+
+int self_trace_open(struct self_trace *trace, uint16_t port, struct names *names, struct sink sink,
+                    struct error *err)
+{
+    trace->settings = (struct trace_settings){
+        .pid_count = 1,
+        .pids = {os_process_id()},
+        .port = port,
+        .includes_self = true,
+        .link_mode = LINKING_TURNS,
+        .replies_are_prompt = true,
+    };
+    trace->context = (struct source_context){.sink = sink, .names = names, .may_be_spike = never};
+    return tracer_open(&trace->settings, &trace->context, &trace->tracer, err);
+}
+
+void self_trace_drain(struct self_trace *trace)
+{
+    if (trace->tracer)
+        tracer_drain(trace->tracer);
+}
+
+static void discard(void *context, const struct record *record)
+{
+    (void)context;
+    (void)record;
+}
+
+void self_trace_close(struct self_trace *trace)
+{
+    if (!trace->tracer)
+        return;
+    trace->context.sink.put = discard;
+    tracer_finish(trace->tracer);
+    tracer_close(trace->tracer);
+    trace->tracer = NULL;
+}

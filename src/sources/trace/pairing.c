@@ -5,15 +5,7 @@
 
 #define TURNS_MAX 262144
 #define TURNS_EACH_MAX 4096
-#define SILENCE_NS SECOND
-#define UNSENT_WAIT_NS (60 * SECOND)
-#define CLOSED_KEPT_NS SECOND
-#define IDLE_KEPT_NS (120 * SECOND)
-/* Stolen time shows at the next tick. */
-#define EVIDENCE_LAG_NS (12 * MILLISECOND)
 #define OVERLAPS_OF_64 13
-/* So many reads, or sends, in a second with nothing the other way make a stream one-way. */
-#define ONE_WAY_PARTS 3
 
 struct turn *pairer_new_turn(struct pairer *pairer)
 {
@@ -43,35 +35,6 @@ void pairer_drop_turn(struct pairer *pairer, struct turn *turn)
     pairer_forget_explanation(turn);
     turn->next = pairer->spare;
     pairer->spare = turn;
-}
-
-static void explain(struct pairer *pairer, const struct turn *turn, struct message *message)
-{
-    const struct source_context *context = pairer->context;
-    if (turn_explain(turn, pairer->ledger, false, message) &&
-        context->may_be_spike(context->sink.context, message))
-        turn_explain(turn, pairer->ledger, true, message);
-    message->start_ns += pairer->clock_offset_ns;
-    for (size_t i = 0; i < message->evidence_count; i++) {
-        message->evidence[i].start_ns += pairer->clock_offset_ns;
-        message->evidence[i].end_ns += pairer->clock_offset_ns;
-    }
-}
-
-static void emit_oldest(struct pairer *pairer)
-{
-    struct turn *turn = pairer->finished;
-    pairer->finished = turn->next;
-    if (turn->is_marked || !pairer->needs_mark) {
-        struct message fresh, *message = turn->explained ? turn->explained : &fresh;
-        if (!turn->explained)
-            explain(pairer, turn, message);
-        if (message->stage_count > 0) {
-            sink_message(&pairer->context->sink, message);
-            pairer->emitted++;
-        }
-    }
-    pairer_drop_turn(pairer, turn);
 }
 
 static void name_conversation(struct pairer *pairer, struct conversation *conversation)
@@ -110,7 +73,7 @@ static struct turn *open_turn(struct pairer *pairer, struct conversation *conver
     return turn;
 }
 
-static struct turn *take_oldest(struct conversation *conversation)
+struct turn *conversation_take_oldest(struct conversation *conversation)
 {
     struct turn *turn = conversation->turns;
     conversation->turns = turn->next;
@@ -123,29 +86,9 @@ static struct turn *take_oldest(struct conversation *conversation)
 
 static void finish_oldest(struct pairer *pairer, struct conversation *conversation)
 {
-    struct turn *turn = take_oldest(conversation);
+    struct turn *turn = conversation_take_oldest(conversation);
     *(pairer->finished ? &pairer->last_finished->next : &pairer->finished) = turn;
     pairer->last_finished = turn;
-}
-
-static bool is_paired_kind(const struct turn *turn)
-{
-    return turn->origin.kind == KIND_SERVED || turn->origin.kind == KIND_CALLED;
-}
-
-static bool lacks_reply(const struct turn *turn)
-{
-    return is_paired_kind(turn) && !(turn->has_in && turn->has_out);
-}
-
-static bool has_all_left(const struct turn *turn)
-{
-    const struct outbound *out = &turn->out;
-    if (!turn->has_out)
-        return true;
-    return out->first.left_ns &&
-           (turn->end_known ? !position_before(out->left_end, out->promised_end)
-                            : position_before(out->last_call_start, out->left_end));
 }
 
 static void unpair(struct turn *turn)
@@ -171,10 +114,10 @@ static void close_current(struct conversation *conversation, uint32_t written_en
     }
 }
 
-static void give_up_pairing(struct conversation *conversation)
+void conversation_unpair(struct conversation *conversation)
 {
     for (struct turn *turn = conversation->turns; turn; turn = turn->next)
-        if (lacks_reply(turn))
+        if (turn_lacks_reply(turn))
             unpair(turn);
 }
 
@@ -182,14 +125,14 @@ void pairer_settle(struct pairer *pairer, struct conversation *conversation, int
 {
     conversation->active_ns = now_ns;
     struct turn *oldest = conversation->turns;
-    if (oldest && lacks_reply(oldest) && conversation->turn_count >= ONE_WAY_PARTS &&
+    if (oldest && turn_lacks_reply(oldest) && conversation->turn_count >= ONE_WAY_PARTS &&
         (conversation->turn_count >= TURNS_EACH_MAX || now_ns - oldest->active_ns >= SILENCE_NS)) {
         conversation->is_one_way = true;
-        give_up_pairing(conversation);
+        conversation_unpair(conversation);
     }
     while ((oldest = conversation->turns) != NULL && oldest != conversation->current &&
            (conversation->turn_count > TURNS_EACH_MAX ||
-            (!lacks_reply(oldest) && has_all_left(oldest))))
+            (!turn_lacks_reply(oldest) && turn_has_all_left(oldest))))
         finish_oldest(pairer, conversation);
     if (conversation->current)
         pairer_forget_explanation(conversation->current);
@@ -233,11 +176,11 @@ static void extend_outbound(struct outbound *out, const struct outbound *more)
 static struct turn *join_first_request(struct pairer *pairer, struct conversation *conversation)
 {
     struct turn *request = conversation->turns;
-    while (request && !lacks_reply(request))
+    while (request && !turn_lacks_reply(request))
         request = request->next;
     conversation->is_answered = request != NULL;
     conversation->is_one_way = false;
-    while (request && request->next && lacks_reply(request->next)) {
+    while (request && request->next && turn_lacks_reply(request->next)) {
         struct turn *part = request->next;
         if (part->has_in)
             extend_inbound(&request->in, &part->in);
@@ -280,7 +223,7 @@ static struct turn *turn_to_answer(struct pairer *pairer, struct conversation *c
 {
     struct turn *turn = conversation->is_answered ? conversation->current
                                                   : join_first_request(pairer, conversation);
-    return turn && is_paired_kind(turn) ? turn : NULL;
+    return turn && turn_is_paired(turn) ? turn : NULL;
 }
 
 /* The turn that more of a request belongs to, if any. */
@@ -288,8 +231,8 @@ static struct turn *turn_to_extend(struct conversation *conversation)
 {
     struct turn *turn = conversation->current;
     if (conversation->key.is_udp)
-        give_up_pairing(conversation); /* a datagram is a whole message */
-    return turn && lacks_reply(turn) && conversation->is_answered ? turn : NULL;
+        conversation_unpair(conversation); /* a datagram is a whole message */
+    return turn && turn_lacks_reply(turn) && conversation->is_answered ? turn : NULL;
 }
 
 static enum message_kind request_kind(const struct pairer *pairer,
@@ -364,12 +307,12 @@ void pairer_end(struct pairer *pairer, struct conversation *conversation, enum o
 {
     size_t unanswered = 0;
     for (const struct turn *turn = conversation->turns; turn; turn = turn->next)
-        unanswered += lacks_reply(turn);
+        unanswered += turn_lacks_reply(turn);
     if (unanswered > 1 || conversation->key.is_udp)
-        give_up_pairing(conversation);
+        conversation_unpair(conversation);
     while (conversation->turns) {
         struct turn *turn = conversation->turns;
-        if (lacks_reply(turn) || (turn->has_out && !turn->out.first.left_ns)) {
+        if (turn_lacks_reply(turn) || (turn->has_out && !turn->out.first.left_ns)) {
             pairer_forget_explanation(turn);
             turn->outcome = (uint8_t)outcome;
             turn->end_ns = now_ns;
@@ -377,82 +320,4 @@ void pairer_end(struct pairer *pairer, struct conversation *conversation, enum o
         finish_oldest(pairer, conversation);
     }
     conversations_list(&pairer->conversations, conversation, false);
-}
-
-void pairer_advance(struct pairer *pairer, int64_t now_ns)
-{
-    while (pairer->finished && pairer->finished->active_ns <= now_ns - EVIDENCE_LAG_NS)
-        emit_oldest(pairer);
-    /* A turn may wait a second for its end, by when a busy ledger has forgotten it. */
-    for (struct conversation *quiet; (quiet = pairer->conversations.oldest) != NULL &&
-                                     quiet->active_ns <= now_ns - 4 * EVIDENCE_LAG_NS;) {
-        struct turn *turn = quiet->current;
-        conversations_list(&pairer->conversations, quiet, false);
-        if (!turn || lacks_reply(turn) || !has_all_left(turn))
-            continue;
-        if (pairer->replies_are_prompt) {
-            pairer_end(pairer, quiet, OUTCOME_PENDING, now_ns);
-            continue;
-        }
-        struct message message;
-        explain(pairer, turn, &message);
-        size_t size =
-            offsetof(struct message, evidence) + message.evidence_count * sizeof(struct evidence);
-        turn->explained = malloc(size);
-        if (turn->explained)
-            memcpy(turn->explained, &message, size);
-    }
-}
-
-struct sweep {
-    struct pairer *pairer;
-    int64_t now_ns;
-    bool is_last;
-};
-
-static bool sweep_one(void *context, struct conversation *conversation)
-{
-    const struct sweep *sweep = context;
-    int64_t silent_ns = sweep->now_ns - conversation->active_ns;
-    bool gone = sweep->is_last || (conversation->closed_ns && silent_ns >= CLOSED_KEPT_NS);
-    /* The rest of its events will not come, so what it has is no message. */
-    if (flow_sample_hash(conversation->key.local_port, conversation->key.remote_port) &
-        sweep->pairer->skip_mask) {
-        while (conversation->turns)
-            pairer_drop_turn(sweep->pairer, take_oldest(conversation));
-    }
-    if (conversation->early_read && (gone || silent_ns >= SILENCE_NS)) {
-        pairer_drop_turn(sweep->pairer, conversation->early_read);
-        conversation->early_read = NULL;
-    }
-    const struct turn *last = conversation->turns ? conversation->last_turn : NULL;
-    /* A stream's request is waited for as long as its connection lasts. */
-    bool awaits_reply = last && lacks_reply(last) && !conversation->key.is_udp &&
-                        conversation->turn_count < ONE_WAY_PARTS;
-    if (gone ||
-        (last && !awaits_reply && silent_ns >= (has_all_left(last) ? SILENCE_NS : UNSENT_WAIT_NS)))
-        pairer_end(sweep->pairer, conversation,
-                   conversation->closing ? conversation->closing : OUTCOME_PENDING,
-                   conversation->closed_ns ? conversation->closed_ns : sweep->now_ns);
-    int64_t kept_ns =
-        conversation->key.is_udp && !conversation->unread.count ? 2 * SILENCE_NS : IDLE_KEPT_NS;
-    return gone || (!conversation->turns && !conversation->early_read && silent_ns >= kept_ns);
-}
-
-void pairer_sweep(struct pairer *pairer, int64_t now_ns)
-{
-    conversations_sweep(&pairer->conversations, sweep_one, &(struct sweep){pairer, now_ns, false});
-}
-
-void pairer_finish(struct pairer *pairer, int64_t now_ns)
-{
-    conversations_sweep(&pairer->conversations, sweep_one, &(struct sweep){pairer, now_ns, true});
-    conversations_free(&pairer->conversations);
-    while (pairer->finished)
-        emit_oldest(pairer);
-    while (pairer->spare) {
-        struct turn *turn = pairer->spare;
-        pairer->spare = turn->next;
-        free(turn);
-    }
 }

@@ -1,9 +1,13 @@
-/* Pairs a conversation's reads and sends into turns, and emits each finished turn as a message. */
+/* Pairs a conversation's reads and sends into turns. */
 #ifndef WHYLATE_SOURCES_TRACE_PAIRING_H
 #define WHYLATE_SOURCES_TRACE_PAIRING_H
 
 #include "sources/trace/conversation.h"
 #include "sources/trace/trace.h"
+
+#define SILENCE_NS SECOND
+/* So many reads, or sends, in a second with nothing the other way make a stream one-way. */
+#define ONE_WAY_PARTS 3
 
 /* Zero-initialise, and set the first group. */
 struct pairer {
@@ -41,11 +45,28 @@ void pairer_settle(struct pairer *pairer, struct conversation *conversation, int
 void pairer_end(struct pairer *pairer, struct conversation *conversation, enum outcome outcome,
                 int64_t now_ns);
 
-/* All events up to `now_ns` have been given. */
-void pairer_advance(struct pairer *pairer, int64_t now_ns);
-/* A few times a second: ends silent turns, and forgets closed connections. */
-void pairer_sweep(struct pairer *pairer, int64_t now_ns);
-/* Emits everything, and frees what the pairer holds. */
-void pairer_finish(struct pairer *pairer, int64_t now_ns);
+struct turn *conversation_take_oldest(struct conversation *conversation);
+/* Makes each request that has no reply a plain read or send. */
+void conversation_unpair(struct conversation *conversation);
+
+static inline bool turn_is_paired(const struct turn *turn)
+{
+    return turn->origin.kind == KIND_SERVED || turn->origin.kind == KIND_CALLED;
+}
+
+static inline bool turn_lacks_reply(const struct turn *turn)
+{
+    return turn_is_paired(turn) && !(turn->has_in && turn->has_out);
+}
+
+static inline bool turn_has_all_left(const struct turn *turn)
+{
+    const struct outbound *out = &turn->out;
+    if (!turn->has_out)
+        return true;
+    return out->first.left_ns &&
+           (turn->end_known ? !position_before(out->left_end, out->promised_end)
+                            : position_before(out->last_call_start, out->left_end));
+}
 
 #endif

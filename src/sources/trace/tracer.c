@@ -3,8 +3,10 @@
 #include <stdlib.h>
 
 #include "base/os.h"
+#include "sources/trace/expiry.h"
 #include "sources/trace/selection.h"
-#include "sources/trace/traffic.h"
+#include "sources/trace/tcp.h"
+#include "sources/trace/udp.h"
 
 #define SWEEP_NS (200 * MILLISECOND)
 #define REFRESH_NS SECOND
@@ -88,6 +90,19 @@ void tracer_select(struct tracer *tracer, uint32_t pid)
     tracer->probes.tasks[pid] |= TASK_BY_PID;
 }
 
+static void take_traffic(struct traffic *traffic, const struct trace_header *event)
+{
+    bool is_packet = event->kind == TRACE_ARRIVED || event->kind == TRACE_LEFT;
+    bool is_call = event->kind == TRACE_READ || event->kind == TRACE_SEND;
+    traffic->reads += event->kind == TRACE_READ;
+    traffic->sends += event->kind == TRACE_SEND;
+    if (is_packet ? ((const struct trace_packet *)event)->flow.is_udp
+                  : is_call && ((const struct trace_call *)event)->flow.is_udp)
+        udp_add(traffic, event);
+    else
+        tcp_add(traffic, event);
+}
+
 static void take_event(void *context, const struct trace_header *event)
 {
     struct tracer *tracer = context;
@@ -95,12 +110,12 @@ static void take_event(void *context, const struct trace_header *event)
     if (time_ns < tracer->started_ns)
         return;
     if (event->kind <= TRACE_STATE)
-        traffic_add(&tracer->traffic, event);
+        take_traffic(&tracer->traffic, event);
     else
         ledger_add(tracer->ledger, event);
     if (time_ns - tracer->advanced_ns >= ADVANCE_NS) {
         tracer->advanced_ns = time_ns;
-        pairer_advance(&tracer->traffic.pairer, time_ns);
+        expiry_advance(&tracer->traffic.pairer, time_ns);
     }
 }
 
@@ -168,7 +183,7 @@ static void drain_until(struct tracer *tracer, int64_t horizon_ns)
 {
     tracer->reached_ns = max_i64(
         tracer->reached_ns, rings_drain(&tracer->probes.rings, horizon_ns, take_event, tracer));
-    pairer_advance(&tracer->traffic.pairer, tracer->reached_ns);
+    expiry_advance(&tracer->traffic.pairer, tracer->reached_ns);
 }
 
 void tracer_drain(struct tracer *tracer)
@@ -179,7 +194,10 @@ void tracer_drain(struct tracer *tracer)
     drain_until(tracer, now);
     if (tracer->reached_ns - tracer->swept_ns >= SWEEP_NS) {
         tracer->swept_ns = tracer->reached_ns;
-        traffic_sweep(&tracer->traffic, tracer->reached_ns);
+        /* The sweep may free the conversations that these point to. */
+        memset(tracer->traffic.last_arrived, 0,
+               tracer->probes.cpu_count * sizeof(struct conversation *));
+        expiry_sweep(&tracer->traffic.pairer, tracer->reached_ns);
     }
     if (now - tracer->refreshed_ns >= REFRESH_NS) {
         tracer->refreshed_ns = now;
@@ -194,7 +212,7 @@ struct tracer_counts tracer_finish(struct tracer *tracer)
     note_losses(tracer, now);
     for (int tries = 0; tries < 100 && tracer->reached_ns < now; tries++)
         drain_until(tracer, now);
-    pairer_finish(&tracer->traffic.pairer, tracer->reached_ns);
+    expiry_finish(&tracer->traffic.pairer, tracer->reached_ns);
     const struct traffic *traffic = &tracer->traffic;
     struct tracer_counts counts = {traffic->pairer.emitted, traffic->packets, traffic->reads,
                                    traffic->sends, 0};

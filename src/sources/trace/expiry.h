@@ -1,0 +1,14 @@
+/* Ends the turns that time, and not traffic, ends, and emits finished turns as messages. */
+#ifndef WHYLATE_SOURCES_TRACE_EXPIRY_H
+#define WHYLATE_SOURCES_TRACE_EXPIRY_H
+
+#include "sources/trace/pairing.h"
+
+/* All events up to `now_ns` have been given. */
+void expiry_advance(struct pairer *pairer, int64_t now_ns);
+/* A few times a second: ends silent turns, and forgets closed connections. */
+void expiry_sweep(struct pairer *pairer, int64_t now_ns);
+/* Emits everything, and frees what the pairer holds. */
+void expiry_finish(struct pairer *pairer, int64_t now_ns);
+
+#endif

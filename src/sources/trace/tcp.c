@@ -1,0 +1,271 @@
+#include "sources/trace/tcp.h"
+
+#include <netinet/tcp.h>
+
+/* Of a connection that no traced thread has touched: it may belong to some other process. */
+#define UNCLAIMED_UNREAD_MAX 64
+
+static void segment_arrived(struct traffic *traffic, const struct trace_packet *event)
+{
+    struct conversation *conversation = traffic_find(traffic, &event->header, &event->flow);
+    traffic->last_arrived[event->header.cpu] = NULL;
+    if (!conversation)
+        return;
+    traffic_add_packet(traffic, conversation, event);
+    uint32_t end = event->sequence + event->bytes;
+    bool known = conversation->arrived_known,
+         old = known && !position_before(conversation->arrived_end, end);
+    if (old && (!conversation->has_holes ||
+                (conversation->read_known && !position_before(conversation->read_end, end))))
+        return; /* a needless retransmit */
+    bool after_hole =
+        known && position_before(conversation->arrived_end, event->sequence) &&
+        !(conversation->read_known && !position_before(conversation->read_end, event->sequence));
+    conversation->has_holes |= after_hole;
+    if (!old)
+        conversation->arrived_end = end;
+    conversation->arrived_known = true;
+
+    struct unread *unread =
+        unread_add(&conversation->unread, conversation->in_use ? UNREAD_MAX : UNCLAIMED_UNREAD_MAX);
+    if (!unread)
+        return;
+    int64_t transport_ns = (int64_t)(event->middle_ns ? event->middle_ns : event->header.time_ns);
+    unread->arrival =
+        (struct arrival){(int64_t)event->first_ns, transport_ns, 0, event->header.cpu};
+    unread->start = event->sequence;
+    unread->end = end;
+    unread->is_pushed = event->header.flags & PACKET_PUSHED;
+    unread->is_marked = traffic_is_marked(traffic, event->mark);
+    unread->fills_hole = old;
+    traffic->last_arrived[event->header.cpu] = conversation;
+}
+
+static void became_readable(struct traffic *traffic, const struct trace_header *event)
+{
+    struct conversation *conversation = traffic->last_arrived[event->cpu];
+    traffic->last_arrived[event->cpu] = NULL;
+    if (conversation && conversation->unread.count > 0)
+        unread_at(&conversation->unread, conversation->unread.count - 1)->arrival.readable_ns =
+            (int64_t)event->time_ns;
+}
+
+/*
+ * Finds the packets that brought the bytes just read. The wait is timed from the packet that ended
+ * the sender's first write among them: later ones only joined data that was already waiting.
+ */
+static bool take_arrivals(struct conversation *conversation, struct inbound *read, uint32_t end)
+{
+    struct unread_queue *queue = &conversation->unread;
+    bool marked = false, whole = false, holes = conversation->has_holes;
+    uint32_t finished = 0;
+    for (uint32_t i = 0; i < queue->count; i++) {
+        const struct unread *unread = unread_at(queue, i);
+        if (!position_before(unread->start, end) && !holes)
+            break;
+        finished += i == finished && !position_before(end, unread->end);
+        if (!position_before(unread->start, end) || !position_before(read->position, unread->end)) {
+            /* Data that waited behind a hole was held until a retransmit filled it. */
+            if (unread->fills_hole && arrival_start(&read->first) &&
+                position_before(unread->start, end)) {
+                read->last = unread->arrival;
+                read->had_hole = true;
+            }
+            continue;
+        }
+        if (!arrival_start(&read->first))
+            read->first = unread->arrival;
+        if (!whole || unread->fills_hole)
+            read->last = unread->arrival;
+        read->had_hole |= unread->fills_hole;
+        whole |= unread->is_pushed;
+        marked |= unread->is_marked;
+    }
+    unread_drop(queue, finished);
+    conversation->has_holes &= queue->count > 0;
+    return marked;
+}
+
+/* The receiver has since said that it had the data, so the retransmit mended no loss. */
+static void discount_retransmit(struct conversation *conversation, const struct trace_call *call)
+{
+    struct turn *turn = conversation->current;
+    if (turn && turn->out.resent_ns &&
+        turn->out.needless_retransmits != call->needless_retransmits) {
+        turn->out.resent_ns = 0;
+        pairer_forget_explanation(turn);
+    }
+}
+
+static void stream_read(struct traffic *traffic, const struct trace_call *call)
+{
+    struct conversation *conversation = traffic_find(traffic, &call->header, &call->flow);
+    if (!conversation)
+        return;
+    struct inbound read = inbound_of(call);
+    uint32_t from = conversation->read_known     ? conversation->read_end
+                    : conversation->unread.count ? unread_at(&conversation->unread, 0)->start
+                                                 : call->position;
+    if (!call->bytes)
+        read.bytes = position_before(from, call->position) ? call->position - from : 0;
+    conversation->read_end = call->position;
+    conversation->read_known = true;
+    if (!read.bytes)
+        return;
+    read.position = call->position - (uint32_t)read.bytes;
+    bool marked = take_arrivals(conversation, &read, call->position);
+    discount_retransmit(conversation, call);
+    struct turn *turn = pairer_read(&traffic->pairer, conversation, &read, call->written);
+    if (turn)
+        turn->is_marked |= marked || traffic_is_marked(traffic, call->mark);
+    traffic_note_call(traffic, conversation, turn, &call->header, call->pid, read.read_ns);
+    pairer_settle(&traffic->pairer, conversation, read.read_ns);
+}
+
+static void stream_send(struct traffic *traffic, const struct trace_call *call)
+{
+    struct conversation *conversation =
+        call->bytes ? traffic_find(traffic, &call->header, &call->flow) : NULL;
+    if (!conversation)
+        return;
+    int64_t now = (int64_t)call->header.time_ns;
+    struct outbound send =
+        outbound_of(call->header.tid, call->pid, now, call->position, call->bytes);
+    send.first_hold = send.hold = (uint8_t)call->hold;
+    send.cache_misses = call->cache_misses;
+    send.needless_retransmits = call->needless_retransmits;
+    discount_retransmit(conversation, call);
+    struct turn *turn = pairer_send(&traffic->pairer, conversation, &send);
+    if (turn)
+        turn->is_marked |= traffic_is_marked(traffic, call->mark);
+    traffic_note_call(traffic, conversation, turn, &call->header, call->pid, now);
+    pairer_settle(&traffic->pairer, conversation, now);
+}
+
+/* Sent by another context, or by a later call than the one that wrote its first byte. */
+static bool was_held(const struct turn *turn, const struct trace_packet *event)
+{
+    const struct outbound *out = &turn->out;
+    if (!event->middle_ns)
+        return false;
+    bool by_later_call =
+        position_before(out->left_end, out->last_call_start) && out->first_hold != HOLD_NONE;
+    return event->header.tid != out->last_tid || turn->end_known || by_later_call;
+}
+
+/* Data that no hook saw being written, as from sendfile on older kernels. */
+static void imply_send(struct traffic *traffic, struct conversation *conversation,
+                       const struct trace_packet *event)
+{
+    const struct turn *last = conversation->turns ? conversation->last_turn : NULL;
+    bool expected =
+        last && last->has_out && position_before(event->sequence, last->out.promised_end);
+    for (const struct turn *turn = conversation->turns; turn && !expected; turn = turn->next)
+        expected = turn->has_out && position_before(event->sequence, turn->out.promised_end);
+    uint32_t tid = event->header.tid       ? event->header.tid
+                   : last && last->has_out ? last->out.last_tid
+                                           : 0;
+    if (expected || (!tid && !(last && last->has_in && conversation->serves)))
+        return;
+    struct outbound send = outbound_of(tid, event->pid, 0, event->sequence, event->bytes);
+    send.last_call_ns = (int64_t)(event->middle_ns ? event->middle_ns : event->header.time_ns);
+    const struct turn *turn = pairer_send(&traffic->pairer, conversation, &send);
+    if (event->header.tid)
+        traffic_note_call(traffic, conversation, turn, &event->header, event->pid,
+                          send.last_call_ns);
+}
+
+static void segment_left(struct traffic *traffic, const struct trace_packet *event)
+{
+    struct conversation *conversation = traffic_find(traffic, &event->header, &event->flow);
+    if (!conversation)
+        return;
+    traffic_add_packet(traffic, conversation, event);
+    uint32_t end = event->sequence + event->bytes;
+    int64_t now = (int64_t)event->header.time_ns;
+    bool repeated =
+        conversation->left_known && position_before(event->sequence, conversation->left_end);
+    /* A bond or a VLAN passes the packet on to the device below it. */
+    bool passed_down = repeated && event->ifindex != conversation->ifindex;
+    if (!repeated) {
+        conversation->ifindex = event->ifindex;
+        imply_send(traffic, conversation, event);
+    }
+    if (!conversation->left_known || position_before(conversation->left_end, end))
+        conversation->left_end = end;
+    conversation->left_known = true;
+
+    struct departure departure = traffic_departure(traffic, event);
+    for (struct turn *turn = conversation->turns; turn; turn = turn->next) {
+        struct outbound *out = &turn->out;
+        if (turn->has_out && !position_before(out->start, end))
+            break;
+        if (!turn->has_out ||
+            (turn->end_known && !position_before(event->sequence, out->promised_end)))
+            continue;
+        if (repeated && !passed_down && position_before(event->sequence, out->left_end))
+            out->resent_ns = now;
+        if (passed_down && end == out->left_end && !out->resent_ns) {
+            departure.was_held = out->last.was_held;
+            if (out->first.left_ns == out->last.left_ns)
+                out->first.left_ns = now;
+            out->last.left_ns = now;
+        } else if (position_before(out->left_end, end)) {
+            departure.was_held = was_held(turn, event);
+            turn_add_departure(turn, departure, end);
+        }
+        turn->is_marked |= traffic_is_marked(traffic, event->mark);
+        turn->active_ns = now;
+        pairer_forget_explanation(turn);
+    }
+    pairer_settle(&traffic->pairer, conversation, now);
+}
+
+static void state_changed(struct traffic *traffic, const struct trace_call *event)
+{
+    struct conversation *conversation =
+        conversations_find(&traffic->pairer.conversations, &event->flow, false);
+    int64_t now = (int64_t)event->header.time_ns;
+    uint32_t after = event->position, before = event->bytes;
+    if (after == TCP_ESTABLISHED) {
+        /* The same addresses may be in use again. */
+        if (conversation) {
+            pairer_end(&traffic->pairer, conversation, OUTCOME_CLOSED,
+                       conversation->closed_ns ? conversation->closed_ns : now);
+            conversation_reset(conversation);
+        }
+        conversation = traffic_find(traffic, &event->header, &event->flow);
+        if (conversation)
+            conversation->serves = before == TCP_SYN_RECV;
+    } else if (conversation) {
+        if (!conversation->closing)
+            conversation->closing =
+                after == TCP_CLOSE && before == TCP_ESTABLISHED ? OUTCOME_RESET : OUTCOME_CLOSED;
+        /* The program may yet read what is queued, so the turns end a little later. */
+        if (after == TCP_CLOSE)
+            conversation->closed_ns = conversation->active_ns = now;
+    }
+}
+
+void tcp_add(struct traffic *traffic, const struct trace_header *event)
+{
+    switch (event->kind) {
+    case TRACE_ARRIVED:
+        segment_arrived(traffic, (const struct trace_packet *)event);
+        break;
+    case TRACE_READABLE:
+        became_readable(traffic, event);
+        break;
+    case TRACE_LEFT:
+        segment_left(traffic, (const struct trace_packet *)event);
+        break;
+    case TRACE_READ:
+        stream_read(traffic, (const struct trace_call *)event);
+        break;
+    case TRACE_SEND:
+        stream_send(traffic, (const struct trace_call *)event);
+        break;
+    default:
+        state_changed(traffic, (const struct trace_call *)event);
+    }
+}

@@ -1,0 +1,153 @@
+#include "sources/trace/udp.h"
+
+/* A UDP socket's queue holds datagrams of many conversations, so it has an entry of its own. */
+static struct conversation *find_udp_socket(struct traffic *traffic,
+                                            const struct trace_header *event, uint64_t socket)
+{
+    struct trace_flow key = {.local = {(uint32_t)socket, (uint32_t)(socket >> 32)}, .is_udp = 1};
+    struct conversation *queue = traffic_find(traffic, event, &key);
+    if (queue)
+        queue->active_ns = (int64_t)event->time_ns;
+    return queue;
+}
+
+static void deliver_datagram(struct traffic *traffic, const struct trace_header *event,
+                             const struct trace_flow *flow, const struct inbound *read,
+                             uint16_t cpu, bool marked)
+{
+    struct conversation *conversation = traffic_find(traffic, event, flow);
+    if (!conversation)
+        return;
+    struct turn *turn = pairer_read(&traffic->pairer, conversation, read, 0);
+    if (turn)
+        turn->is_marked |= marked;
+    traffic_note_call(traffic, conversation, turn,
+                      &(struct trace_header){.tid = read->tid, .cpu = cpu}, read->pid,
+                      read->read_ns);
+    pairer_settle(&traffic->pairer, conversation, (int64_t)event->time_ns);
+}
+
+/* Gives a read that found no datagram to the conversation that now shows itself. */
+static void deliver_early_read(struct traffic *traffic, struct conversation *queue,
+                               const struct trace_packet *event, struct arrival arrival)
+{
+    struct inbound read = queue->early_read->in;
+    uint16_t cpu = read.last.cpu;
+    pairer_drop_turn(&traffic->pairer, queue->early_read);
+    queue->early_read = NULL;
+    read.first = read.last = arrival;
+    deliver_datagram(traffic, &event->header, &event->flow, &read, cpu,
+                     traffic_is_marked(traffic, event->mark));
+}
+
+static void datagram_arrived(struct traffic *traffic, const struct trace_packet *event)
+{
+    struct conversation *queue = find_udp_socket(traffic, &event->header, event->socket);
+    struct conversation *shown =
+        traffic->shows_packets ? traffic_find(traffic, &event->header, &event->flow) : queue;
+    if (!queue || !shown)
+        return;
+    traffic_add_packet(traffic, shown, event);
+    struct arrival arrival = {(int64_t)event->first_ns, 0, (int64_t)event->header.time_ns,
+                              event->header.cpu};
+    /* A spinning reader can take a datagram before the kernel announces it. */
+    if (queue->early_read && arrival.entered_ns &&
+        arrival.entered_ns < queue->early_read->in.read_ns) {
+        deliver_early_read(traffic, queue, event, arrival);
+        return;
+    }
+    struct unread *unread = unread_add(&queue->unread, UNREAD_MAX);
+    if (unread)
+        *unread = (struct unread){.arrival = arrival,
+                                  .end = event->bytes,
+                                  .is_marked = traffic_is_marked(traffic, event->mark),
+                                  .flow = event->flow};
+}
+
+/* No hook names the datagram that a read took, so they are matched in order, by size and count. */
+static void datagram_read(struct traffic *traffic, const struct trace_call *call)
+{
+    struct conversation *queue = find_udp_socket(traffic, &call->header, call->socket);
+    if (!queue)
+        return;
+    struct unread_queue *unread = &queue->unread;
+    struct inbound read = inbound_of(call);
+    /* More are known than the kernel holds: some read was missed. One more may be just arriving. */
+    if (unread->count > call->written + 2)
+        unread_drop(unread, unread->count - call->written - 1);
+    bool unseen_ahead = unread->count + 1 <= call->written;
+    if (unread->count > 0 && !unseen_ahead && unread_at(unread, 0)->end >= call->bytes) {
+        struct unread taken = *unread_at(unread, 0);
+        unread_drop(unread, 1);
+        read.first = read.last = taken.arrival;
+        deliver_datagram(traffic, &call->header, &taken.flow, &read, call->header.cpu,
+                         taken.is_marked);
+        return;
+    }
+    if (!queue->early_read)
+        queue->early_read = pairer_new_turn(&traffic->pairer);
+    read.last.cpu = call->header.cpu;
+    if (queue->early_read)
+        queue->early_read->in = read;
+}
+
+static void datagram_send(struct traffic *traffic, const struct trace_call *call)
+{
+    struct thread_record *thread = ledger_thread(traffic->pairer.ledger, call->header.tid);
+    if (thread) {
+        thread->udp_socket = call->socket;
+        thread->udp_call_ns = (int64_t)call->header.time_ns;
+    }
+}
+
+static void datagram_left(struct traffic *traffic, const struct trace_packet *event)
+{
+    struct conversation *conversation =
+        event->header.tid ? traffic_find(traffic, &event->header, &event->flow) : NULL;
+    struct conversation *queue =
+        conversation ? find_udp_socket(traffic, &event->header, event->socket) : NULL;
+    /* A device below a bond or a VLAN sees the datagram again. */
+    if (!queue || (conversation->left_known && event->ifindex != conversation->ifindex))
+        return;
+    conversation->left_known = true;
+    conversation->ifindex = event->ifindex;
+    traffic_add_packet(traffic, conversation, event);
+    if (queue->early_read && conversation->serves)
+        deliver_early_read(traffic, queue, event, (struct arrival){0});
+
+    struct thread_record *thread = ledger_thread(traffic->pairer.ledger, event->header.tid);
+    bool called = thread && thread->udp_socket == event->socket &&
+                  thread->udp_call_ns <= (int64_t)event->middle_ns;
+    const struct turn *current = conversation->current;
+    uint32_t start = current && current->has_out ? current->out.left_end : 0;
+    struct outbound send = outbound_of(event->header.tid, event->pid,
+                                       called ? thread->udp_call_ns : 0, start, event->bytes);
+    send.last_call_ns = called ? send.call_ns : (int64_t)event->middle_ns;
+    if (thread)
+        thread->udp_socket = 0;
+    struct turn *turn = pairer_send(&traffic->pairer, conversation, &send);
+    if (turn) {
+        turn_add_departure(turn, traffic_departure(traffic, event), send.promised_end);
+        turn->is_marked |= traffic_is_marked(traffic, event->mark);
+        turn->active_ns = (int64_t)event->header.time_ns;
+    }
+    traffic_note_call(traffic, conversation, turn, &event->header, event->pid, send.last_call_ns);
+    pairer_settle(&traffic->pairer, conversation, (int64_t)event->header.time_ns);
+}
+
+void udp_add(struct traffic *traffic, const struct trace_header *event)
+{
+    switch (event->kind) {
+    case TRACE_ARRIVED:
+        datagram_arrived(traffic, (const struct trace_packet *)event);
+        break;
+    case TRACE_LEFT:
+        datagram_left(traffic, (const struct trace_packet *)event);
+        break;
+    case TRACE_READ:
+        datagram_read(traffic, (const struct trace_call *)event);
+        break;
+    default:
+        datagram_send(traffic, (const struct trace_call *)event);
+    }
+}

@@ -7,16 +7,24 @@
 #define CANDIDATES_MAX 3
 #define CANDIDATE_PROGRAMS_MAX 8
 
-/* Programs that work together. The first must attach; the others may be missing. */
+/* Worded to fit a column of `doctor`, and "No hook here shows SHOWS, so WITHOUT." */
+struct view {
+    const char *shows;
+    const char *without; /* NULL if its loss is not worth a word */
+};
+
+/* Programs that work together: the first `needed` attach, or none does. The rest may be missing. */
 struct candidate {
     const char *title;
+    size_t needed;
     const char *programs[CANDIDATE_PROGRAMS_MAX];
+    struct view misses; /* what a better candidate would have shown */
 };
 
 struct sight {
-    const char *shows;
-    const char *without; /* NULL if its loss is not worth a word */
+    struct view view;
     struct candidate candidates[CANDIDATES_MAX];
+    bool is_vital; /* a trace without it would be useless */
 };
 
 extern const struct sight sights[];

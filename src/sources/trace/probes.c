@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -17,6 +18,9 @@
 #define RING_BYTES_MAX (16 * MIB)
 #define ALL_RINGS_BYTES_MAX (128 * MIB)
 #define TASK_BYTES ((size_t)TASK_PAGES * TASK_PAGE_SIZE)
+#define NO_VITAL_SIGHT (-ENOLINK) /* a code that libbpf does not give */
+#define PROGRAM_NAME_SIZE 48
+#define PROGRAM_COMPLAINT "libbpf: prog '%s'"
 #define BTF_PATH "/sys/kernel/btf/vmlinux"
 
 __asm__(".section .rodata\n.balign 8\ntracer_object:\n.incbin \"" WHYLATE_BPF_OBJECT "\"\n"
@@ -24,11 +28,27 @@ __asm__(".section .rodata\n.balign 8\ntracer_object:\n.incbin \"" WHYLATE_BPF_OB
 extern const char tracer_object[] __attribute__((visibility("hidden")));
 extern const char tracer_object_end[] __attribute__((visibility("hidden")));
 
+/* The programs that this kernel has turned down. */
+struct refusals {
+    size_t count;
+    char names[LINKS_MAX][PROGRAM_NAME_SIZE];
+};
+
+/* libbpf loads all programs or none, and only its log tells which one it stopped at. */
+static char last_complaint[PROGRAM_NAME_SIZE];
+
 static int libbpf_says(enum libbpf_print_level level, const char *format, va_list arguments)
     PRINTF_LIKE(2, 0);
 
 static int libbpf_says(enum libbpf_print_level level, const char *format, va_list arguments)
 {
+    if (level == LIBBPF_WARN &&
+        strncmp(format, PROGRAM_COMPLAINT, strlen(PROGRAM_COMPLAINT)) == 0) {
+        va_list copy;
+        va_copy(copy, arguments);
+        snprintf(last_complaint, sizeof(last_complaint), "%s", va_arg(copy, const char *));
+        va_end(copy);
+    }
     return level != LIBBPF_DEBUG && getenv("WHYLATE_DEBUG") ? vfprintf(stderr, format, arguments)
                                                             : 0;
 }
@@ -59,12 +79,32 @@ static int check_system(struct error *err)
     return 0;
 }
 
-static int fail_load(int code, struct error *err)
+/* Before Linux 5.11, maps count as locked memory. Returns whether that may still limit them. */
+static bool raise_lock_limit(void)
 {
+    struct rlimit limit, none = {RLIM_INFINITY, RLIM_INFINITY};
+    if (os_kernel_at_least(5, 11) || setrlimit(RLIMIT_MEMLOCK, &none) == 0 ||
+        getrlimit(RLIMIT_MEMLOCK, &limit) != 0)
+        return false;
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_MEMLOCK, &limit);
+    return true;
+}
+
+static int fail_load(int code, bool has_lock_limit, struct error *err)
+{
+    if (code == -EPERM && has_lock_limit)
+        return fail(err, code,
+                    "this kernel counts the tracer's maps as locked memory, and its limit is too "
+                    "low; raise it with 'ulimit -l unlimited', or grant CAP_SYS_RESOURCE");
     if (code == -EPERM)
         return fail(err, code,
                     "the kernel refused the tracer: a container, seccomp or lockdown forbids BPF; "
                     "run it on the host, or in a privileged container");
+    if (code == NO_VITAL_SIGHT)
+        return fail(err, code,
+                    "the kernel accepts no program that shows reads, as under lockdown; see "
+                    "'whylate doctor', and WHYLATE_DEBUG=1 for the kernel's reasons");
     return fail(err, code, "cannot load the tracer: %s; WHYLATE_DEBUG=1 shows the kernel's reasons",
                 strerror(-code));
 }
@@ -107,20 +147,44 @@ static struct bpf_program *program_of(const struct probes *probes,
     return name ? bpf_object__find_program_by_name(probes->object, name) : NULL;
 }
 
-/* Loads, for each sight, the first candidate that this kernel has. */
-static void choose_programs(struct probes *probes, const struct btf *btf)
+static bool is_refused(const struct refusals *refusals, const char *name)
+{
+    for (size_t i = 0; i < refusals->count; i++)
+        if (strcmp(refusals->names[i], name) == 0)
+            return true;
+    return false;
+}
+
+/* Every candidate that the kernel has is loaded, since only attaching shows which will work. */
+static void choose_programs(struct probes *probes, const struct btf *btf,
+                            const struct refusals *refusals)
 {
     struct bpf_program *program;
-    bpf_object__for_each_program(program, probes->object) bpf_program__set_autoload(program, false);
-    for (size_t i = 0; i < sight_count; i++) {
-        const struct candidate *candidate = sights[i].candidates, *end = candidate + CANDIDATES_MAX;
-        while (candidate < end && candidate->title &&
-               !hook_exists(probes, btf, program_of(probes, candidate, 0)))
-            candidate++;
-        for (size_t at = 0;
-             candidate < end && (program = program_of(probes, candidate, at)) != NULL; at++)
-            bpf_program__set_autoload(program, hook_exists(probes, btf, program));
+    bpf_object__for_each_program(program, probes->object)
+    {
+        bpf_program__set_autoload(program, hook_exists(probes, btf, program) &&
+                                               !is_refused(refusals, bpf_program__name(program)));
     }
+}
+
+static bool is_loaded(const struct probes *probes, const struct candidate *candidate)
+{
+    for (size_t at = 0; at < candidate->needed; at++)
+        if (!bpf_program__autoload(program_of(probes, candidate, at)))
+            return false;
+    return candidate->title != NULL;
+}
+
+static bool has_vital_sights(const struct probes *probes)
+{
+    for (size_t i = 0; i < sight_count; i++) {
+        bool lacking = sights[i].is_vital;
+        for (size_t at = 0; at < CANDIDATES_MAX && lacking; at++)
+            lacking = !is_loaded(probes, &sights[i].candidates[at]);
+        if (lacking)
+            return false;
+    }
+    return true;
 }
 
 static int open_cache_counter(int cpu)
@@ -165,14 +229,6 @@ static int create_rings(struct probes *probes, const struct trace_config *config
 
 static int configure(struct probes *probes, struct trace_config *config)
 {
-    struct btf *btf = btf__load_vmlinux_btf();
-    if (!btf)
-        return last_error();
-    probes->has_function_hooks = function_hooks_work(btf);
-    config->has_task_regs = btf__find_by_name_kind(btf, "bpf_task_pt_regs", BTF_KIND_FUNC) > 0;
-    choose_programs(probes, btf);
-    btf__free(btf);
-
     config->ring_count = (uint32_t)min_size(probes->cpu_count, RINGS_MAX);
     config->has_cache_counters = probes->support.has_cache_counters = cache_counters_work();
     bpf_map__set_max_entries(map_named(probes, "cpus"), (uint32_t)probes->cpu_count);
@@ -210,6 +266,38 @@ static int connect_maps(struct probes *probes)
     return code;
 }
 
+static int try_load(struct probes *probes, struct trace_config *config, const struct btf *btf,
+                    const struct refusals *refusals)
+{
+    struct bpf_object_open_opts options = {.sz = sizeof(options), .object_name = "whylate"};
+    last_complaint[0] = '\0';
+    probes->object = bpf_object__open_mem(
+        tracer_object, (uintptr_t)tracer_object_end - (uintptr_t)tracer_object, &options);
+    if (!probes->object)
+        return last_error();
+    choose_programs(probes, btf, refusals);
+    int code = has_vital_sights(probes) ? configure(probes, config) : NO_VITAL_SIGHT;
+    return code ? code : bpf_object__load(probes->object);
+}
+
+/* Starts again without each program that is turned down. */
+static int load_accepted(struct probes *probes, struct trace_config *config, const struct btf *btf)
+{
+    struct refusals refusals = {0};
+    probes->has_function_hooks = function_hooks_work(btf);
+    config->has_task_regs = btf__find_by_name_kind(btf, "bpf_task_pt_regs", BTF_KIND_FUNC) > 0;
+    for (;;) {
+        int code = try_load(probes, config, btf, &refusals);
+        /* A want of memory or permission is no fault of one program's. */
+        if (!code || code == -EPERM || code == -ENOMEM || !last_complaint[0] ||
+            is_refused(&refusals, last_complaint) || refusals.count == ARRAY_SIZE(refusals.names))
+            return code;
+        memcpy(refusals.names[refusals.count++], last_complaint, sizeof(last_complaint));
+        rings_close(&probes->rings);
+        bpf_object__close(probes->object);
+    }
+}
+
 int probes_load(struct probes *probes, struct trace_config *config, struct error *err)
 {
     int code = check_system(err);
@@ -218,52 +306,65 @@ int probes_load(struct probes *probes, struct trace_config *config, struct error
     libbpf_set_print(libbpf_says);
     probes->cpu_count = (size_t)max_i64(libbpf_num_possible_cpus(), 1);
     os_raise_file_limit(1024 + 2 * probes->cpu_count);
-    struct bpf_object_open_opts options = {.sz = sizeof(options), .object_name = "whylate"};
-    probes->object = bpf_object__open_mem(
-        tracer_object, (uintptr_t)tracer_object_end - (uintptr_t)tracer_object, &options);
-    code = probes->object ? configure(probes, config) : last_error();
-    if (!code)
-        code = bpf_object__load(probes->object);
+    bool has_lock_limit = raise_lock_limit();
+    struct btf *btf = btf__load_vmlinux_btf();
+    code = btf ? load_accepted(probes, config, btf) : last_error();
+    btf__free(btf);
     if (!code)
         code = connect_maps(probes);
-    return code ? fail_load(code, err) : 0;
+    return code ? fail_load(code, has_lock_limit, err) : 0;
+}
+
+static void detach_down_to(struct probes *probes, size_t count)
+{
+    while (probes->link_count > count)
+        bpf_link__destroy(probes->links[--probes->link_count]);
 }
 
 static bool attach_candidate(struct probes *probes, const struct candidate *candidate)
 {
+    size_t before = probes->link_count;
     struct bpf_program *program;
+    if (!is_loaded(probes, candidate))
+        return false;
     for (size_t at = 0; (program = program_of(probes, candidate, at)) != NULL; at++) {
         struct bpf_link *link =
             bpf_program__autoload(program) ? bpf_program__attach(program) : NULL;
-        if (link)
+        if (link) {
             probes->links[probes->link_count++] = link;
-        else if (at == 0)
+        } else if (at < candidate->needed) {
+            detach_down_to(probes, before);
             return false;
+        }
     }
     return true;
 }
 
+static void add_status(struct trace_support *support, const struct view *view, const char *hook)
+{
+    if ((hook || view->without) && support->count < HOOK_STATUS_MAX)
+        support->hooks[support->count++] = (struct hook_status){view->shows, hook, view->without};
+}
+
 void probes_attach(struct probes *probes)
 {
-    struct trace_support *support = &probes->support;
     for (size_t i = 0; i < sight_count; i++) {
-        const char *hook = NULL;
-        for (size_t at = 0; at < CANDIDATES_MAX && sights[i].candidates[at].title && !hook; at++)
+        const struct candidate *used = NULL;
+        for (size_t at = 0; at < CANDIDATES_MAX && !used; at++)
             if (attach_candidate(probes, &sights[i].candidates[at]))
-                hook = sights[i].candidates[at].title;
-        if (hook || sights[i].without)
-            support->hooks[support->count++] =
-                (struct hook_status){sights[i].shows, hook, sights[i].without};
+                used = &sights[i].candidates[at];
+        add_status(&probes->support, &sights[i].view, used ? used->title : NULL);
+        if (used)
+            add_status(&probes->support, &used->misses, NULL);
     }
 #ifdef WHYLATE_HAS_LIBDW
-    support->has_symbols = true;
+    probes->support.has_symbols = true;
 #endif
 }
 
 void probes_close(struct probes *probes)
 {
-    while (probes->link_count > 0)
-        bpf_link__destroy(probes->links[--probes->link_count]);
+    detach_down_to(probes, 0);
     if (probes->tasks)
         munmap(probes->tasks, TASK_BYTES);
     if (probes->tables)

@@ -33,7 +33,7 @@ find_package(Threads REQUIRED)
 # Everything but the command line, so that tests can link it.
 file(GLOB core_sources CONFIGURE_DEPENDS
      src/base/*.c src/clock/*.c src/model/*.c src/analysis/*.c src/store/*.c src/outputs/*.c
-     src/sources/*.c src/sources/ping/*.c src/sources/doctor/*.c)
+     src/sources/*.c src/sources/ping/*.c src/sources/doctor/*.c src/sources/selftest/*.c)
 add_library(whylate_core STATIC ${core_sources})
 target_include_directories(whylate_core PUBLIC src)
 target_link_libraries(whylate_core PUBLIC Threads::Threads)

@@ -10,5 +10,6 @@ extern const struct command trace_command;
 extern const struct command report_command;
 extern const struct command export_command;
 extern const struct command doctor_command;
+extern const struct command selftest_command;
 
 #endif

@@ -102,3 +102,18 @@ int console_close(struct console *console, struct error *err)
     return fail(err, code, "cannot write to standard output: %s; make room, or send it elsewhere",
                 strerror(-code));
 }
+
+int console_print_once(void (*print)(const struct terminal *terminal, bool json, const void *what),
+                       bool json, const void *what, struct error *err)
+{
+    struct buffer text = {0};
+    struct terminal terminal = {.out = &text, .colour = os_wants_colour(stdout)};
+    int rows;
+    os_terminal_size(stdout, &terminal.columns, &rows);
+    print(&terminal, json, what);
+    int code = text.failed ? -ENOMEM : os_write_all(fileno(stdout), text.data, text.size);
+    buffer_free(&text);
+    if (code == 0 || code == -EPIPE)
+        return 0;
+    return fail(err, code, "cannot write the findings: %s; send them elsewhere", strerror(-code));
+}

@@ -33,4 +33,8 @@ void console_end_live_view(struct console *console);
 /* A reader that has closed the pipe is no failure. */
 int console_close(struct console *console, struct error *err);
 
+/* For a command whose whole output is one document, on standard output. */
+int console_print_once(void (*print)(const struct terminal *terminal, bool json, const void *what),
+                       bool json, const void *what, struct error *err);
+
 #endif

@@ -1,27 +1,16 @@
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
-#include "base/os.h"
 #include "cli/commands.h"
+#include "cli/console.h"
 #include "outputs/checkup.h"
 #include "sources/doctor/doctor.h"
 
-static int print(const struct checkup *checkup, bool json, struct error *err)
+static void print(const struct terminal *terminal, bool json, const void *checkup)
 {
-    struct buffer text = {0};
-    struct terminal terminal = {.out = &text, .colour = os_wants_colour(stdout)};
-    int rows;
-    os_terminal_size(stdout, &terminal.columns, &rows);
     if (json)
-        checkup_json(&text, checkup);
+        checkup_json(terminal->out, checkup);
     else
-        checkup_print(&terminal, checkup);
-    int code = text.failed ? -ENOMEM : os_write_all(STDOUT_FILENO, text.data, text.size);
-    buffer_free(&text);
-    if (code == 0 || code == -EPIPE)
-        return 0;
-    return fail(err, code, "cannot write the findings: %s; send them elsewhere", strerror(-code));
+        checkup_print(terminal, checkup);
 }
 
 static int run(struct arguments *arguments)
@@ -40,7 +29,7 @@ static int run(struct arguments *arguments)
     struct checkup *checkup = calloc(1, sizeof(*checkup));
     if (checkup)
         doctor_examine(&this_machine, checkup);
-    int code = checkup ? print(checkup, json, &err) : fail_memory(&err);
+    int code = checkup ? console_print_once(print, json, checkup, &err) : fail_memory(&err);
     free(checkup);
     return code ? failure(&err) : EXIT_DONE;
 }

@@ -14,6 +14,9 @@ import footprint
 import planted
 import seeded
 import speed
+import trace_cost
+import trace_memory
+import trace_services
 from harness import Bench, Failure, Row, Skip
 
 Benchmark = Callable[[Bench], Iterator[Row]]
@@ -22,12 +25,13 @@ Benchmark = Callable[[Bench], Iterator[Row]]
 BENCHMARKS: dict[str, Benchmark] = {
     benchmark.__name__: benchmark
     for benchmark in (*speed.BENCHMARKS, *planted.BENCHMARKS, *seeded.BENCHMARKS,
-                      *footprint.BENCHMARKS)
+                      *footprint.BENCHMARKS, *trace_cost.BENCHMARKS, *trace_services.BENCHMARKS,
+                      *trace_memory.BENCHMARKS)
 }
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = "".join(f"\n  {name:10}{function.__doc__}" for name, function in BENCHMARKS.items())
+    listing = "".join(f"\n  {name:16}{function.__doc__}" for name, function in BENCHMARKS.items())
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__,
                                      epilog="benchmarks:" + listing,
                                      formatter_class=argparse.RawDescriptionHelpFormatter)

@@ -100,6 +100,7 @@ struct leg *host_log_add(struct host_log *log, const struct event *event, bool o
         leg->arrived_ns = event->start_ns;
         leg->read_ns = event->end_ns;
         leg->read_flags = event->flags;
+        leg->cpu = event->cpu;
     } else if (!leg->left_ns) {
         leg->left_ns = event->start_ns;
     }

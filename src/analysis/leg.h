@@ -9,6 +9,7 @@ struct leg {
     uint64_t number;
     uint32_t older; /* the position of the previous leg in its hash bucket */
     uint16_t flow;
+    int16_t cpu; /* at the read */
     uint8_t thread, send_flags, read_flags;
     int64_t due_ns, send_ns, sent_ns, left_ns;
     int64_t empty_ns, arrived_ns, read_ns;

@@ -9,7 +9,7 @@
 /* A retransmit costs at least a round trip or a timer; below this it is a coincidence. */
 #define RETRANSMIT_MIN_NS (100 * MICROSECOND)
 /* On one kernel, a packet that meets no relay or queue is stamped as arrived within this. */
-#define DIRECT_HOP_MAX_NS (5 * MICROSECOND)
+#define DIRECT_HOP_MAX_NS (8 * MICROSECOND)
 /* Delivering a packet, wake-up included, takes its sender less than this unless it is held up. */
 #define DELIVERY_MAX_NS (20 * MICROSECOND)
 
@@ -19,6 +19,7 @@ struct end {
     const struct leg *leg;
     int64_t left_ns, arrived_ns;
     bool arrival_vague;           /* the data came at `arrived_ns` or before */
+    bool wake_disputed;           /* the sender may be why the read came late */
     int64_t delivered_ns;         /* if not 0, the sender's CPU still had the data until then */
     const struct message *traced; /* if set, its stages stand in for those of the stamps */
     bool is_peer;
@@ -252,8 +253,8 @@ static void add_receive(struct build *build, const struct end *end)
                          leg->read_ns);
     } else if (end->arrived_ns) {
         add_thread_stage(build, end, end->arrival_vague ? STAGE_RX_QUEUE : STAGE_RX_IP,
-                         STAGE_RX_COPY, leg->read_flags & EVENT_HELD, end->arrived_ns,
-                         leg->read_ns);
+                         STAGE_RX_COPY, (leg->read_flags & EVENT_HELD) || end->wake_disputed,
+                         end->arrived_ns, leg->read_ns);
     }
 }
 
@@ -345,12 +346,12 @@ static bool arrived_in_send_call(const struct end *sender, const struct end *rec
            !(receiver->leg->read_flags & EVENT_HELD);
 }
 
-/* A relay would have made a send call of its own, so the hop would be longer than the sender's. */
+/* A relay would add a read, a send and a second hop, each about as long as the sender's send. */
 static bool is_direct(const struct end *sender, const struct end *receiver)
 {
     return arrived_in_send_call(sender, receiver) &&
            receiver->arrived_ns - sender->left_ns <
-               min_i64(sender->left_ns - sender->leg->send_ns, DIRECT_HOP_MAX_NS);
+               min_i64(2 * (sender->left_ns - sender->leg->send_ns), DIRECT_HOP_MAX_NS);
 }
 
 /*
@@ -372,9 +373,13 @@ static void find_stalled_delivery(struct end *sender, struct end *receiver, bool
     int64_t arrived_ns = receiver->arrived_ns, read_ns = receiver->leg->read_ns;
     int64_t delivered_ns =
         min_i64(send->sent_ns - time_lost(sender, send->send_ns, send->sent_ns), read_ns);
+    bool receiver_waited = time_lost(receiver, arrived_ns, read_ns) > 0;
     if (delivered_ns - arrived_ns >= max_i64(DELIVERY_MAX_NS, read_ns - delivered_ns) &&
-        time_lost(receiver, arrived_ns, read_ns) == 0)
+        !receiver_waited)
         receiver->delivered_ns = delivered_ns;
+    /* Held up at some point while its wake-up call was due: either end may have made that slow. */
+    else if (send->cpu != receiver->leg->cpu && read_ns - arrived_ns >= 2 * DELIVERY_MAX_NS)
+        receiver->wake_disputed = send->sent_ns - arrived_ns >= (read_ns - arrived_ns) * 4 / 5;
 }
 
 static void add_peer_stages(struct build *build)

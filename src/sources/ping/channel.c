@@ -122,6 +122,7 @@ static void log_reply(struct channel *channel, struct channel_tools *tools, uint
     tools->answered++;
     event_log_add(tools->log, (struct event){.kind = EVENT_READ,
                                              .flags = arrival->more_queued ? EVENT_STAMP_SHARED : 0,
+                                             .cpu = (int16_t)witness->cpu,
                                              .flow = channel->flow,
                                              .amount = number,
                                              .before_ns = channel->watch.empty_ns,

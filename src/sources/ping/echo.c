@@ -76,6 +76,7 @@ static struct event read_event(struct echo *echo, const struct watch *watch,
     witness_woken_at(&echo->witness, arrived_ns);
     return (struct event){.kind = EVENT_READ,
                           .flags = arrival->more_queued ? EVENT_STAMP_SHARED : 0,
+                          .cpu = (int16_t)echo->witness.cpu,
                           .flow = tag->flow,
                           .amount = tag->number,
                           .before_ns = watch->empty_ns,

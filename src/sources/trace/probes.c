@@ -362,6 +362,14 @@ void probes_attach(struct probes *probes)
 #endif
 }
 
+bool probes_use(const struct probes *probes, const char *hook)
+{
+    for (size_t i = 0; i < probes->support.count; i++)
+        if (probes->support.hooks[i].hook && strcmp(probes->support.hooks[i].hook, hook) == 0)
+            return true;
+    return false;
+}
+
 void probes_close(struct probes *probes)
 {
     detach_down_to(probes, 0);

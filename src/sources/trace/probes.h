@@ -25,6 +25,7 @@ struct probes {
 int probes_load(struct probes *probes, struct trace_config *config, struct error *err);
 /* A hook that will not attach is left out, and shows as missing in `support`. */
 void probes_attach(struct probes *probes);
+bool probes_use(const struct probes *probes, const char *hook);
 void probes_close(struct probes *probes);
 
 #endif

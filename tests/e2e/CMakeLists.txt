@@ -9,6 +9,9 @@ target_compile_options(e2e_shim PRIVATE -fno-sanitize=all)
 target_link_options(e2e_shim PRIVATE -fno-sanitize=all)
 target_link_libraries(e2e_shim PRIVATE ${CMAKE_DL_LIBS})
 
+# Tests look for it beside the shim.
+add_executable(e2e_uring_echo uring_echo.c)
+
 set(e2e_environment WHYLATE=$<TARGET_FILE:whylate> WHYLATE_SHIM=$<TARGET_FILE:e2e_shim>
     WHYLATE_SANITIZE=${WHYLATE_SANITIZE} WHYLATE_SKIPS=${e2e_skips})
 foreach(file ${e2e_files})

@@ -23,10 +23,16 @@ struct conversation {
     bool serves, in_use; /* the second: a traced thread has read or written it */
     bool is_answered, is_one_way, is_multiplexed, has_holes;
     bool read_known, arrived_known, left_known;
-    uint8_t closing; /* enum outcome; 0 while it is open */
-    uint32_t read_end, arrived_end, left_end, ifindex;
+    bool spans_loss; /* events were lost while its request waited, so the reply may be among them */
+    bool passed_over; /* UDP: a request went unanswered just before the current one */
+    uint8_t closing;  /* enum outcome; 0 while it is open */
+    uint32_t read_end, arrived_end, left_end, written_end, ifindex;
     uint64_t overlaps; /* a bit for each of the last 64 turns */
-    int64_t active_ns, closed_ns;
+    int64_t active_ns, left_ns, closed_ns;
+    int64_t hopeless_ns; /* when the side that owes a reply closed */
+    /* Of the request or reply that is growing: */
+    int64_t growing_since_ns;
+    uint32_t parts;
     const char *service, *ahead_name;
     struct unread_queue unread;
     struct packet_mark request_packet;

@@ -3,6 +3,10 @@
 #include <stdlib.h>
 
 #define UNSENT_WAIT_NS (60 * SECOND)
+/* Its close may have been missed. */
+#define REPLY_WAIT_NS (600 * SECOND)
+/* For a first request in many parts, which may be no request but a one-way stream. */
+#define DOUBTFUL_REPLY_WAIT_NS (10 * SECOND)
 #define CLOSED_KEPT_NS SECOND
 #define IDLE_KEPT_NS (120 * SECOND)
 /* Stolen time shows at the next tick. */
@@ -46,7 +50,7 @@ void expiry_advance(struct pairer *pairer, int64_t now_ns)
                                      quiet->active_ns <= now_ns - 4 * EVIDENCE_LAG_NS;) {
         struct turn *turn = quiet->current;
         conversations_list(&pairer->conversations, quiet, false);
-        if (!turn || turn_lacks_reply(turn) || !turn_has_all_left(turn))
+        if (!turn || turn_lacks_reply(turn) || !turn_has_surely_left(turn))
             continue;
         if (pairer->replies_are_prompt) {
             pairer_end(pairer, quiet, OUTCOME_PENDING, now_ns);
@@ -68,33 +72,76 @@ struct sweep {
     bool is_last;
 };
 
+/* How long a silence ends the conversation's turns; it must have some. */
+static int64_t patience_ns(const struct conversation *conversation)
+{
+    const struct turn *last = conversation->last_turn;
+    if (turn_lacks_reply(last) && !conversation->key.is_udp)
+        return conversation->turn_count < ONE_WAY_PARTS ? REPLY_WAIT_NS : DOUBTFUL_REPLY_WAIT_NS;
+    return turn_has_surely_left(last) ? SILENCE_NS : UNSENT_WAIT_NS;
+}
+
+static bool is_skipped(const struct pairer *pairer, const struct conversation *conversation)
+{
+    /* The kernel samples by the socket's ports, and an unconnected one has no remote port. */
+    const struct trace_flow *key = &conversation->key;
+    uint16_t remote_port = key->is_udp && conversation->serves ? 0 : key->remote_port;
+    return flow_sample_hash(key->local_port, remote_port) & pairer->skip_mask;
+}
+
+static void drop_early_read(struct pairer *pairer, struct conversation *conversation)
+{
+    if (conversation->early_read)
+        pairer_drop_turn(pairer, conversation->early_read);
+    conversation->early_read = NULL;
+}
+
 static bool sweep_one(void *context, struct conversation *conversation)
 {
     const struct sweep *sweep = context;
+    struct pairer *pairer = sweep->pairer;
     int64_t silent_ns = sweep->now_ns - conversation->active_ns;
     bool gone = sweep->is_last || (conversation->closed_ns && silent_ns >= CLOSED_KEPT_NS);
-    /* The rest of its events will not come, so what it has is no message. */
-    if (flow_sample_hash(conversation->key.local_port, conversation->key.remote_port) &
-        sweep->pairer->skip_mask) {
-        while (conversation->turns)
-            pairer_drop_turn(sweep->pairer, conversation_take_oldest(conversation));
+    bool skipped = is_skipped(pairer, conversation);
+    if (gone || silent_ns >= SILENCE_NS)
+        drop_early_read(pairer, conversation);
+    bool expired = gone || (conversation->turns && silent_ns >= patience_ns(conversation));
+    if (skipped || (expired && conversation->spans_loss)) {
+        pairer_abandon(pairer, conversation);
+    } else if (expired) {
+        int64_t end_ns = conversation->hopeless_ns ? conversation->hopeless_ns : sweep->now_ns;
+        if (gone)
+            pairer_add_unread(pairer, conversation, end_ns);
+        pairer_end(pairer, conversation,
+                   conversation->closing ? conversation->closing : OUTCOME_PENDING, end_ns);
     }
-    if (conversation->early_read && (gone || silent_ns >= SILENCE_NS)) {
-        pairer_drop_turn(sweep->pairer, conversation->early_read);
-        conversation->early_read = NULL;
-    }
-    const struct turn *last = conversation->turns ? conversation->last_turn : NULL;
-    /* A stream's request is waited for as long as its connection lasts. */
-    bool awaits_reply = last && turn_lacks_reply(last) && !conversation->key.is_udp &&
-                        conversation->turn_count < ONE_WAY_PARTS;
-    if (gone || (last && !awaits_reply &&
-                 silent_ns >= (turn_has_all_left(last) ? SILENCE_NS : UNSENT_WAIT_NS)))
-        pairer_end(sweep->pairer, conversation,
-                   conversation->closing ? conversation->closing : OUTCOME_PENDING,
-                   conversation->closed_ns ? conversation->closed_ns : sweep->now_ns);
     int64_t kept_ns =
         conversation->key.is_udp && !conversation->unread.count ? 2 * SILENCE_NS : IDLE_KEPT_NS;
-    return gone || (!conversation->turns && !conversation->early_read && silent_ns >= kept_ns);
+    return gone || skipped ||
+           (!conversation->turns && !conversation->early_read && silent_ns >= kept_ns);
+}
+
+static bool interrupt_one(void *context, struct conversation *conversation)
+{
+    struct pairer *pairer = context;
+    const struct turn *only = conversation->turn_count == 1 ? conversation->current : NULL;
+    /* Its stream positions will show whether the reply was missed. */
+    if (only && turn_lacks_reply(only) && !conversation->key.is_udp &&
+        (conversation->serves || conversation->read_known))
+        conversation->spans_loss = true;
+    else
+        pairer_abandon(pairer, conversation);
+    drop_early_read(pairer, conversation);
+    unread_drop(&conversation->unread, conversation->unread.count);
+    conversation->arrived_known = conversation->has_holes = conversation->left_known = false;
+    conversation->read_known &= conversation->spans_loss;
+    conversation->request_packet = (struct packet_mark){0};
+    return false;
+}
+
+void expiry_interrupt(struct pairer *pairer)
+{
+    conversations_sweep(&pairer->conversations, interrupt_one, pairer);
 }
 
 void expiry_sweep(struct pairer *pairer, int64_t now_ns)

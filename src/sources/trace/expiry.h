@@ -8,6 +8,8 @@
 void expiry_advance(struct pairer *pairer, int64_t now_ns);
 /* A few times a second: ends silent turns, and forgets closed connections. */
 void expiry_sweep(struct pairer *pairer, int64_t now_ns);
+/* Events are missing from here on, so what comes next must not be joined to what came before. */
+void expiry_interrupt(struct pairer *pairer);
 /* Emits everything, and frees what the pairer holds. */
 void expiry_finish(struct pairer *pairer, int64_t now_ns);
 

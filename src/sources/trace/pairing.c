@@ -6,6 +6,10 @@
 #define TURNS_MAX 262144
 #define TURNS_EACH_MAX 4096
 #define OVERLAPS_OF_64 13
+/* A request or reply that grows for so long, in so many parts, is a stream, as after a
+ * subscription. */
+#define STREAM_NS (5 * SECOND)
+#define STREAM_PARTS 16
 
 struct turn *pairer_new_turn(struct pairer *pairer)
 {
@@ -73,7 +77,7 @@ static struct turn *open_turn(struct pairer *pairer, struct conversation *conver
     return turn;
 }
 
-struct turn *conversation_take_oldest(struct conversation *conversation)
+static struct turn *take_oldest(struct conversation *conversation)
 {
     struct turn *turn = conversation->turns;
     conversation->turns = turn->next;
@@ -86,7 +90,7 @@ struct turn *conversation_take_oldest(struct conversation *conversation)
 
 static void finish_oldest(struct pairer *pairer, struct conversation *conversation)
 {
-    struct turn *turn = conversation_take_oldest(conversation);
+    struct turn *turn = take_oldest(conversation);
     *(pairer->finished ? &pairer->last_finished->next : &pairer->finished) = turn;
     pairer->last_finished = turn;
 }
@@ -114,7 +118,7 @@ static void close_current(struct conversation *conversation, uint32_t written_en
     }
 }
 
-void conversation_unpair(struct conversation *conversation)
+static void give_up_pairing(struct conversation *conversation)
 {
     for (struct turn *turn = conversation->turns; turn; turn = turn->next)
         if (turn_lacks_reply(turn))
@@ -128,7 +132,7 @@ void pairer_settle(struct pairer *pairer, struct conversation *conversation, int
     if (oldest && turn_lacks_reply(oldest) && conversation->turn_count >= ONE_WAY_PARTS &&
         (conversation->turn_count >= TURNS_EACH_MAX || now_ns - oldest->active_ns >= SILENCE_NS)) {
         conversation->is_one_way = true;
-        conversation_unpair(conversation);
+        give_up_pairing(conversation);
     }
     while ((oldest = conversation->turns) != NULL && oldest != conversation->current &&
            (conversation->turn_count > TURNS_EACH_MAX ||
@@ -230,9 +234,29 @@ static struct turn *turn_to_answer(struct pairer *pairer, struct conversation *c
 static struct turn *turn_to_extend(struct conversation *conversation)
 {
     struct turn *turn = conversation->current;
-    if (conversation->key.is_udp)
-        conversation_unpair(conversation); /* a datagram is a whole message */
+    if (conversation->key.is_udp) {
+        conversation->passed_over = turn && turn_lacks_reply(turn);
+        give_up_pairing(conversation); /* a datagram is a whole message */
+    }
     return turn && turn_lacks_reply(turn) && conversation->is_answered ? turn : NULL;
+}
+
+/* Returns `turn`, or NULL if the half of it that this call would add to has proved a stream. */
+static struct turn *unless_stream(struct conversation *conversation, struct turn *turn, bool adds,
+                                  int64_t now_ns)
+{
+    if (!adds) {
+        conversation->growing_since_ns = now_ns;
+        conversation->parts = 0;
+    }
+    if (++conversation->parts < STREAM_PARTS || now_ns - conversation->growing_since_ns < STREAM_NS)
+        return turn;
+    if (turn_lacks_reply(turn)) {
+        unpair(turn);
+        conversation->is_one_way = true;
+        conversation->is_answered = false;
+    }
+    return NULL;
 }
 
 static enum message_kind request_kind(const struct pairer *pairer,
@@ -250,16 +274,19 @@ struct turn *pairer_read(struct pairer *pairer, struct conversation *conversatio
     int64_t arrived_ns = arrival_start(&read->first);
     struct turn *turn =
         conversation->serves ? turn_to_extend(conversation) : turn_to_answer(pairer, conversation);
+    turn = unless_stream(conversation, turn, turn && turn->has_in, read->read_ns);
     if (turn && !conversation->serves && !turn->has_in)
         count_overlap(pairer, conversation,
-                      (arrived_ns && arrived_ns < turn->out.call_ns) ||
+                      conversation->passed_over ||
+                          (arrived_ns && arrived_ns < turn->out.last_call_ns) ||
                           turn->out.tid != turn->out.last_tid);
     if (!turn) {
         const struct turn *previous = conversation->current;
         if (previous && previous->origin.kind == KIND_SERVED && previous->has_out &&
             !conversation->key.is_udp)
             count_overlap(pairer, conversation,
-                          arrived_ns && arrived_ns < previous->out.last_call_ns);
+                          (arrived_ns && arrived_ns < previous->out.last_call_ns) ||
+                              previous->out.tid != previous->out.last_tid);
         close_current(conversation, written_end);
         turn = open_turn(pairer, conversation,
                          conversation->serves ? request_kind(pairer, conversation) : KIND_RECEIVED);
@@ -283,9 +310,13 @@ struct turn *pairer_send(struct pairer *pairer, struct conversation *conversatio
     bool same_call =
         turn && turn->has_out && !conversation->key.is_udp && turn->out.last_tid == send->tid &&
         turn->out.promised_end == send->promised_end && !(turn->has_in && !conversation->serves);
-    if (!same_call)
+    if (!same_call) {
         turn = conversation->serves ? turn_to_answer(pairer, conversation)
                                     : turn_to_extend(conversation);
+        turn = unless_stream(conversation, turn, turn && turn->has_out, send->last_call_ns);
+    }
+    if (turn && !turn->has_out && conversation->key.is_udp)
+        count_overlap(pairer, conversation, conversation->passed_over);
     if (!turn) {
         close_current(conversation, send->start);
         turn = open_turn(pairer, conversation,
@@ -302,22 +333,71 @@ struct turn *pairer_send(struct pairer *pairer, struct conversation *conversatio
     return turn;
 }
 
+void pairer_add_unread(struct pairer *pairer, struct conversation *conversation, int64_t end_ns)
+{
+    const struct unread_queue *queue = &conversation->unread;
+    if (queue->count == 0 || conversation->key.is_udp ||
+        request_kind(pairer, conversation) != KIND_SERVED ||
+        !(conversation->in_use || pairer->follows_all_processes) ||
+        (conversation->current && turn_lacks_reply(conversation->current)))
+        return;
+    const struct unread *first = unread_at(queue, 0);
+    /* If data left since, the request was read in part, or in a way that no hook sees. */
+    if (arrival_start(&first->arrival) < conversation->left_ns)
+        return;
+    close_current(conversation, conversation->left_end);
+    struct turn *turn = open_turn(pairer, conversation, KIND_SERVED);
+    if (!turn)
+        return;
+    turn->in = (struct inbound){.first = first->arrival,
+                                .last = first->arrival,
+                                .read_ns = end_ns,
+                                .bytes = conversation->arrived_end - first->start,
+                                .position = first->start};
+    turn->has_in = true;
+    turn->is_marked = first->is_marked;
+    turn->active_ns = end_ns;
+}
+
+/* With no reply to go by, reads that all came from one packet are one request; others a stream. */
+static void settle_unanswered(struct pairer *pairer, struct conversation *conversation)
+{
+    const struct turn *first = conversation->turns, *last = conversation->last_turn;
+    while (first && !turn_lacks_reply(first))
+        first = first->next;
+    if (!first)
+        return;
+    int64_t arrived_ns = arrival_start(&first->in.first);
+    if (first != last && arrived_ns && arrived_ns == arrival_start(&last->in.first))
+        join_first_request(pairer, conversation);
+    else if (first != last || (conversation->key.is_udp && !conversation->is_answered))
+        give_up_pairing(conversation);
+}
+
 void pairer_end(struct pairer *pairer, struct conversation *conversation, enum outcome outcome,
                 int64_t now_ns)
 {
-    size_t unanswered = 0;
-    for (const struct turn *turn = conversation->turns; turn; turn = turn->next)
-        unanswered += turn_lacks_reply(turn);
-    if (unanswered > 1 || conversation->key.is_udp)
-        conversation_unpair(conversation);
+    settle_unanswered(pairer, conversation);
     while (conversation->turns) {
         struct turn *turn = conversation->turns;
-        if (turn_lacks_reply(turn) || (turn->has_out && !turn->out.first.left_ns)) {
+        if (turn_lacks_reply(turn) || !turn_has_surely_left(turn)) {
             pairer_forget_explanation(turn);
             turn->outcome = (uint8_t)outcome;
             turn->end_ns = now_ns;
         }
         finish_oldest(pairer, conversation);
     }
+    conversations_list(&pairer->conversations, conversation, false);
+}
+
+void pairer_abandon(struct pairer *pairer, struct conversation *conversation)
+{
+    while (conversation->turns) {
+        if (turn_lacks_reply(conversation->turns) || !turn_has_all_left(conversation->turns))
+            pairer_drop_turn(pairer, take_oldest(conversation));
+        else
+            finish_oldest(pairer, conversation);
+    }
+    conversation->spans_loss = false;
     conversations_list(&pairer->conversations, conversation, false);
 }

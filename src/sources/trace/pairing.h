@@ -15,6 +15,7 @@ struct pairer {
     struct ledger *ledger;
     enum link_mode link_mode;
     bool needs_mark, replies_are_prompt;
+    bool follows_all_processes;
     uint32_t skip_mask;      /* as in the kernel's tables */
     int64_t clock_offset_ns; /* from the kernel's clock to this process's */
 
@@ -45,9 +46,11 @@ void pairer_settle(struct pairer *pairer, struct conversation *conversation, int
 void pairer_end(struct pairer *pairer, struct conversation *conversation, enum outcome outcome,
                 int64_t now_ns);
 
-struct turn *conversation_take_oldest(struct conversation *conversation);
-/* Makes each request that has no reply a plain read or send. */
-void conversation_unpair(struct conversation *conversation);
+/* Makes a turn of what arrived and was never read, if that is a request. Call before its end. */
+void pairer_add_unread(struct pairer *pairer, struct conversation *conversation, int64_t end_ns);
+/* For when the rest of its events may not come: keeps the turns that are whole, and drops the rest.
+ */
+void pairer_abandon(struct pairer *pairer, struct conversation *conversation);
 
 static inline bool turn_is_paired(const struct turn *turn)
 {
@@ -62,11 +65,20 @@ static inline bool turn_lacks_reply(const struct turn *turn)
 static inline bool turn_has_all_left(const struct turn *turn)
 {
     const struct outbound *out = &turn->out;
-    if (!turn->has_out)
+    if (!turn->has_out || (turn->origin.kind == KIND_CALLED && turn->has_in && !out->first.left_ns))
         return true;
     return out->first.left_ns &&
            (turn->end_known ? !position_before(out->left_end, out->promised_end)
                             : position_before(out->last_call_start, out->left_end));
+}
+
+/* Stricter: a current turn's last call may have written less than it promised, or may be stalled.
+ */
+static inline bool turn_has_surely_left(const struct turn *turn)
+{
+    return !turn->has_out || (turn->origin.kind == KIND_CALLED && turn->has_in) ||
+           (turn->out.first.left_ns &&
+            !position_before(turn->out.left_end, turn->out.promised_end));
 }
 
 #endif

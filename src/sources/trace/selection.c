@@ -33,6 +33,13 @@ static uint32_t status_field(uint32_t pid, const char *field)
     return line && !dead ? (uint32_t)strtoul(line + strlen(field), NULL, 10) : 0;
 }
 
+static bool proc_shows_our_pids(void)
+{
+    char text[16] = "";
+    return readlink("/proc/self", text, sizeof(text) - 1) > 0 &&
+           strtoul(text, NULL, 10) == os_process_id();
+}
+
 static uint32_t next_pid(DIR *directory)
 {
     for (const struct dirent *entry; directory && (entry = readdir(directory)) != NULL;) {
@@ -108,6 +115,10 @@ int selection_prepare(struct selection *selection, const struct trace_settings *
     config->own_pid = settings->includes_self ? 0 : os_process_id();
     config->port = settings->port;
     config->process_bits = settings->pid_count || settings->command ? TASK_BY_PID : 0;
+    if (settings->pid_count && !proc_shows_our_pids())
+        return fail(err, -ENOTSUP,
+                    "/proc is missing or shows another pid namespace, so --pid cannot be followed; "
+                    "mount this namespace's own, as 'unshare --mount-proc' does");
     for (size_t i = 0; i < settings->pid_count; i++)
         if (settings->pids[i] >= PID_LIMIT || !status_field(settings->pids[i], "\nTgid:"))
             return fail(err, -ESRCH, "there is no process %u; find its pid with pidof or ps",

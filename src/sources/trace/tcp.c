@@ -97,11 +97,30 @@ static void discount_retransmit(struct conversation *conversation, const struct 
     }
 }
 
+/* After lost events, a request is still waiting only if no byte of a reply was missed. */
+static void check_after_loss(struct traffic *traffic, struct conversation *conversation,
+                             const struct trace_call *call)
+{
+    if (!conversation->spans_loss)
+        return;
+    bool is_read = call->header.kind == TRACE_READ;
+    bool still_waits = conversation->serves
+                           ? (is_read ? call->written : call->position) == conversation->written_end
+                           : is_read && call->position - call->bytes == conversation->read_end;
+    conversation->spans_loss = false;
+    if (!still_waits) {
+        pairer_abandon(&traffic->pairer, conversation);
+        conversation->read_known = false;
+    }
+}
+
 static void stream_read(struct traffic *traffic, const struct trace_call *call)
 {
     struct conversation *conversation = traffic_find(traffic, &call->header, &call->flow);
     if (!conversation)
         return;
+    check_after_loss(traffic, conversation, call);
+    conversation->written_end = call->written;
     struct inbound read = inbound_of(call);
     uint32_t from = conversation->read_known     ? conversation->read_end
                     : conversation->unread.count ? unread_at(&conversation->unread, 0)->start
@@ -128,6 +147,7 @@ static void stream_send(struct traffic *traffic, const struct trace_call *call)
         call->bytes ? traffic_find(traffic, &call->header, &call->flow) : NULL;
     if (!conversation)
         return;
+    check_after_loss(traffic, conversation, call);
     int64_t now = (int64_t)call->header.time_ns;
     struct outbound send =
         outbound_of(call->header.tid, call->pid, now, call->position, call->bytes);
@@ -187,7 +207,12 @@ static void segment_left(struct traffic *traffic, const struct trace_packet *eve
         conversation->left_known && position_before(event->sequence, conversation->left_end);
     /* A bond or a VLAN passes the packet on to the device below it. */
     bool passed_down = repeated && event->ifindex != conversation->ifindex;
+    if (conversation->spans_loss && conversation->serves &&
+        event->sequence != conversation->written_end)
+        pairer_abandon(&traffic->pairer, conversation);
     if (!repeated) {
+        conversation->spans_loss &= !conversation->serves;
+        conversation->left_ns = now;
         conversation->ifindex = event->ifindex;
         imply_send(traffic, conversation, event);
     }
@@ -230,8 +255,11 @@ static void state_changed(struct traffic *traffic, const struct trace_call *even
     if (after == TCP_ESTABLISHED) {
         /* The same addresses may be in use again. */
         if (conversation) {
-            pairer_end(&traffic->pairer, conversation, OUTCOME_CLOSED,
-                       conversation->closed_ns ? conversation->closed_ns : now);
+            if (conversation->spans_loss)
+                pairer_abandon(&traffic->pairer, conversation);
+            pairer_end(&traffic->pairer, conversation,
+                       conversation->closing ? conversation->closing : OUTCOME_CLOSED,
+                       conversation->hopeless_ns ? conversation->hopeless_ns : now);
             conversation_reset(conversation);
         }
         conversation = traffic_find(traffic, &event->header, &event->flow);
@@ -241,6 +269,10 @@ static void state_changed(struct traffic *traffic, const struct trace_call *even
         if (!conversation->closing)
             conversation->closing =
                 after == TCP_CLOSE && before == TCP_ESTABLISHED ? OUTCOME_RESET : OUTCOME_CLOSED;
+        if (!conversation->hopeless_ns &&
+            (after == TCP_CLOSE ||
+             after == (conversation->serves ? TCP_FIN_WAIT1 : TCP_CLOSE_WAIT)))
+            conversation->hopeless_ns = now;
         /* The program may yet read what is queued, so the turns end a little later. */
         if (after == TCP_CLOSE)
             conversation->closed_ns = conversation->active_ns = now;

@@ -13,6 +13,7 @@
 /* Finished turns are emitted this often within a drain, while their evidence is in the cache. */
 #define ADVANCE_NS MILLISECOND
 #define OVERLOAD_DRAINS 5
+#define LOSSES_TOLD_MAX 8
 #define SKIP_MASK_MAX 63
 
 struct tracer {
@@ -23,9 +24,12 @@ struct tracer {
     struct ledger *ledger;
     struct traffic traffic;
     uint64_t *drops_told; /* by CPU */
-    uint64_t refusals_told;
+    uint64_t refusals_told, losses_told;
     int64_t started_ns, reached_ns, advanced_ns, swept_ns, refreshed_ns;
     unsigned overloaded_drains;
+    struct span blind;     /* the latest loss */
+    bool has_interrupted;  /* whether the turns have been broken off for it */
+    uint64_t unused_count; /* events within it that were not lost, but are of no use alone */
 };
 
 static int64_t kernel_now(const struct tracer *tracer)
@@ -50,6 +54,7 @@ static int prepare(struct tracer *tracer, const struct trace_settings *settings,
                    .ledger = tracer->ledger,
                    .link_mode = settings->link_mode,
                    .needs_mark = settings->has_mark,
+                   .follows_all_processes = !config.process_bits && !config.pid_namespace,
                    .replies_are_prompt = settings->replies_are_prompt,
                    .clock_offset_ns = time_namespace_offset()},
         .shows_packets = settings->shows_packets,
@@ -103,37 +108,55 @@ static void take_traffic(struct traffic *traffic, const struct trace_header *eve
         tcp_add(traffic, event);
 }
 
+/* One CPU's ring can be full while another's is not, and half of the traffic would mislead. */
+static bool is_blind(struct tracer *tracer, int64_t time_ns)
+{
+    if (!tracer->blind.end_ns || time_ns < tracer->blind.start_ns)
+        return false;
+    if (!tracer->has_interrupted)
+        expiry_interrupt(&tracer->traffic.pairer);
+    tracer->has_interrupted = true;
+    return time_ns <= tracer->blind.end_ns;
+}
+
 static void take_event(void *context, const struct trace_header *event)
 {
     struct tracer *tracer = context;
     int64_t time_ns = (int64_t)event->time_ns;
     if (time_ns < tracer->started_ns)
         return;
-    if (event->kind <= TRACE_STATE)
-        take_traffic(&tracer->traffic, event);
-    else
+    if (event->kind > TRACE_STATE)
         ledger_add(tracer->ledger, event);
+    else if (is_blind(tracer, time_ns) && event->kind != TRACE_STATE)
+        tracer->unused_count++;
+    else
+        take_traffic(&tracer->traffic, event);
     if (time_ns - tracer->advanced_ns >= ADVANCE_NS) {
         tracer->advanced_ns = time_ns;
         expiry_advance(&tracer->traffic.pairer, time_ns);
     }
 }
 
+static void tally_loss(struct tracer *tracer, uint64_t count, struct span window)
+{
+    int64_t offset = tracer->traffic.pairer.clock_offset_ns;
+    sink_tally(&tracer->context->sink,
+               (struct tally_window){TALLY_DROPPED, (int64_t)count, window.start_ns + offset,
+                                     window.end_ns + offset});
+}
+
 static void tell_loss(struct tracer *tracer, uint64_t count, struct span window, const char *why)
 {
-    const struct sink *sink = &tracer->context->sink;
-    int64_t offset = tracer->traffic.pairer.clock_offset_ns;
     ledger_add_loss(tracer->ledger, window);
-    sink_tally(sink, (struct tally_window){TALLY_DROPPED, (int64_t)count, window.start_ns + offset,
-                                           window.end_ns + offset});
-    if (tracer->ledger->losses.count <= 8)
-        sink_note(
-            sink, NOTE_WARNING,
-            "events were lost from %.3f s into the trace, because %s; verdicts there are unknown",
-            (double)(((struct span *)timeline_last(&tracer->ledger->losses))->start_ns -
-                     tracer->started_ns) /
-                1e9,
-            why);
+    tally_loss(tracer, count, window);
+    if (++tracer->losses_told > LOSSES_TOLD_MAX)
+        return;
+    sink_note(&tracer->context->sink, NOTE_WARNING,
+              "events were lost from %.3f s to %.3f s into the trace, because %s; messages there "
+              "are missing, or their verdicts unknown%s",
+              (double)max_i64(window.start_ns - tracer->started_ns, 0) / 1e9,
+              (double)(window.end_ns - tracer->started_ns) / 1e9, why,
+              tracer->losses_told == LOSSES_TOLD_MAX ? ". Later losses are only counted" : "");
 }
 
 /* Before the events around a loss are used, so that their verdicts can be voided. */
@@ -152,8 +175,13 @@ static bool note_losses(struct tracer *tracer, int64_t now_ns)
         count += dropped - tracer->drops_told[i];
         tracer->drops_told[i] = dropped;
     }
-    if (count)
+    if (count) {
         tell_loss(tracer, count, window, "the kernel's buffers filled");
+        if (tracer->blind.end_ns > tracer->reached_ns)
+            window.start_ns = min_i64(window.start_ns, tracer->blind.start_ns);
+        tracer->blind = window;
+        tracer->has_interrupted = false;
+    }
     uint64_t refused = tracer->traffic.pairer.refused - tracer->refusals_told;
     tracer->refusals_told += refused;
     if (refused)
@@ -183,7 +211,10 @@ static void drain_until(struct tracer *tracer, int64_t horizon_ns)
 {
     tracer->reached_ns = max_i64(
         tracer->reached_ns, rings_drain(&tracer->probes.rings, horizon_ns, take_event, tracer));
+    is_blind(tracer, tracer->reached_ns); /* there may have been no event since the loss began */
     expiry_advance(&tracer->traffic.pairer, tracer->reached_ns);
+    tally_loss(tracer, tracer->unused_count, tracer->blind);
+    tracer->unused_count = 0;
 }
 
 void tracer_drain(struct tracer *tracer)

@@ -1,0 +1,196 @@
+"""Each filter selects its own traffic, and leaves a bystander's out."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from harness import wait_until
+from tracing import ECHO, REQUEST, TraceCase, call, exchange, name_of, tally, this_network, turns
+
+# Each first echoes one request itself, and then has it done another way.
+FIRST = "import os, sys, threading\nos.set_blocking(0, True)\nos.write(0, os.read(0, 4096))\n"
+WAIT = "os.write(0, os.read(0, 4096))\n"
+
+
+def own_cgroups():
+    """This process's directory in version 2's hierarchy, and in one of version 1's."""
+    places = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().split())
+    found = {}
+    for line in Path("/proc/self/mounts").read_text().splitlines():
+        _, mount, kind, options = line.split()[:4]
+        if kind == "cgroup2":
+            found[2] = Path(mount + places[""])
+        elif kind == "cgroup" and "pids" in options.split(",") and "pids" in places:
+            found[1] = Path(mount + places["pids"])
+    return found
+
+
+class FilterCase(TraceCase):
+    def setUp(self):
+        super().setUp()
+        self.bystander = self.connect()
+
+    def served_by(self, trace):
+        exchange(*self.bystander, 5)
+        messages = self.messages(trace)
+        self.assertLessEqual(set(tally(messages)), {("served", REQUEST, REQUEST)})
+        return {pid: count for (pid,), count in tally(messages, "pid").items()}
+
+
+class Processes(FilterCase):
+    def test_threads_and_children_old_and_new(self):
+        ways = {
+            "old thread": "threading.Thread(target=lambda: (os.write(0, bytes(30)), echo())).start()",
+            "old child": "os.wait() if os.fork() else (os.write(0, bytes(30)), echo())",
+            "new thread": WAIT + "threading.Thread(target=echo).start()",
+            "new child": WAIT + "os.wait() if os.fork() else echo()",
+            "orphan": WAIT + "os.fork() or echo()",
+            "exec": WAIT + f"os.execv(sys.executable, [sys.executable, '-c', {ECHO + 'echo()'!r}])",
+        }
+        ends = {way: self.echo_process(FIRST + code) for way, code in ways.items()}
+        for way, (_, client) in ends.items():
+            call(client, 1)
+            if way.startswith("old"):
+                client.recv(30)
+        trace = self.trace("--pid", *[process.pid for process, _ in ends.values()])
+        for _, client in ends.values():
+            call(client, 10)
+        exchange(*self.bystander, 5)
+        messages = self.messages(trace)
+        self.assertEqual(tally(messages), {("served", REQUEST, REQUEST): 10 * len(ways)})
+        for way, (process, client) in ends.items():
+            last = [each for each in messages if each["remote"] == name_of(client.getsockname())][-1]
+            self.assertEqual((last["pid"] == process.pid, last["tid"] == last["pid"]),
+                             ("thread" in way or way == "exec", "thread" not in way), way)
+
+    def test_trace_ends_with_the_last_process(self):
+        process, client = self.echo_process(FIRST + WAIT + "os.fork() or echo()")
+        call(client, 1)
+        trace = self.trace("--pid", process.pid)
+        call(client, 1)
+        process.wait()
+        self.assertRaises(subprocess.TimeoutExpired, trace.popen.wait, 0.7)
+        call(client, 9)
+        client.close()
+        self.assertEqual(sum(self.served_by(trace.finish()).values()), 10)
+
+    def test_command_keeps_its_output_and_ends_the_trace(self):
+        client, server = self.connect()
+        code = ECHO + "import os, sys\necho()\nprint('I was', os.getpid())\nsys.exit(5)"
+        trace = self.trace("--", sys.executable, "-c", code, stdin=server, output=())
+        call(client, 10)
+        exchange(*self.bystander, 5)
+        client.close()
+        served = self.served_by(trace.finish())
+        self.assertEqual(served, {int(re.search(r"I was (\d+)", trace.out)[1]): 10})
+        self.assertIn("exited with status 5", trace.err)
+
+    def test_duration_ends_a_command_that_ignores_signals(self):
+        trace = self.trace("-d", "300ms", "--", "sh", "-c", "trap '' TERM; echo $$; exec sleep 600",
+                           output=())
+        self.assertFalse(Path("/proc", trace.finish().out.split()[0], "fd").exists())
+
+    def in_pid_namespace(self, *options):
+        self.need("unshare")
+        prefix = ("unshare", "--pid", "--kill-child", *options)
+        if subprocess.run([*prefix, "true"], stderr=subprocess.DEVNULL).returncode != 0:
+            self.skipTest("cannot make a pid namespace")
+        return prefix
+
+    def test_pids_are_those_of_the_tracers_namespace(self):
+        prefix = self.in_pid_namespace("--mount-proc")
+        client, server = self.connect()
+        code = ECHO + "import os, sys\nprint('I am', os.getpid(), file=sys.stderr)\necho()"
+        inside = self.trace("--", sys.executable, "-c", code, stdin=server, prefix=prefix)
+        pid = int(wait_until(lambda: re.search(r"I am (\d+)\n", inside.err), "the command")[1])
+        outside = self.trace("--pid", inside.pid)
+        call(client, 10)
+        ((host_pid, count),) = self.served_by(outside).items()
+        self.assertRegex(Path(f"/proc/{host_pid}/status").read_text(), rf"NSpid:.*\t{pid}\n")
+        client.close()
+        self.assertEqual((self.served_by(inside.finish()), count), ({pid: 10}, 10))
+
+    def test_pid_needs_a_matching_proc(self):
+        trace = self.whylate("trace", "--pid", 1, "--netns", this_network(), code=1,
+                             prefix=self.in_pid_namespace())
+        self.assertIn("--mount-proc", trace.err)
+
+
+class Cgroups(FilterCase):
+    def make(self, group):
+        try:
+            group.mkdir()
+        except OSError as error:
+            self.skipTest(f"cannot make a cgroup: {error}")
+
+        def remove():
+            wait_until(lambda: not (group / "cgroup.procs").read_text(), "the cgroup to empty")
+            group.rmdir()
+        self.addCleanup(remove)
+        return group
+
+    def check(self, version):
+        home = own_cgroups().get(version) or self.skipTest(f"cgroup v{version} is not mounted")
+        group = self.make(home / self.directory.name)
+        below = self.make(group / "below")
+        (member, _), (nested, _), (joiner, _), (leaver, _) = ends = [
+            self.echo_process() for _ in range(4)]
+        for process, place in (member, group), (nested, below), (leaver, group):
+            (place / "cgroup.procs").write_text(str(process.pid))
+        trace = self.trace("--cgroup", group)
+        for _, client in ends:
+            call(client, 3)
+        (below / "cgroup.procs").write_text(str(joiner.pid))
+        (home / "cgroup.procs").write_text(str(leaver.pid))
+        for _, client in ends[:3]:
+            call(client, 10)
+        self.assertEqual(self.served_by(trace),
+                         {member.pid: 13, nested.pid: 13, joiner.pid: 10, leaver.pid: 3})
+
+    def test_version_1(self):
+        self.check(1)
+
+    def test_version_2(self):
+        self.check(2)
+
+
+class Sockets(FilterCase):
+    def test_port_selects_both_ends(self):
+        client, server = self.connect()
+        trace = self.trace("--port", server.getsockname()[1])
+        exchange(client, server, 10)
+        exchange(*self.bystander, 5)
+        self.assertEqual(tally(self.messages(trace)), turns(10))
+
+    def test_filters_combine(self):
+        listener = self.listen()
+        (both, _), (pid_only, _), _ = ends = [
+            self.echo_process(listener=listener), self.echo_process(),
+            self.echo_process(listener=listener)]
+        trace = self.trace("--pid", f"{both.pid},{pid_only.pid}", "-p", listener.getsockname()[1])
+        for _, client in ends:
+            call(client, 10)
+        self.assertEqual(self.served_by(trace), {both.pid: 10})
+
+    def test_namespace_by_name(self):
+        name = self.directory.name
+        if subprocess.run(["ip", "netns", "attach", name, str(os.getpid())]).returncode != 0:
+            self.skipTest("cannot name a network namespace")
+        self.addCleanup(subprocess.run, ["ip", "netns", "delete", name], check=True)
+        trace = self.trace("--netns", name)
+        exchange(*self.bystander, 5)
+        self.enter_network_namespace()
+        exchange(*self.connect(), 10)
+        self.assertEqual(tally(self.messages(trace)), turns(5))
+
+    def test_filters_that_name_nothing(self):
+        for arguments, words in ((("--pid", 2**22 + 1), "no process"),
+                                 (("--cgroup", self.directory), "not a cgroup"),
+                                 (("--netns", self.directory), "not a network namespace"),
+                                 (("--", self.directory / "absent"), "cannot run")):
+            recording = self.path()
+            trace = self.whylate("trace", "-o", recording, *arguments, code=1)
+            self.assertRegex(trace.err, rf"\A.*{words}.*; .*\n\Z")
+            self.assertFalse(recording.exists())

@@ -5,14 +5,18 @@
 /* Less than this explains nothing, and would only swell recordings. */
 #define CHARGE_MIN_NS 500
 #define SYMBOLS_MIN_NS (5 * MICROSECOND)
-/* Steal is known only between ticks. Smaller amounts cannot be told from work by their size. */
-#define THEFT_MATCH_MIN_NS (100 * MICROSECOND)
+/*
+ * Steal is known only between ticks, so it is placed by its size. The kernel's own steps are short,
+ * but small amounts cannot be told from a program's work.
+ */
+#define THEFT_IN_KERNEL_MIN_NS (10 * MICROSECOND)
+#define THEFT_IN_PROGRAM_MIN_NS (100 * MICROSECOND)
+/* Waking an idle CPU for up to this long is part of the price of any sleep. */
+#define USUAL_WAKE_NS (50 * MICROSECOND)
 /* Beyond this, a thread that waited beside an idle CPU was kept waiting by something else. */
 #define IDLE_EXIT_MAX_NS (2 * MILLISECOND)
-/* From a packet's arrival to the wake-up that it causes. */
-#define WAKE_AFTER_READABLE_NS (200 * MICROSECOND)
-/* A send call goes on for about this long after its hook. */
-#define CALL_TAIL_NS (30 * MICROSECOND)
+/* An interrupt that ends this soon before a thread loses its CPU brought in the other task. */
+#define IRQ_TO_SWITCH_NS (10 * MICROSECOND)
 #define FAULT_TO_SLEEP_NS (200 * MICROSECOND)
 /* Misses overlap, so each is taken to cost well under a trip to memory. */
 #define CACHE_MISS_NS 30
@@ -23,6 +27,7 @@ struct slice {
     int64_t left_ns;
     uint16_t cpu;
     const struct thread_record *thread;
+    uint32_t sleeper_tid; /* the timers that woke this thread are already charged; or 0 */
 };
 
 static void add(struct charges *charges, struct slice *slice, enum cause cause, struct span window,
@@ -59,7 +64,7 @@ static void add_rest(struct charges *charges, struct slice *slice, enum cause ca
 
 static struct slice slice_of(struct span span, uint16_t cpu, const struct thread_record *thread)
 {
-    return (struct slice){span, span_length(span), cpu, thread};
+    return (struct slice){span, span_length(span), cpu, thread, 0};
 }
 
 void charge(struct charges *charges, enum cause cause, struct span window, const char *culprit)
@@ -83,7 +88,8 @@ static void add_interrupts(struct charges *charges, struct slice *slice, bool fo
     const struct cpu_record *cpu = &charges->ledger->cpus[slice->cpu];
     struct walk walk = walk_over(&cpu->irqs, slice->span.start_ns, slice->span.end_ns);
     for (const struct interrupt *irq; (irq = walk_next(&walk)) != NULL;)
-        if (!(for_packet && irq->is_wake_up))
+        if (!(for_packet && irq->is_wake_up) &&
+            !(irq->woke_tid && irq->woke_tid == slice->sleeper_tid))
             add(charges, slice, CAUSE_IRQ, walk.shared, span_length(walk.shared), named(irq->name),
                 false);
     walk = walk_over(&cpu->softirqs, slice->span.start_ns, slice->span.end_ns);
@@ -93,16 +99,21 @@ static void add_interrupts(struct charges *charges, struct slice *slice, bool fo
                 span_length(walk.shared) - irq_time(cpu, walk.shared), named(softirq->name), false);
 }
 
-static void add_thefts(struct charges *charges, struct slice *slice)
+static void add_thefts(struct charges *charges, struct slice *slice, bool in_program)
 {
-    if (slice->left_ns < 10 * MICROSECOND)
+    if (slice->left_ns < THEFT_IN_KERNEL_MIN_NS)
         return;
     struct walk walk = walk_over(&charges->ledger->cpus[slice->cpu].thefts, slice->span.start_ns,
                                  slice->span.end_ns);
     for (const struct theft *theft; (theft = walk_next(&walk)) != NULL;) {
         int64_t inside = span_length(walk.shared);
         int64_t certain = theft->ns - (span_length(theft->span) - inside);
-        bool fits = theft->ns >= THEFT_MATCH_MIN_NS && theft->ns <= inside + inside / 4;
+        int64_t least_ns = in_program ? max_i64(THEFT_IN_PROGRAM_MIN_NS, slice->left_ns * 2 / 3)
+                                      : THEFT_IN_KERNEL_MIN_NS;
+        bool fits = theft->ns >= least_ns && theft->ns <= inside + inside / 4;
+        fits = fits && theft != charges->placed_theft;
+        if (fits)
+            charges->placed_theft = theft;
         add(charges, slice, CAUSE_STEAL, walk.shared, fits ? theft->ns : certain, named(NULL),
             true);
     }
@@ -112,7 +123,7 @@ void charge_packet(struct charges *charges, uint16_t cpu, struct span window)
 {
     struct slice slice = slice_of(window, cpu, NULL);
     add_interrupts(charges, &slice, true);
-    add_thefts(charges, &slice);
+    add_thefts(charges, &slice, false);
 }
 
 static bool may_name(struct charges *charges, int64_t ns)
@@ -179,12 +190,36 @@ static struct culprit message_ahead(const struct charges *charges, const struct 
     return named(call ? call->ahead_name : NULL);
 }
 
+/* Most of a timer interrupt's tail goes on setting the next timer. */
+static int64_t timer_setting_time(const struct ledger *ledger)
+{
+    return ledger->timer_tail_ns;
+}
+
+/* A sleep can be so short that its timer fires before the thread has left the CPU. */
+static void add_naps(struct charges *charges, struct slice *slice)
+{
+    struct walk walk = walk_over(&charges->ledger->cpus[slice->cpu].irqs, slice->span.start_ns,
+                                 slice->span.end_ns);
+    slice->sleeper_tid = slice->thread->tid;
+    for (const struct interrupt *irq; (irq = walk_next(&walk)) != NULL;) {
+        if (irq->woke_tid != slice->sleeper_tid)
+            continue;
+        struct span nap = walk.shared;
+        nap.start_ns = max_i64(nap.start_ns - timer_setting_time(charges->ledger), walk.from_ns);
+        add(charges, slice, CAUSE_APP_SLEEP, nap, span_length(nap),
+            stack_of(charges, slice, walk.shared, false), true);
+    }
+}
+
 static void add_running(struct charges *charges, struct slice *slice, enum duty duty)
 {
+    if (duty == DUTY_PROGRAM)
+        add_naps(charges, slice);
     add_interrupts(charges, slice, false);
     if (duty != DUTY_BACKLOG)
         add_faults(charges, slice);
-    add_thefts(charges, slice);
+    add_thefts(charges, slice, duty != DUTY_KERNEL);
     if (duty == DUTY_BACKLOG)
         add_rest(charges, slice, CAUSE_APP_BACKLOG, message_ahead(charges, slice));
     else if (duty == DUTY_PROGRAM)
@@ -234,9 +269,39 @@ static struct culprit move_of(struct ledger *ledger, const struct stretch *wait)
 
 static struct culprit task_of(struct ledger *ledger, const struct run *run)
 {
+    if (!run->name[0])
+        return named(NULL);
     if (run->pid == ledger->own_pid)
         return named(CULPRIT_SELF);
     return (struct culprit){names_keep(ledger->names, run->name), run->pid};
+}
+
+static bool is_mover(const struct run *run)
+{
+    return strncmp(run->name, "migration/", strlen("migration/")) == 0;
+}
+
+/* Charges the interrupt that led to a preemption as part of it, and returns when that began. */
+static int64_t add_lead_in(struct charges *charges, const struct slice *running,
+                           const struct stretch *wait)
+{
+    const struct cpu_record *cpu = &charges->ledger->cpus[running->cpu];
+    int64_t switch_ns = running->span.end_ns;
+    if (!wait || wait->state != THREAD_WAITING || wait->span.start_ns != switch_ns || wait->cgroup)
+        return switch_ns;
+    struct walk irqs = walk_over(&cpu->irqs, switch_ns - IRQ_TO_SWITCH_NS, switch_ns);
+    struct walk runs = walk_over(&cpu->runs, switch_ns, switch_ns + 1);
+    const struct interrupt *irq = walk_next(&irqs);
+    const struct run *run = walk_next(&runs);
+    if (!irq || !run || run->is_idle || is_mover(run))
+        return switch_ns;
+    /* The interrupt is to blame itself if it took much longer than the task that it woke. */
+    struct span lead = {max_i64(irq->span.start_ns, running->span.start_ns), switch_ns};
+    if (span_length(lead) > 2 * span_length(run->span))
+        return switch_ns;
+    struct slice slice = slice_of(lead, running->cpu, running->thread);
+    add_rest(charges, &slice, CAUSE_PREEMPTED, task_of(charges->ledger, run));
+    return lead.start_ns;
 }
 
 /* Shares a wait among the tasks, and the idleness, that had the CPU. */
@@ -249,15 +314,15 @@ static void add_runs(struct charges *charges, const struct slice *slice, const s
     for (const struct run *run; (run = walk_next(&walk)) != NULL;) {
         struct slice part = slice_of(walk.shared, slice->cpu, slice->thread);
         add_interrupts(charges, &part, wait->was_woken);
-        bool is_mover = strncmp(run->name, "migration/", strlen("migration/")) == 0;
-        if (moved && (is_mover || run->is_idle)) {
+        if (moved && (is_mover(run) || run->is_idle)) {
             add_rest(charges, &part, CAUSE_MIGRATION, move_of(ledger, wait));
         } else if (!run->is_idle) {
             /* A thread that sleeps as it is woken is still on the CPU itself. */
             if (run->tid != slice->thread->tid)
-                add_rest(charges, &part, CAUSE_PREEMPTED, task_of(ledger, run));
+                add(charges, &part, CAUSE_PREEMPTED, part.span, part.left_ns, task_of(ledger, run),
+                    !run->name[0]);
         } else if (wait->was_woken) {
-            add_thefts(charges, &part);
+            add_thefts(charges, &part, false);
             if (part.left_ns <= IDLE_EXIT_MAX_NS)
                 add_rest(charges, &part, CAUSE_IDLE_EXIT,
                          named(idle_state_name(ledger, run->idle_state)));
@@ -271,8 +336,7 @@ static int64_t move_time(const struct ledger *ledger, const struct stretch *wait
     struct walk walk =
         walk_over(&ledger->cpus[wait->from_cpu].runs, wait->span.start_ns, wait->span.end_ns);
     const struct run *first = walk_next(&walk);
-    bool pushed = first && strncmp(first->name, "migration/", strlen("migration/")) == 0;
-    return pushed ? walk.shared.end_ns : wait->span.end_ns;
+    return first && is_mover(first) ? walk.shared.end_ns : wait->span.end_ns;
 }
 
 static void add_waiting(struct charges *charges, struct slice *slice, const struct stretch *wait,
@@ -298,95 +362,80 @@ static void add_waiting(struct charges *charges, struct slice *slice, const stru
     add_runs(charges, slice, wait);
 }
 
+/* How long a woken thread waited only for its own timer, and for its idle CPU to get going. */
+static int64_t wake_time(const struct ledger *ledger, const struct stretch *wait)
+{
+    if (wait->state != THREAD_WAITING || !wait->was_woken || wait->cgroup)
+        return 0;
+    const struct cpu_record *cpu = &ledger->cpus[wait->cpu];
+    struct walk runs = walk_over(&cpu->runs, wait->span.start_ns, wait->span.end_ns);
+    struct walk irqs = walk_over(&cpu->irqs, wait->span.start_ns, wait->span.start_ns + 1);
+    const struct run *run = walk_next(&runs);
+    const struct interrupt *irq = walk_next(&irqs);
+    int64_t ns = 0;
+    if (run && run->is_idle)
+        ns = span_length(runs.shared);
+    else if (irq && irq->woke_tid)
+        ns = min_i64(irq->span.end_ns, wait->span.end_ns) - wait->span.start_ns;
+    return min_i64(ns, USUAL_WAKE_NS);
+}
+
+/* A sleep also costs setting its timer and waking up, neither of which would happen without it. */
+static struct span whole_sleep(const struct ledger *ledger, const struct timeline *stretches,
+                               uint64_t position)
+{
+    struct span span = ((const struct stretch *)timeline_at(stretches, position))->span;
+    if (position + 1 == stretches->count)
+        return span;
+    const struct stretch *wait = timeline_at(stretches, position + 1);
+    if (wait->flags & WAKE_BY_INTERRUPT)
+        span.start_ns -= timer_setting_time(ledger);
+    span.end_ns += wake_time(ledger, wait);
+    return span;
+}
+
+/* The part of the window that goes with the stretch which the walk is at. */
+static struct span program_share(const struct ledger *ledger, const struct walk *walk,
+                                 int64_t from_ns)
+{
+    const struct timeline *stretches = walk->timeline;
+    const struct stretch *stretch = timeline_at(stretches, walk->position - 1);
+    const struct stretch *next = walk_peek(walk);
+    int64_t end_ns = stretch->span.end_ns;
+    if (stretch->state == THREAD_ASLEEP)
+        end_ns = whole_sleep(ledger, stretches, walk->position - 1).end_ns;
+    else if (next && next->state == THREAD_ASLEEP && next->span.start_ns < walk->to_ns)
+        end_ns = whole_sleep(ledger, stretches, walk->position).start_ns;
+    return (struct span){from_ns, clamp_i64(end_ns, from_ns, walk->to_ns)};
+}
+
+static void add_running_until(struct charges *charges, struct slice *slice,
+                              const struct stretch *next, enum duty duty)
+{
+    slice->span.end_ns = add_lead_in(charges, slice, next);
+    slice->left_ns = span_length(slice->span);
+    add_running(charges, slice, duty);
+}
+
 void charge_thread(struct charges *charges, uint32_t tid, enum duty duty, struct span window)
 {
     const struct thread_record *thread = ledger_thread(charges->ledger, tid);
     if (!thread || span_length(window) == 0)
         return;
     struct walk walk = walk_over(&thread->stretches, window.start_ns, window.end_ns);
+    int64_t charged_ns = 0;
     for (const struct stretch *stretch; (stretch = walk_next(&walk)) != NULL;) {
-        struct slice slice = slice_of(walk.shared, stretch->cpu, thread);
+        struct span share = walk.shared;
+        if (duty == DUTY_PROGRAM)
+            share = program_share(charges->ledger, &walk, charged_ns ? charged_ns : share.start_ns);
+        charged_ns = share.end_ns;
+        struct slice slice = slice_of(share, stretch->cpu, thread);
         if (stretch->state == THREAD_WAITING)
             add_waiting(charges, &slice, stretch, duty);
         else if (duty != DUTY_PROCESS && stretch->state == THREAD_ASLEEP)
             add_sleep(charges, &slice, stretch, duty);
         else if (duty != DUTY_PROCESS)
-            add_running(charges, &slice, duty);
-    }
-}
-
-/* The first and last calls that the thread made within the window for other messages; 0 if none. */
-static struct span other_calls(const struct charges *charges, const struct thread_record *thread,
-                               struct span window)
-{
-    struct span calls = {0, 0};
-    if (!timeline_reaches(&thread->calls, window.start_ns))
-        calls = (struct span){window.start_ns, window.start_ns};
-    struct walk walk = walk_over(&thread->calls, window.start_ns, window.end_ns);
-    for (const struct socket_call *call; (call = walk_next(&walk)) != NULL;)
-        if (call->turn != charges->turn)
-            calls = (struct span){calls.start_ns ? calls.start_ns : call->span.start_ns,
-                                  call->span.start_ns};
-    return calls;
-}
-
-/* The first wake-up within the window that came from a thread of the sleeper's own process. */
-static const struct stretch *hand_over(const struct thread_record *thread, uint32_t waker_tid,
-                                       struct span window)
-{
-    struct walk walk = walk_over(&thread->stretches, window.start_ns, window.end_ns);
-    for (const struct stretch *stretch; (stretch = walk_next(&walk)) != NULL;)
-        if (stretch->was_woken && stretch->span.start_ns >= window.start_ns &&
-            (waker_tid ? stretch->waker_tid == waker_tid : stretch->waker_pid == thread->pid))
-            return stretch;
-    return NULL;
-}
-
-void charge_reader(struct charges *charges, uint32_t tid, struct span window)
-{
-    const struct thread_record *thread = ledger_thread(charges->ledger, tid);
-    if (!thread)
-        return;
-    /* A worker that another thread woke was waiting for work, not holding this up. */
-    const struct stretch *woken = hand_over(thread, 0, window);
-    struct span others = other_calls(charges, thread, window);
-    if (woken && (!others.start_ns || others.start_ns > woken->span.start_ns)) {
-        charge_thread(charges, tid, DUTY_PROCESS,
-                      (struct span){window.start_ns, woken->span.start_ns});
-        window.start_ns = woken->span.start_ns;
-    }
-    int64_t free_ns =
-        others.end_ns ? min_i64(others.end_ns + CALL_TAIL_NS, window.end_ns) : window.start_ns;
-    charge_thread(charges, tid, DUTY_BACKLOG, (struct span){window.start_ns, free_ns});
-    charge_thread(charges, tid, DUTY_PROGRAM, (struct span){free_ns, window.end_ns});
-}
-
-/* A thread holds the message only until it turns to another. */
-static void charge_holder(struct charges *charges, const struct thread_record *thread,
-                          struct span window)
-{
-    struct span others = other_calls(charges, thread, window);
-    int64_t held_ns = others.start_ns ? others.start_ns : window.end_ns;
-    charge_thread(charges, thread->tid, DUTY_PROGRAM, (struct span){window.start_ns, held_ns});
-    charge_thread(charges, thread->tid, DUTY_PROCESS, (struct span){held_ns, window.end_ns});
-}
-
-void charge_program(struct charges *charges, uint32_t reader_tid, uint32_t sender_tid,
-                    struct span window)
-{
-    const struct thread_record *reader = ledger_thread(charges->ledger, reader_tid);
-    const struct thread_record *sender = ledger_thread(charges->ledger, sender_tid);
-    if (reader && reader == sender) {
-        charge_holder(charges, reader, window);
-        return;
-    }
-    const struct stretch *woken = reader && sender ? hand_over(sender, reader_tid, window) : NULL;
-    struct span reading = {window.start_ns, woken ? woken->span.start_ns : 0};
-    if (woken && !other_calls(charges, reader, reading).start_ns) {
-        charge_holder(charges, reader, reading);
-        charge_holder(charges, sender, (struct span){reading.end_ns, window.end_ns});
-    } else {
-        charge_thread(charges, sender_tid, DUTY_PROCESS, window);
+            add_running_until(charges, &slice, walk_peek(&walk), duty);
     }
 }
 
@@ -410,26 +459,4 @@ void charge_cache_misses(struct charges *charges, uint64_t misses)
         }
         return;
     }
-}
-
-int64_t wakeup_end(const struct ledger *ledger, uint32_t tid, int64_t readable_ns, uint16_t cpu,
-                   int64_t read_ns)
-{
-    const struct thread_record *thread = ledger_thread(ledger, tid);
-    if (!thread)
-        return 0;
-    struct walk walk = walk_over(&thread->stretches, readable_ns, read_ns);
-    const struct stretch *wait = walk_next(&walk);
-    /* It may have been on its way to sleep as the data came. */
-    if (wait && wait->state == THREAD_RUNNING && wait->span.end_ns - readable_ns < 5 * MICROSECOND)
-        wait = walk_next(&walk);
-    if (wait && wait->state == THREAD_ASLEEP) {
-        wait = walk_next(&walk);
-        bool by_this_packet = wait && (wait->flags & WAKE_BY_PACKET) && wait->from_cpu == cpu &&
-                              wait->span.start_ns - readable_ns < WAKE_AFTER_READABLE_NS;
-        if (!by_this_packet)
-            return 0;
-    }
-    bool for_data = wait && wait->was_woken && (wait->flags & WAKE_BY_PACKET);
-    return for_data && wait->span.end_ns <= read_ns ? wait->span.end_ns : 0;
 }

@@ -10,8 +10,9 @@ struct charges {
     struct message *message;
     uint8_t stage;
     uint64_t turn;
-    bool name_symbols;  /* costly, so only for spikes */
-    bool wants_symbols; /* set when that would name some culprit better */
+    const struct theft *placed_theft; /* one theft cannot explain two stages */
+    bool name_symbols;                /* costly, so only for spikes */
+    bool wants_symbols;               /* set when that would name some culprit better */
 };
 
 /* What it means for the thread to run, or to sleep, in a window. */
@@ -26,17 +27,7 @@ void charge(struct charges *charges, enum cause cause, struct span window, const
 /* For a packet on its way up the stack on that CPU. */
 void charge_packet(struct charges *charges, uint16_t cpu, struct span window);
 void charge_thread(struct charges *charges, uint32_t tid, enum duty duty, struct span window);
-/* For data that sat readable until this thread read it. */
-void charge_reader(struct charges *charges, uint32_t tid, struct span window);
-/* For the time between one thread's read of a request and another's, or its own, send. */
-void charge_program(struct charges *charges, uint32_t reader_tid, uint32_t sender_tid,
-                    struct span window);
 /* Moves part of the stage's `app_work` to `cache_miss`. */
 void charge_cache_misses(struct charges *charges, uint64_t misses);
-
-/* When the thread got a CPU after sleeping until data was readable; 0 if it did not sleep for it.
- */
-int64_t wakeup_end(const struct ledger *ledger, uint32_t tid, int64_t readable_ns, uint16_t cpu,
-                   int64_t read_ns);
 
 #endif

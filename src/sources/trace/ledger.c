@@ -13,6 +13,7 @@
 #define FAULT_MAX_NS (5 * MILLISECOND)
 /* A timer that fired later than this was held up by more than its own delivery. */
 #define TIMER_DELIVERY_MAX_NS (150 * MICROSECOND)
+#define TIMER_TAIL_MAX_NS (40 * MICROSECOND)
 #define NET_RX_VECTOR 3
 
 struct ledger *ledger_new(size_t cpu_count, struct names *names, struct symbols *symbols)
@@ -143,6 +144,8 @@ static void add_wake(struct ledger *ledger, const struct trace_wake *wake)
     struct thread_record *thread =
         see_thread(ledger, wake->header.tid, 0, (int64_t)wake->header.time_ns);
     const struct stretch *last = thread ? timeline_last(&thread->stretches) : NULL;
+    if (wake->header.flags & WAKE_BY_INTERRUPT)
+        ledger->cpus[wake->header.cpu].woken_tid = wake->header.tid;
     if (thread && (!last || last->state == THREAD_ASLEEP))
         begin_waiting_after(ledger, thread, wake);
     else if (thread)
@@ -196,18 +199,46 @@ static void note_steal(struct cpu_record *cpu, uint64_t total_ns, int64_t now_ns
     cpu->steal_read_ns = now_ns;
 }
 
+/* Something else was seen on the CPU, so the last timer interrupt had ended by then. */
+static void end_timer_tail(struct cpu_record *cpu, int64_t now_ns)
+{
+    struct interrupt *timer = timeline_last(&cpu->irqs);
+    if (timer && cpu->timer_left_ns)
+        timer->span.end_ns = clamp_i64(now_ns, cpu->timer_left_ns, timer->span.end_ns);
+    cpu->timer_left_ns = 0;
+}
+
+/* A softirq that a timer interrupt raised starts as that really ends, and so measures its tail. */
+static void measure_timer_tail(struct ledger *ledger, struct cpu_record *cpu, int64_t softirq_ns)
+{
+    struct interrupt *timer = timeline_last(&cpu->irqs);
+    int64_t tail_ns = softirq_ns - cpu->timer_left_ns, *usual_ns = &ledger->timer_tail_ns;
+    if (!timer || !cpu->timer_left_ns || tail_ns < 0 || tail_ns > TIMER_TAIL_MAX_NS)
+        return;
+    timer->span.end_ns = softirq_ns;
+    /* Steps of bounded size settle on the median. */
+    int64_t step_ns = *usual_ns ? *usual_ns / 8 + 1 : tail_ns;
+    *usual_ns += clamp_i64(tail_ns - *usual_ns, -step_ns, step_ns);
+}
+
 static void add_switch(struct ledger *ledger, const struct trace_switch *event)
 {
     struct cpu_record *cpu = &ledger->cpus[event->header.cpu];
-    struct run *run = timeline_add(&cpu->runs, sizeof(*run), (int64_t)event->since_ns,
-                                   (int64_t)event->header.time_ns);
+    const struct run *last = timeline_last(&cpu->runs);
+    int64_t since_ns = max_i64((int64_t)event->since_ns, last ? last->span.end_ns : 0);
+    /* With a switch unseen, this task had only some unknown part of the time. */
+    bool is_whole = !last || since_ns > last->span.end_ns || cpu->current_tid == event->header.tid;
+    struct run *run =
+        timeline_add(&cpu->runs, sizeof(*run), since_ns, (int64_t)event->header.time_ns);
+    cpu->current_tid = event->next_tid;
     if (run) {
         run->tid = event->header.tid;
         run->pid = event->pid;
         run->idle_state = event->idle_state;
         run->is_idle = event->header.flags & SWITCH_LEFT_IDLE;
-        memcpy(run->name, event->name, sizeof(run->name) - 1);
+        memcpy(run->name, event->name, is_whole ? sizeof(run->name) - 1 : 0);
     }
+    end_timer_tail(cpu, (int64_t)event->header.time_ns);
     note_steal(cpu, event->steal_ns, (int64_t)event->header.time_ns);
     if (event->header.flags & SWITCH_LEFT_WATCHED)
         thread_leaves(ledger, event);
@@ -226,18 +257,23 @@ static void add_irq(struct ledger *ledger, const struct trace_interrupt *event)
     struct cpu_record *cpu = &ledger->cpus[event->header.cpu];
     const struct interrupt *last = timeline_last(&cpu->irqs);
     int64_t start = (int64_t)event->start_ns, end = (int64_t)event->header.time_ns;
+    uint8_t source = event->header.flags;
+    end_timer_tail(cpu, start);
+    cpu->timer_left_ns = source == INTERRUPT_TIMER ? end : 0;
+    int64_t tail_ns = source == INTERRUPT_TIMER ? ledger->timer_tail_ns : 0;
     /* A virtual CPU stops when its timer is due, well before the guest sees the interrupt. */
     if (ledger->is_virtual && event->due_ns &&
         start - (int64_t)event->due_ns < TIMER_DELIVERY_MAX_NS)
         start = max_i64((int64_t)event->due_ns, last ? last->span.end_ns : 0);
-    struct interrupt *irq = timeline_add(&cpu->irqs, sizeof(*irq), start, end);
-    uint8_t source = event->header.flags;
+    struct interrupt *irq = timeline_add(&cpu->irqs, sizeof(*irq), start, end + tail_ns);
     if (irq) {
         irq->name = source == INTERRUPT_DEVICE ? keep_name(ledger, event->name, sizeof(event->name))
                                                : names[source];
+        irq->woke_tid = source == INTERRUPT_TIMER ? cpu->woken_tid : 0;
         irq->is_wake_up = source == INTERRUPT_RESCHEDULE || source == INTERRUPT_FUNCTION_CALL ||
                           same_name(irq->name, "IPI");
     }
+    cpu->woken_tid = 0;
     if (event->due_ns)
         note_steal(cpu, event->steal_ns, end);
 }
@@ -247,9 +283,13 @@ static void add_softirq(struct ledger *ledger, const struct trace_interrupt *eve
     static const char *const names[] = {"HI",       "TIMER",   "NET_TX", "NET_RX",  "BLOCK",
                                         "IRQ_POLL", "TASKLET", "SCHED",  "HRTIMER", "RCU"};
     uint8_t vector = event->header.flags;
-    struct interrupt *softirq =
-        timeline_add(&ledger->cpus[event->header.cpu].softirqs, sizeof(*softirq),
-                     (int64_t)event->start_ns, (int64_t)event->header.time_ns);
+    struct cpu_record *cpu = &ledger->cpus[event->header.cpu];
+    if (vector != NET_RX_VECTOR)
+        measure_timer_tail(ledger, cpu, (int64_t)event->start_ns);
+    end_timer_tail(cpu, (int64_t)event->start_ns);
+    cpu->woken_tid = 0;
+    struct interrupt *softirq = timeline_add(
+        &cpu->softirqs, sizeof(*softirq), (int64_t)event->start_ns, (int64_t)event->header.time_ns);
     if (softirq) {
         softirq->name = vector < ARRAY_SIZE(names) ? names[vector] : NULL;
         softirq->is_light = vector == NET_RX_VECTOR && event->packets <= OWN_PACKETS_MAX;
@@ -338,6 +378,17 @@ static void meet_thread(struct ledger *ledger, struct thread_record *thread)
     thread->has_symbols = true;
 }
 
+/* The thread has its CPU back, though no switch said so. */
+static void end_unseen_run(struct cpu_record *cpu, const struct thread_record *thread,
+                           int64_t now_ns)
+{
+    const struct run *last = timeline_last(&cpu->runs);
+    if (last && last->span.end_ns < now_ns && cpu->current_tid && cpu->current_tid != thread->tid) {
+        timeline_add(&cpu->runs, sizeof(struct run), last->span.end_ns, now_ns);
+        cpu->current_tid = thread->tid;
+    }
+}
+
 struct thread_record *ledger_add_call(struct ledger *ledger, uint32_t tid, uint32_t pid,
                                       uint16_t cpu, struct socket_call call)
 {
@@ -347,7 +398,11 @@ struct thread_record *ledger_add_call(struct ledger *ledger, uint32_t tid, uint3
     if (!thread->has_symbols)
         meet_thread(ledger, thread);
     thread->exited_ns = 0;
+    end_timer_tail(&ledger->cpus[cpu], call.span.start_ns);
     const struct stretch *last = timeline_last(&thread->stretches);
+    if (last && last->state == THREAD_WAITING && !last->was_woken && last->cpu == cpu &&
+        last->span.start_ns < call.span.start_ns)
+        end_unseen_run(&ledger->cpus[cpu], thread, call.span.start_ns);
     if (!last || (last->state != THREAD_RUNNING && last->span.start_ns < call.span.start_ns))
         begin_stretch(thread, THREAD_RUNNING,
                       &(struct trace_header){.time_ns = (uint64_t)call.span.start_ns, .cpu = cpu});

@@ -14,8 +14,9 @@
 struct interrupt {
     struct span span;
     const char *name;
-    bool is_wake_up; /* another CPU's call for this one to run a thread */
-    bool is_light;   /* a receive softirq that took in no more than one message needs */
+    uint32_t woke_tid; /* the traced thread whose sleep a timer ended; else 0 */
+    bool is_wake_up;   /* another CPU's call for this one to run a thread */
+    bool is_light;     /* a receive softirq that took in no more than one message needs */
 };
 
 /* A task's stretch on a CPU. */
@@ -23,7 +24,7 @@ struct run {
     struct span span;
     uint32_t tid, pid, idle_state;
     bool is_idle;
-    char name[TRACE_NAME_SIZE];
+    char name[TRACE_NAME_SIZE]; /* empty if it was not seen to leave */
 };
 
 /* The hypervisor took `ns`, somewhere within the span. */
@@ -36,6 +37,9 @@ struct cpu_record {
     struct timeline irqs, softirqs, runs, thefts;
     uint64_t steal_total_ns;
     int64_t steal_read_ns;
+    uint32_t current_tid;  /* as of the last run's end */
+    uint32_t woken_tid;    /* by the interrupt under way */
+    int64_t timer_left_ns; /* when the timer's handler returned, if nothing has happened since */
 };
 
 enum thread_state {
@@ -94,6 +98,8 @@ struct ledger {
     struct names *names;
     struct symbols *symbols;
     int64_t fault_ns; /* the least that a page fault costs here */
+    /* From the timer handler's return until the CPU is free: setting the next timer, mostly. */
+    int64_t timer_tail_ns;
     bool is_virtual;
     uint32_t own_pid;
     const char *idle_names[16];

@@ -62,6 +62,13 @@ static inline const void *walk_next(struct walk *walk)
     return item->start_ns < walk->to_ns ? item : NULL;
 }
 
+/* The item after the current one, inside the window or not. */
+static inline const void *walk_peek(const struct walk *walk)
+{
+    const struct timeline *timeline = walk->timeline;
+    return walk->position < timeline->count ? timeline_at(timeline, walk->position) : NULL;
+}
+
 static inline int64_t span_length(struct span span)
 {
     return max_i64(span.end_ns - span.start_ns, 0);

@@ -1,6 +1,6 @@
 #include "sources/trace/turn.h"
 
-#include "sources/trace/causes.h"
+#include "sources/trace/custody.h"
 
 /* Looking for the causes of shorter stages would cost more than they last. */
 #define EXPLAINED_MIN_NS (3 * MICROSECOND)

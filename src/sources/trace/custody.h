@@ -1,0 +1,18 @@
+/* Which thread provably held a message, and when: only then do that thread's delays count. */
+#ifndef WHYLATE_SOURCES_TRACE_CUSTODY_H
+#define WHYLATE_SOURCES_TRACE_CUSTODY_H
+
+#include "sources/trace/causes.h"
+
+/* For data that sat readable until this thread read it. */
+void charge_reader(struct charges *charges, uint32_t tid, struct span window);
+/* For the time between one thread's read of a request and another's, or its own, send. */
+void charge_program(struct charges *charges, uint32_t reader_tid, uint32_t sender_tid,
+                    struct span window);
+
+/* When the thread got a CPU after sleeping until data was readable; 0 if it did not sleep for it.
+ */
+int64_t wakeup_end(const struct ledger *ledger, uint32_t tid, int64_t readable_ns, uint16_t cpu,
+                   int64_t read_ns);
+
+#endif

@@ -14,6 +14,7 @@ import footprint
 import planted
 import seeded
 import speed
+import trace_causes
 import trace_cost
 import trace_memory
 import trace_services
@@ -25,6 +26,7 @@ Benchmark = Callable[[Bench], Iterator[Row]]
 BENCHMARKS: dict[str, Benchmark] = {
     benchmark.__name__: benchmark
     for benchmark in (*speed.BENCHMARKS, *planted.BENCHMARKS, *seeded.BENCHMARKS,
+                      *trace_causes.BENCHMARKS,
                       *footprint.BENCHMARKS, *trace_cost.BENCHMARKS, *trace_services.BENCHMARKS,
                       *trace_memory.BENCHMARKS)
 }

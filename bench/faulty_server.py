@@ -1,0 +1,84 @@
+"""faulty_server.c's faults and log in a blocking Python program: faulty_server.py CPU."""
+
+import ctypes
+import itertools
+import mmap
+import os
+import signal
+import socket
+import sys
+import time
+
+FAULT_NS = 20_000
+WARM_UP_REQUESTS = 2000
+PLANT_EVERY = 25
+PR_SET_PDEATHSIG, PR_SET_NAME, PR_SET_TIMERSLACK = 1, 15, 29
+
+prctl = ctypes.CDLL(None).prctl
+rival_bell = os.eventfd(0)
+fresh = mmap.mmap(-1, 1 << 20, flags=mmap.MAP_PRIVATE)
+
+
+def nothing() -> None:
+    pass
+
+
+def work() -> None:
+    until = time.monotonic_ns() + FAULT_NS
+    while time.monotonic_ns() < until:
+        pass
+
+
+def sleep() -> None:
+    time.sleep(FAULT_NS / 1e9)
+
+
+def page_faults() -> None:
+    until, at = time.monotonic_ns() + FAULT_NS, 0
+    while time.monotonic_ns() < until and at < len(fresh):
+        fresh[at] = 1
+        at += mmap.PAGESIZE
+
+
+def preemption() -> None:
+    os.eventfd_write(rival_bell, 1)
+
+
+def be_rival() -> None:
+    prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    prctl(PR_SET_NAME, b"backup")
+    os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+    while os.eventfd_read(rival_bell):
+        work()
+
+
+def main() -> None:
+    os.sched_setaffinity(0, {int(sys.argv[1])})
+    prctl(PR_SET_TIMERSLACK, 1)
+    if os.fork() == 0:
+        be_rival()
+    listener = socket.create_server(("127.0.0.1", 0))
+    print(listener.getsockname()[1], flush=True)
+    client = listener.accept()[0]
+    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    faults = [work, sleep, page_faults, preemption]
+    log: list[str] = []
+    fault = nothing
+    # Every request takes the same path, or its cold code would be a fault of its own.
+    for served in itertools.count():
+        if not (request := client.recv(256)):
+            break
+        start_ns = time.monotonic_ns()
+        fault()
+        end_ns = time.monotonic_ns()
+        client.send(request)
+        if fault is not nothing:
+            log.append(f"{fault.__name__} {start_ns} {end_ns}")
+            fresh.madvise(mmap.MADV_DONTNEED)
+        due = served > WARM_UP_REQUESTS and served % PLANT_EVERY == 0
+        fault = faults[len(log) % len(faults)] if due else nothing
+    print("\n".join(log))
+
+
+if __name__ == "__main__":
+    main()

@@ -44,6 +44,7 @@ struct conversation {
 
     /* A UDP socket's read whose datagram has not been seen. */
     struct turn *early_read;
+    uint32_t user_tid, user_pid; /* who last used a UDP socket */
     /* The list of conversations whose current turn is not yet explained, oldest first. */
     struct conversation *older, *newer;
     bool is_listed;

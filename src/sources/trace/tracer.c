@@ -69,6 +69,8 @@ static int prepare(struct tracer *tracer, const struct trace_settings *settings,
     tracer->ledger->fault_ns = os_measure_page_fault();
 
     probes_attach(&tracer->probes);
+    tracer->traffic.readable_hook =
+        probes_use(&tracer->probes, "sk_data_ready") ? "sk_data_ready" : "sock_def_readable";
     /* Until every hook is attached, events would tell half a story. */
     tracer->started_ns = tracer->reached_ns = kernel_now(tracer);
     selection_apply(&tracer->selection, &tracer->probes, &config);

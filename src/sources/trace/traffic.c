@@ -60,7 +60,7 @@ void traffic_add_packet(struct traffic *traffic, struct conversation *conversati
     };
     int64_t offset = traffic->pairer.clock_offset_ns;
     const char *transport = event->flow.is_v6 ? "tcp_v6_rcv" : "tcp_v4_rcv";
-    const char *socket = event->flow.is_udp ? "sk_data_ready" : "tcp_probe";
+    const char *socket = event->flow.is_udp ? traffic->readable_hook : "tcp_probe";
     add_hook(&packet, outbound ? "__tcp_transmit_skb" : entries[event->entry_hook], event->first_ns,
              offset);
     add_hook(&packet, outbound ? "net_dev_queue" : transport, event->middle_ns, offset);

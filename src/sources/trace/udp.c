@@ -11,6 +11,17 @@ static struct conversation *find_udp_socket(struct traffic *traffic,
     return queue;
 }
 
+static struct conversation *note_user(struct traffic *traffic, const struct trace_header *event,
+                                      uint32_t pid, uint64_t socket)
+{
+    struct conversation *queue = find_udp_socket(traffic, event, socket);
+    if (queue && event->tid) {
+        queue->user_tid = event->tid;
+        queue->user_pid = pid;
+    }
+    return queue;
+}
+
 static void deliver_datagram(struct traffic *traffic, const struct trace_header *event,
                              const struct trace_flow *flow, const struct inbound *read,
                              uint16_t cpu, bool marked)
@@ -67,7 +78,7 @@ static void datagram_arrived(struct traffic *traffic, const struct trace_packet 
 /* No hook names the datagram that a read took, so they are matched in order, by size and count. */
 static void datagram_read(struct traffic *traffic, const struct trace_call *call)
 {
-    struct conversation *queue = find_udp_socket(traffic, &call->header, call->socket);
+    struct conversation *queue = note_user(traffic, &call->header, call->pid, call->socket);
     if (!queue)
         return;
     struct unread_queue *unread = &queue->unread;
@@ -93,6 +104,7 @@ static void datagram_read(struct traffic *traffic, const struct trace_call *call
 
 static void datagram_send(struct traffic *traffic, const struct trace_call *call)
 {
+    note_user(traffic, &call->header, call->pid, call->socket);
     struct thread_record *thread = ledger_thread(traffic->pairer.ledger, call->header.tid);
     if (thread) {
         thread->udp_socket = call->socket;
@@ -102,12 +114,12 @@ static void datagram_send(struct traffic *traffic, const struct trace_call *call
 
 static void datagram_left(struct traffic *traffic, const struct trace_packet *event)
 {
+    /* One that waited for ARP is queued by no thread, so no thread is blamed for the wait. */
+    struct conversation *queue = note_user(traffic, &event->header, event->pid, event->socket);
     struct conversation *conversation =
-        event->header.tid ? traffic_find(traffic, &event->header, &event->flow) : NULL;
-    struct conversation *queue =
-        conversation ? find_udp_socket(traffic, &event->header, event->socket) : NULL;
+        queue && queue->user_tid ? traffic_find(traffic, &event->header, &event->flow) : NULL;
     /* A device below a bond or a VLAN sees the datagram again. */
-    if (!queue || (conversation->left_known && event->ifindex != conversation->ifindex))
+    if (!conversation || (conversation->left_known && event->ifindex != conversation->ifindex))
         return;
     conversation->left_known = true;
     conversation->ifindex = event->ifindex;
@@ -115,12 +127,12 @@ static void datagram_left(struct traffic *traffic, const struct trace_packet *ev
     if (queue->early_read && conversation->serves)
         deliver_early_read(traffic, queue, event, (struct arrival){0});
 
-    struct thread_record *thread = ledger_thread(traffic->pairer.ledger, event->header.tid);
+    struct thread_record *thread = ledger_thread(traffic->pairer.ledger, queue->user_tid);
     bool called = thread && thread->udp_socket == event->socket &&
                   thread->udp_call_ns <= (int64_t)event->middle_ns;
     const struct turn *current = conversation->current;
     uint32_t start = current && current->has_out ? current->out.left_end : 0;
-    struct outbound send = outbound_of(event->header.tid, event->pid,
+    struct outbound send = outbound_of(event->header.tid, queue->user_pid,
                                        called ? thread->udp_call_ns : 0, start, event->bytes);
     send.last_call_ns = called ? send.call_ns : (int64_t)event->middle_ns;
     if (thread)
@@ -131,7 +143,9 @@ static void datagram_left(struct traffic *traffic, const struct trace_packet *ev
         turn->is_marked |= traffic_is_marked(traffic, event->mark);
         turn->active_ns = (int64_t)event->header.time_ns;
     }
-    traffic_note_call(traffic, conversation, turn, &event->header, event->pid, send.last_call_ns);
+    if (event->header.tid)
+        traffic_note_call(traffic, conversation, turn, &event->header, event->pid,
+                          send.last_call_ns);
     pairer_settle(&traffic->pairer, conversation, (int64_t)event->header.time_ns);
 }
 

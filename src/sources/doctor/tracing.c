@@ -151,15 +151,15 @@ static void check_counters(struct exam *exam, const struct trace_support *suppor
         exam_conclude(exam, FINDING_OK, "the CPU counts cache misses");
         return;
     }
-    if (present)
+    if (exam_is_virtual(exam))
+        exam_remedy(exam, "use bare metal: in a guest each read would cost microseconds");
+    else if (present)
         exam_remedy(exam, "run as root, or: sysctl kernel.perf_event_paranoid=2");
-    else if (exam_is_virtual(exam))
-        exam_remedy(exam, "turn on the virtual PMU (QEMU: -cpu host,pmu=on), or use bare metal");
     else
         exam_remedy(exam,
                     "see why the kernel found none: dmesg | grep -i -e pmu -e 'perf.* events'");
     exam_conclude(exam, FINDING_MISSING, "%s, so cache misses count as app_work",
-                  present ? "present but refused" : "none");
+                  present ? "present but not usable" : "none");
 }
 
 static void check_symbols(struct exam *exam, const struct trace_support *support)

@@ -56,7 +56,7 @@ static void on_record(void *context, const struct record *record)
 static void rig_open(struct rig *rig, uint64_t mask)
 {
     static const struct origin origin = {.kind = KIND_ROUNDTRIP};
-    struct assembler_setup setup = {&origin, 1, 64, mask, true};
+    struct assembler_setup setup = {&origin, 1, 64, mask, true, false, false};
     *rig = (struct rig){.seed = mask, .mask = mask};
     rig->assembler = must(assembler_new(&setup, (struct sink){on_record, rig}));
 }

@@ -24,16 +24,20 @@ static int64_t explained_by(const struct inquiry *inquiry, stage_set stages,
                             const struct evidence *suspect)
 {
     const struct message *message = inquiry->message;
-    int64_t in_stage[MESSAGE_STAGES_MAX] = {0}, explained = 0;
+    int64_t in_stage[MESSAGE_STAGES_MAX] = {0}, taken[MESSAGE_STAGES_MAX] = {0}, explained = 0;
     for (size_t i = 0; i < message->evidence_count; i++) {
         const struct evidence *evidence = &message->evidence[i];
-        if (same_suspect(evidence, suspect))
-            in_stage[evidence->stage] +=
-                profile_evidence_excess(inquiry->normal, message, evidence);
+        /* Work is what no visible cause accounts for, so it gets only the excess that they leave.
+         */
+        int64_t *sum = same_suspect(evidence, suspect)    ? in_stage
+                       : suspect->cause == CAUSE_APP_WORK ? taken
+                                                          : NULL;
+        if (sum)
+            sum[evidence->stage] += profile_evidence_excess(inquiry->normal, message, evidence);
     }
     for (size_t i = 0; i < message->stage_count; i++)
         if (has_stage(stages, i))
-            explained += min_i64(in_stage[i], inquiry->stage_excess[i]);
+            explained += min_i64(in_stage[i], max_i64(inquiry->stage_excess[i] - taken[i], 0));
     return explained;
 }
 

@@ -47,6 +47,14 @@ TEST(a_cause_must_account_for_half_the_excess)
     assert_string_equal(stage_name(&verdict.main.stage).text, "rx_ip..rx_copy");
 }
 
+TEST(work_gets_only_the_excess_that_other_causes_leave)
+{
+    struct message message = late_trip(0, 0, 0, 30);
+    add_cause(&message, AT_RECEIVE, CAUSE_PAGE_FAULT, 18 * US);
+    add_cause(&message, AT_RECEIVE, CAUSE_APP_WORK, 22 * US);
+    expect(&message, SIDE_LOCAL, CAUSE_PAGE_FAULT);
+}
+
 TEST(coincidence_is_not_cause)
 {
     struct message message = late_trip(0, 0, 0, 12);
@@ -112,6 +120,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_cause_must_account_for_half_the_excess),
+        cmocka_unit_test(work_gets_only_the_excess_that_other_causes_leave),
         cmocka_unit_test(coincidence_is_not_cause),
         cmocka_unit_test(what_every_message_suffers_explains_no_spike),
         cmocka_unit_test(no_side_is_named_beyond_the_error_bound),

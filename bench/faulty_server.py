@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import math
 import mmap
 import os
 import signal
@@ -33,11 +34,24 @@ def sleep() -> None:
     time.sleep(FAULT_NS / 1e9)
 
 
+def touch_pages(count: int) -> None:
+    # One call, since a loop of cold bytecode would be as much work as faults.
+    fresh[:count * mmap.PAGESIZE:mmap.PAGESIZE] = bytes(count)
+
+
+def time_per_page(count: int = 16) -> float:
+    start_ns = time.monotonic_ns()
+    touch_pages(count)
+    elapsed_ns = time.monotonic_ns() - start_ns
+    fresh.madvise(mmap.MADV_DONTNEED)
+    return elapsed_ns / count
+
+
+PAGES = math.ceil(FAULT_NS / min(time_per_page() for _ in range(20)))
+
+
 def page_faults() -> None:
-    until, at = time.monotonic_ns() + FAULT_NS, 0
-    while time.monotonic_ns() < until and at < len(fresh):
-        fresh[at] = 1
-        at += mmap.PAGESIZE
+    touch_pages(PAGES)
 
 
 def preemption() -> None:

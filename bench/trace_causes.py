@@ -15,8 +15,10 @@ from typing import NamedTuple
 
 from harness import (WHYLATE, Bench, Failure, Json, Row, Skip, at_least, at_most, cpus, finish,
                      helper, run, started, summary)
-from planted import SPIKE_RULE, need_real_time
+from planted import need_real_time
 
+# These rows are about naming, so the rule is tight: wake-ups alone can vary by more than a plant.
+SPIKE_RULE = "+5us"
 PAUSE_NS = 60_000
 GRADES = ("right", "cause_only", "unknown", "wrong", "not_flagged", "unseen")
 # A fault's cause, and a part of its culprit. Work too short for a stack sample names its thread.

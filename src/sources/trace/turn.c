@@ -215,6 +215,8 @@ static void add_served(struct build *build)
     const struct turn *turn = build->turn;
     const struct outbound *out = &turn->out;
     begin_at_arrival(build);
+    if (!turn->in.tid)
+        return; /* it was never read */
     int64_t app_end_ns = turn->has_out ? out->call_ns : max_i64(turn->end_ns, build->now_ns);
     if (local_stamp(build, STAGE_APP, app_end_ns)) {
         /* With no reply, nothing shows that the thread still held the request. */
@@ -234,6 +236,9 @@ static void add_called(struct build *build)
     const struct turn *turn = build->turn;
     const struct inbound *in = &turn->in;
     begin_at_send(build);
+    /* With no departure seen, this host's sending is part of the wait. */
+    if (!turn->out.first.left_ns && build->now_ns)
+        local_stamp(build, STAGE_TX_COPY, 0);
     int64_t back_ns =
         turn->has_in ? arrival_start(&in->first) : max_i64(turn->end_ns, build->now_ns);
     if (stamp(build, STAGE_REMOTE, SIDE_REMOTE, back_ns) &&

@@ -305,7 +305,7 @@ static void add_fault(struct ledger *ledger, struct thread_record *thread,
         /* The way into the kernel and back is outside the hooks, and costs about as much again. */
         const struct stretch *running = timeline_last(&thread->stretches);
         if (last && (!running || running->span.start_ns <= last->span.start_ns) &&
-            now - last->span.start_ns < FAULT_MAX_NS) {
+            (ledger->sees_fault_ends || now - last->span.start_ns < FAULT_MAX_NS)) {
             last->span.end_ns = max_i64(last->span.end_ns, now + ledger->fault_ns / 2);
             last->is_unfinished = false;
         }

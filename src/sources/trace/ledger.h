@@ -101,6 +101,7 @@ struct ledger {
     /* From the timer handler's return until the CPU is free: setting the next timer, mostly. */
     int64_t timer_tail_ns;
     bool is_virtual;
+    bool sees_fault_ends; /* a hook shows them; otherwise they are inferred */
     uint32_t own_pid;
     const char *idle_names[16];
     size_t cpu_count, thread_count;

@@ -74,6 +74,7 @@ static int prepare(struct tracer *tracer, const struct trace_settings *settings,
     /* Until every hook is attached, events would tell half a story. */
     tracer->started_ns = tracer->reached_ns = kernel_now(tracer);
     selection_apply(&tracer->selection, &tracer->probes, &config);
+    tracer->ledger->sees_fault_ends = probes_use(&tracer->probes, "handle_mm_fault");
     return 0;
 }
 

@@ -55,6 +55,7 @@ struct summary {
     int64_t first_ns;
     int64_t input_start_ns, input_end_ns, earlier_inputs_ns;
     int64_t realtime_offset_ns;
+    size_t recordings; /* how many were read; the facts are those of the first */
     bool has_clock, incomplete;
     bool failed; /* memory ran out */
 

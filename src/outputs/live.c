@@ -86,16 +86,23 @@ static int copy_clipped(const struct buffer *view, const struct terminal *termin
 {
     int lines = 0, column = 0;
     bool in_escape = false;
+    size_t last_character = 0;
     for (size_t i = 0; i < view->size; i++) {
         uint8_t byte = view->data[i];
         in_escape |= byte == '\033';
-        column += !in_escape && (byte & 0xc0) != 0x80;
+        bool starts_character = !in_escape && (byte & 0xc0) != 0x80;
+        column += starts_character;
         if (byte == '\n') {
             buffer_puts(terminal->out, "\033[K\n");
             lines++;
             column = 0;
         } else if (in_escape || column < terminal->columns) {
+            last_character = starts_character ? terminal->out->size : last_character;
             buffer_add(terminal->out, &byte, 1);
+        } else if (starts_character && column == terminal->columns && column > 1) {
+            /* So that a figure that is cut short is not taken for a smaller one. */
+            terminal->out->size = last_character;
+            buffer_puts(terminal->out, "…");
         }
         in_escape &= byte != 'm';
     }

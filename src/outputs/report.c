@@ -12,6 +12,9 @@
 #define BAR_CELLS 36
 #define BINS_MAX 18
 #define TIME_CELL 10
+#define STAGE_TIME_CELL 9
+/* A stage in fewer than one message in this many is listed after the usual path. */
+#define RARE_STAGE 20
 
 static const char *plural(uint64_t count, const char *one, const char *many)
 {
@@ -99,21 +102,21 @@ static void put_histogram(const struct terminal *terminal, const struct service_
 }
 
 static void put_stage_row(const struct terminal *terminal, const struct stage_row *row,
-                          const struct histogram *totals)
+                          const struct histogram *totals, int name_width)
 {
     struct buffer *out = terminal->out;
+    const struct histogram *times = &row->times;
+    const int64_t values[] = {histogram_percentile(times, 50), histogram_percentile(times, 99),
+                              times->max};
     buffer_puts(out, "  ");
     terminal_cell(terminal, side_info(row->stage.side)->title, -11);
-    terminal_cell(terminal, stage_name(&row->stage).text, -26);
-    terminal_cell(terminal, format_duration(histogram_percentile(&row->times, 50)).text, TIME_CELL);
-    terminal_cell(terminal, format_duration(histogram_percentile(&row->times, 99)).text, TIME_CELL);
-    terminal_cell(terminal, format_duration(row->times.max).text, TIME_CELL);
-    terminal_cell(terminal, format_share(row->times.sum, totals->sum).text, 8);
+    terminal_cell(terminal, stage_name(&row->stage).text, -name_width);
+    terminal_cell(terminal, format_share((double)times->count, (double)totals->count).text, 7);
+    for (size_t i = 0; i < ARRAY_SIZE(values); i++)
+        terminal_cell(terminal, format_duration(values[i]).text, STAGE_TIME_CELL);
+    terminal_cell(terminal, format_share(times->sum, totals->sum).text, 7);
     terminal_ink(terminal, INK_FAINT);
-    if (row->times.count < totals->count - totals->count / 100)
-        buffer_printf(out, "  in %s of them",
-                      format_share((double)row->times.count, (double)totals->count).text);
-    else if (row->stage.flags & STAGE_RELATIVE)
+    if (row->stage.flags & STAGE_RELATIVE)
         buffer_puts(out, "  above its minimum");
     else if (terminal->columns >= 100)
         buffer_printf(out, "  %s → %s", stage_info(row->stage.first)->starts,
@@ -124,13 +127,20 @@ static void put_stage_row(const struct terminal *terminal, const struct stage_ro
 
 static void put_stages(const struct terminal *terminal, const struct service_summary *service)
 {
+    const struct stage_table *table = &service->stages;
+    int name_width = terminal_width("stage");
+    for (size_t i = 0; i < table->count; i++)
+        name_width =
+            (int)max_i64(name_width, terminal_width(stage_name(&table->rows[i]->stage).text));
     terminal_ink(terminal, INK_FAINT);
-    buffer_printf(terminal->out, "  %-11s%-26s%10s%10s%10s%8s", "side", "stage", "p50", "p99",
-                  "max", "share");
+    buffer_printf(terminal->out, "  %-11s%-*s%7s%*s%*s%*s%7s", "side", name_width, "stage", "seen",
+                  STAGE_TIME_CELL, "p50", STAGE_TIME_CELL, "p99", STAGE_TIME_CELL, "max", "share");
     terminal_ink(terminal, INK_PLAIN);
     buffer_puts(terminal->out, "\n");
-    for (size_t i = 0; i < service->stages.count; i++)
-        put_stage_row(terminal, service->stages.rows[i], &service->totals);
+    for (int rare = 0; rare <= 1; rare++)
+        for (size_t i = 0; i < table->count; i++)
+            if ((table->rows[i]->times.count < service->totals.count / RARE_STAGE) == rare)
+                put_stage_row(terminal, table->rows[i], &service->totals, name_width);
 }
 
 static void put_threshold(struct buffer *out, const struct service_summary *service,
@@ -213,7 +223,7 @@ static void put_spike_count(const struct terminal *terminal, const struct summar
         buffer_printf(out, ", in %s %s", format_count(summary->episodes).text,
                       plural(summary->episodes, "episode", "episodes"));
     if (only) {
-        buffer_puts(out, " (");
+        buffer_puts(out, terminal->columns >= 100 ? " (" : "\n(");
         put_threshold(out, only, &summary->rule);
         buffer_puts(out, ")");
     }
@@ -258,9 +268,7 @@ static void put_causes(const struct terminal *terminal, const struct summary *su
     buffer_puts(terminal->out, "\n");
     for (size_t i = 0; i < shown; i++) {
         const char *next_step = blame_next_step(&summary->causes[i].blame);
-        bool said = false;
-        for (size_t earlier = 0; earlier < i; earlier++)
-            said |= same_name(next_step, blame_next_step(&summary->causes[earlier].blame));
+        bool said = i > 0 && same_name(next_step, blame_next_step(&summary->causes[i - 1].blame));
         put_cause_row(terminal, &summary->causes[i], excess, (int)cause_width);
         terminal_ink(terminal, INK_FAINT);
         terminal_paragraph(terminal,
@@ -330,6 +338,9 @@ void report_summary(const struct terminal *terminal, const struct summary *summa
 {
     const char *title = summary_fact(summary, FACT_TITLE);
     put_plain(terminal->out, title ? title : "whylate");
+    if (summary->recordings > 1)
+        buffer_printf(terminal->out, ", and %zu more %s", summary->recordings - 1,
+                      plural(summary->recordings - 1, "recording", "recordings"));
     buffer_puts(terminal->out, summary->incomplete ? " (incomplete)\n" : "\n");
     if (summary->messages == 0)
         buffer_puts(terminal->out, "\nNo messages were measured.\n");

@@ -45,6 +45,12 @@ class Terminal(Case):
         self.assertIn("✗", shown)
         live = re.sub("\033\\[[0-9]*[A-Z]", "", shown.rpartition("\033[J")[0])
         self.assertLessEqual(max(map(len, live.splitlines())), 40)
+        self.assertIn("…", live)
+
+    def test_the_summary_fits_80_columns(self):
+        shown = self.on_terminal("-n", 5000, "--spike", "p90", columns=80, env={"NO_COLOR": "1"})
+        lines = shown.rpartition("\033[J")[2].splitlines()
+        self.assertEqual([line for line in lines if len(line) > 80], [])
 
     def test_json_is_all_that_is_shown(self):
         self.assertRegex(self.on_terminal("-d", "0.3s", "--json"), r"\A\{[^\033]*\}\s*\Z")

@@ -6,6 +6,7 @@
 #include "outputs/csv.h"
 #include "outputs/json.h"
 #include "outputs/line.h"
+#include "outputs/report.h"
 #include "outputs/text.h"
 
 static struct buffer out;
@@ -108,6 +109,25 @@ TEST(a_spike_reads_the_same_in_every_output)
     summary_free(&summary);
 }
 
+TEST(as_above_means_the_row_above)
+{
+    static struct summary summary;
+    static const enum cause causes[] = {CAUSE_PREEMPTED, CAUSE_PAGE_FAULT, CAUSE_PREEMPTED};
+    struct message message;
+    make_trip(&message, SECOND, (const int64_t[]){1, 2, 3, 900});
+    for (size_t i = 0; i < ARRAY_SIZE(causes); i++) {
+        struct verdict verdict = {
+            .excess_ns = 800 - (int64_t)i,
+            .main = {.side = SIDE_LOCAL, .cause = causes[i], .culprit = {"task", 1 + (uint32_t)i}}};
+        summary_add_message(&summary, &(struct judged){&message, 1 + i, 0, "echo", 200, &verdict});
+    }
+    summary_finish(&summary);
+    assert_int_equal(summary.cause_count, 3);
+    report_summary(&(struct terminal){&out, false, 80}, &summary);
+    assert_null(strstr(take_text(&out), "as above"));
+    summary_free(&summary);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -116,6 +136,7 @@ int main(void)
         cmocka_unit_test(ipv6_addresses_are_shortened),
         cmocka_unit_test(an_empty_summary_has_null_statistics),
         cmocka_unit_test(a_spike_reads_the_same_in_every_output),
+        cmocka_unit_test(as_above_means_the_row_above),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -74,6 +74,8 @@ bool os_read_text(const char *path, char *text, size_t capacity);
 /* Returns 0 or -errno. */
 int os_write_all(int fd, const void *data, size_t size);
 
+/* Whether what is written to `path` would mix with what is written to the stream. */
+bool os_is_destination(FILE *stream, const char *path);
 bool os_is_terminal(FILE *stream);
 bool os_wants_colour(FILE *stream);
 void os_terminal_size(FILE *stream, int *columns, int *rows);

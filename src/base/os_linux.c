@@ -13,6 +13,7 @@
 #include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <time.h>
@@ -338,6 +339,14 @@ int os_write_all(int fd, const void *data, size_t size)
         }
     }
     return 0;
+}
+
+bool os_is_destination(FILE *stream, const char *path)
+{
+    struct stat opened, named;
+    return fstat(fileno(stream), &opened) == 0 && stat(path, &named) == 0 &&
+           opened.st_dev == named.st_dev && opened.st_ino == named.st_ino &&
+           (!S_ISCHR(named.st_mode) || os_is_terminal(stream));
 }
 
 bool os_is_terminal(FILE *stream)

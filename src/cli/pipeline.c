@@ -297,8 +297,10 @@ static int pipeline_start(const struct arguments *arguments,
     if (settings->json && (settings->each || settings->cycles))
         return usage_error(arguments, "--json prints only the summary; for each message as JSON, "
                                       "record with -o and use 'whylate export'");
-    if (same_name(settings->recording, "-"))
-        return usage_error(arguments, "-o needs a file: standard output carries the results");
+    if (same_name(settings->recording, "-") ||
+        (settings->recording && os_is_destination(stdout, settings->recording)))
+        return usage_error(arguments,
+                           "-o needs a file of its own: standard output carries the results");
     struct error err;
     struct pipeline *pipeline = calloc(1, sizeof(*pipeline));
     if (!pipeline) {
@@ -372,6 +374,8 @@ int pipeline_run_recordings(const struct arguments *arguments,
     for (size_t i = 0; i < arguments->operand_count && !code; i++) {
         code = read_file(pipeline, arguments->operands[i], &err);
         pipeline->begun |= code == 0;
+        pipeline->summary.recordings += code == 0;
+        pipeline->summary.incomplete |= code != 0;
         end_input(pipeline);
     }
     return pipeline_finish(pipeline, code, &err);

@@ -149,6 +149,11 @@ int recording_read(const struct reading *reading, struct error *err)
     int code = reader.decoder ? read_header(&reader, err) : fail_memory(err);
     if (!code) {
         uint64_t stray = read_blocks(&reader);
+        /* A signal to stop also ends a read that was waiting on a pipe. */
+        if (reader.failure == -EINTR && reading->should_stop && reading->should_stop()) {
+            reader.stopped = true;
+            reader.failure = 0;
+        }
         if (reader.blocks || reader.stopped)
             note_gaps(&reader, stray);
         else

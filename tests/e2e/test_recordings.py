@@ -51,6 +51,16 @@ class Reports(Recorded):
 
     def test_several_files(self):
         self.assertEqual(self.report(self.recording, self.recording)["messages"], 6000)
+        self.assertIn("and 1 more recording\n",
+                      self.whylate("report", self.recording, self.recording).out)
+
+    def test_a_missing_file_leaves_the_summary_incomplete(self):
+        summary = self.report(self.recording, self.path(), code=1)
+        self.assertEqual((summary["messages"], summary["complete"]), (3000, False))
+
+    def test_a_recording_cannot_share_standard_output(self):
+        self.assertIn("of its own", self.whylate("ping", "-o", "/dev/stdout", code=2).err)
+        self.whylate("ping", "-n", 10, "-o", "/dev/null", stdout=subprocess.DEVNULL)
 
     def test_jsonl_and_csv_agree(self):
         messages = self.export(self.recording, "--format", "jsonl")

@@ -247,10 +247,14 @@ static void add_receive(struct build *build, const struct end *end)
     const struct leg *leg = end->leg;
     if (end->delivered_ns) {
         const struct end *sender = end->is_peer ? &build->local : &build->peer;
-        add_host_stage(build, sender, STAGE_RX_IP, STAGE_RX_TRANSPORT, false, end->arrived_ns,
-                       end->delivered_ns);
-        add_thread_stage(build, end, STAGE_RX_WAKEUP, STAGE_RX_COPY, false, end->delivered_ns,
-                         leg->read_ns);
+        /* A send call that outlasted the read leaves the receiver no stage that can be told apart.
+         */
+        bool apart = end->delivered_ns < leg->read_ns;
+        add_host_stage(build, sender, STAGE_RX_IP, apart ? STAGE_RX_TRANSPORT : STAGE_RX_QUEUE,
+                       false, end->arrived_ns, end->delivered_ns);
+        if (apart)
+            add_thread_stage(build, end, STAGE_RX_WAKEUP, STAGE_RX_COPY, false, end->delivered_ns,
+                             leg->read_ns);
     } else if (end->arrived_ns) {
         add_thread_stage(build, end, end->arrival_vague ? STAGE_RX_QUEUE : STAGE_RX_IP,
                          STAGE_RX_COPY, (leg->read_flags & EVENT_HELD) || end->wake_disputed,

@@ -25,7 +25,7 @@ struct run {
     struct origin *origins;
     struct assembler *assembler;
     int stamp_failure; /* why the default could not be had */
-    bool stamping, has_peer;
+    bool stamping, has_peer, own_peer_cannot_spin;
 };
 
 /* Two spinning threads on one CPU would measure the scheduler's time slice. */
@@ -59,6 +59,7 @@ static int start_own_peer(struct run *run, struct address_list *addresses, struc
         .clients_max = run->settings.connections + 1,
     };
     place_own_peer(&run->settings, &peer);
+    run->own_peer_cannot_spin = peer.wait != run->settings.wait;
     int code = server_new(&peer, run->context->timebase, &run->own_peer, err);
     if (code == -EADDRINUSE)
         return fail(err, code,
@@ -127,6 +128,10 @@ static void note_blind_spots(const struct run *run)
         sink_note(sink, NOTE_BLIND_SPOT,
                   "Without hardware stamps, 'network' includes both NICs, their drivers and their "
                   "interrupt delays.");
+    if (run->own_peer_cannot_spin)
+        sink_note(sink, NOTE_BLIND_SPOT,
+                  "There are too few CPUs for both ends to spin, so the peer sleeps, and the two "
+                  "may preempt each other.");
     if (run->trace.tracer)
         return;
     sink_note(

@@ -15,6 +15,9 @@
 #define COLD_TRIP_MAX_NS (200 * MICROSECOND)
 /* A sleep can end this late, so the last stretch before a paced send is spun. */
 #define SLEEP_LEAD_NS (150 * MICROSECOND)
+/* A paced run idles for one interval first, up to this, so that its first message is no warmer
+ * than the rest and does not make spikes of them. */
+#define FIRST_SEND_MAX_NS (100 * MILLISECOND)
 #define STOP_GRACE_NS (200 * MILLISECOND)
 /* This many datagrams lost in a row, as a run ends, mean that the peer has gone. */
 #define SILENT_TAIL 16
@@ -356,7 +359,8 @@ static int measure(struct pinger *pinger)
     const struct ping_settings *settings = pinger->crew->settings;
     int64_t now = witness_mark(&pinger->tools.witness, STEP_OWN);
     double spacing_ns = settings->rate > 0 ? 1e9 / settings->rate : 0;
-    int64_t start_ns = now + (spacing_ns > 0 ? 10 * MICROSECOND : 0);
+    int64_t idle_ns = clamp_i64((int64_t)spacing_ns, 10 * MICROSECOND, FIRST_SEND_MAX_NS);
+    int64_t start_ns = now + (spacing_ns > 0 ? idle_ns : 0);
     struct phase phase = {
         .logged = true,
         .count = share_of(pinger, settings->count),

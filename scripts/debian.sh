@@ -76,6 +76,7 @@ unpack() {
     local directory archive
     directory=$cache/packages/$suite/$1-$(echo "$*" | cksum | cut -d ' ' -f 1)
     if [ ! -d "$directory" ]; then
+        [ -z "${WHYLATE_NO_INSTALL:-}" ] || die "not fetching $* from $suite: WHYLATE_NO_INSTALL is set"
         say "unpacking $* from $suite into $cache"
         refresh_lists
         # An interrupted run must not leave a directory that looks whole.

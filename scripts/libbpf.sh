@@ -13,6 +13,8 @@ END
 # Prints the prefix that holds include/bpf, or nothing for the system's own.
 find_libbpf() {
     local unpacked
+    # Without clang there is no tracer to link it to.
+    grep -qE '^clang(-[0-9]+)?$' <<<"$(compgen -c clang)" || return 0
     ! system_libbpf_is_recent || return 0
     if [ "$(debian_release)" = bookworm ] && unpacked=$(
         "$(dirname "${BASH_SOURCE[0]}")/debian.sh" unpack bookworm-backports libbpf-dev

@@ -22,6 +22,7 @@ struct end {
     bool wake_disputed;           /* the sender may be why the read came late */
     int64_t delivered_ns;         /* if not 0, the sender's CPU still had the data until then */
     const struct message *traced; /* if set, its stages stand in for those of the stamps */
+    size_t first_back;            /* the first of those stages after `arrived_ns` */
     bool is_peer;
     int64_t to_local_ns; /* added to its times to place them on the local clock */
 };
@@ -63,18 +64,22 @@ static struct end check_stamps(const struct host_log *log, const struct leg *leg
 }
 
 /* Takes the tracer's message for the leg, if it spans what the thread itself saw. */
-static void use_trace(struct end *end, const struct message *traced)
+static void use_trace(struct end *end, const struct message *traced, bool has_peer)
 {
     if (!traced)
         return;
-    size_t away = traced_away_stage(traced);
+    size_t away = traced_away_stage(traced), back = away + 1;
     int64_t left_ns = traced_stage_start(traced, away), arrived_ns = traced->start_ns;
     bool fits = arrived_ns <= end->leg->read_ns && left_ns >= end->leg->send_ns;
     if (!end->is_peer) {
         if (away == 0 || away + 1 >= traced->stage_count ||
             traced->stages[away].first != STAGE_REMOTE)
             return;
-        arrived_ns = left_ns + traced->stages[away].ns;
+        /* The peer's stay ends with a long reply's last packet, so the time away must too. */
+        if (has_peer && traced->stages[back].last == STAGE_RX_REST &&
+            back + 1 < traced->stage_count)
+            back++;
+        arrived_ns = traced_stage_start(traced, back);
         fits = traced->reply_bytes == traced->bytes && left_ns >= end->leg->send_ns &&
                arrived_ns <= end->leg->read_ns &&
                message_end(traced) <= end->leg->read_ns + TIE_ERROR_NS &&
@@ -86,6 +91,7 @@ static void use_trace(struct end *end, const struct message *traced)
                             .left_ns = left_ns,
                             .arrived_ns = arrived_ns,
                             .traced = traced,
+                            .first_back = back,
                             .is_peer = end->is_peer};
 }
 
@@ -313,7 +319,7 @@ static int64_t accept_peer(struct build *build, int64_t away_ns)
         return 0;
     struct end peer = check_stamps(build->parts->peer_log, leg, true);
     struct end traced = peer;
-    use_trace(&traced, build->parts->peer_traced);
+    use_trace(&traced, build->parts->peer_traced, true);
     if (outbound_ns(&traced) - inbound_ns(&traced) <= away_ns)
         peer = traced;
     int64_t residence = outbound_ns(&peer) - inbound_ns(&peer);
@@ -405,9 +411,15 @@ bool roundtrip_build(struct message *message, const struct roundtrip_parts *part
     const struct leg *leg = parts->local;
     struct build build = {message, parts, check_stamps(parts->local_log, leg, false), {0}};
     const struct end *local = &build.local;
-    use_trace(&build.local, parts->local_traced);
+    use_trace(&build.local, parts->local_traced, parts->peer != NULL);
     int64_t away_ns = inbound_ns(local) - outbound_ns(local);
     int64_t residence_ns = accept_peer(&build, away_ns);
+    if (parts->peer && !build.peer.leg && local->traced) {
+        /* A long message's turn can miss the peer's stay. Its side matters more than our detail. */
+        build.local = check_stamps(parts->local_log, leg, false);
+        away_ns = inbound_ns(local) - outbound_ns(local);
+        residence_ns = accept_peer(&build, away_ns);
+    }
     const struct leg *peer = build.peer.leg;
     if (peer && parts->same_machine && !local->traced && !build.peer.traced) {
         bool on_loopback = endpoint_is_loopback(&message->origin.flow.remote);
@@ -421,16 +433,16 @@ bool roundtrip_build(struct message *message, const struct roundtrip_parts *part
     if (leg->due_ns)
         add_thread_stage(&build, local, STAGE_APP, STAGE_APP, leg->send_flags & EVENT_HELD,
                          leg->due_ns, leg->send_ns);
-    size_t away = local->traced ? traced_away_stage(local->traced) : 0;
     if (local->traced)
-        add_traced(&build, local, 0, away, leg->send_ns, local->left_ns);
+        add_traced(&build, local, 0, traced_away_stage(local->traced), leg->send_ns,
+                   local->left_ns);
     else
         add_transmit(&build, local);
     add_between(&build, away_ns - residence_ns);
     if (peer)
         add_peer_stages(&build);
     if (local->traced)
-        add_traced(&build, local, away + 1, local->traced->stage_count, local->arrived_ns,
+        add_traced(&build, local, local->first_back, local->traced->stage_count, local->arrived_ns,
                    leg->read_ns);
     else
         add_receive(&build, local);

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 
-from harness import WHYLATE
+from harness import WHYLATE, sides
 from test_causes import HOG, CauseCase, held_by
 
 
@@ -25,10 +25,10 @@ class StampsTrace(CauseCase):
         if attempt.popen.returncode:
             self.skipTest(attempt.err.strip())
 
-    def assert_traced(self, messages, *sides):
+    def assert_traced(self, messages, *traced):
         for side in ("local", "peer"):
             share = sum(is_traced(message, side) for message in messages) / len(messages)
-            if side in sides:
+            if side in traced:
                 self.assertGreater(share, 0.8, side)
             else:
                 self.assertEqual(share, 0, side)
@@ -60,8 +60,10 @@ class StampsTrace(CauseCase):
         self.need_tracing()
         for arguments in (("--depth", 8), ("-b", "1MiB")):
             with self.subTest(arguments):
-                summary, _ = self.record("--stamps", "trace", "-n", 100, "--warmup", 8, *arguments)
+                summary, messages = self.record("--stamps", "trace", "-n", 100, "--warmup", 8,
+                                                *arguments)
                 self.assertEqual(summary["messages"], 100)
+                self.assertGreater(sum("peer" in sides(message) for message in messages), 80)
 
     def test_names_the_task_that_preempted_the_peer(self):
         self.need_tracing()

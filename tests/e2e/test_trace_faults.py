@@ -159,8 +159,8 @@ class Outputs(TraceCase):
         client, server = self.connect()
         code = "import os, time\nos.set_blocking(0, True)\nwhile data := os.read(0, 4096):\n" \
                "    time.sleep(0.002)\n    os.write(0, data)"
-        trace = self.trace("--spike", "1ms", "--packets", "--", sys.executable, "-c", code, secret.decode(),
-                           stdin=server, output=())
+        trace = self.trace("--spike", "1ms", "--packets", "--", sys.executable, "-c", code,
+                           secret.decode(), stdin=server, output=())
         for _ in range(50):
             client.sendall(secret)
             read(client, len(secret))
@@ -169,7 +169,8 @@ class Outputs(TraceCase):
         self.assertIn("50 spikes", report)
         self.assertTrue(trace.out.endswith(report), trace)
         self.assertNotIn(secret[:8], trace.recording.read_bytes())
-        self.assertNotIn(secret[:8].decode(), trace.out + self.whylate("export", trace.recording).out)
+        for text in trace.out, self.whylate("export", trace.recording).out:
+            self.assertNotIn(secret[:8].decode(), text)
 
     def test_hostile_process_name_stays_text(self):
         program = self.directory / os.fsdecode(HOSTILE)

@@ -42,7 +42,8 @@ class FilterCase(TraceCase):
 class Processes(FilterCase):
     def test_threads_and_children_old_and_new(self):
         ways = {
-            "old thread": "threading.Thread(target=lambda: (os.write(0, bytes(30)), echo())).start()",
+            "old thread":
+                "threading.Thread(target=lambda: (os.write(0, bytes(30)), echo())).start()",
             "old child": "os.wait() if os.fork() else (os.write(0, bytes(30)), echo())",
             "new thread": WAIT + "threading.Thread(target=echo).start()",
             "new child": WAIT + "os.wait() if os.fork() else echo()",
@@ -61,7 +62,8 @@ class Processes(FilterCase):
         messages = self.messages(trace)
         self.assertEqual(tally(messages), {("served", REQUEST, REQUEST): 10 * len(ways)})
         for way, (process, client) in ends.items():
-            last = [each for each in messages if each["remote"] == name_of(client.getsockname())][-1]
+            remote = name_of(client.getsockname())
+            last = [each for each in messages if each["remote"] == remote][-1]
             self.assertEqual((last["pid"] == process.pid, last["tid"] == last["pid"]),
                              ("thread" in way or way == "exec", "thread" not in way), way)
 

@@ -22,7 +22,8 @@ def packets(trace):
              for line in trace.out.splitlines() if line.startswith("packet ")]
     for packet in found:
         packet.update(word.split("=") for word in packet["rest"].split())
-        packet["hooks"] = {name: int(ns) for name, ns in re.findall(r"(\w+)=(\d+)\b", packet["rest"])
+        packet["hooks"] = {name: int(ns)
+                           for name, ns in re.findall(r"(\w+)=(\d+)\b", packet["rest"])
                            if name not in ("seq", "bytes", "answers")}
     return found
 
@@ -120,7 +121,8 @@ class Firewall(TraceCase):
 
     def test_call_to_a_translated_port(self):
         listener, front = self.listen(), self.bound().getsockname()
-        self.firewall(f"tcp dport {front[1]} dnat ip to {name_of(listener.getsockname())}", "output")
+        self.firewall(f"tcp dport {front[1]} dnat ip to {name_of(listener.getsockname())}",
+                      "output")
         trace = self.trace()
         client = self.keep(socket.create_connection(front))
         exchange(client, self.keep(listener.accept()[0]), 20)

@@ -26,7 +26,8 @@ class Servers(TraceCase):
     def test_redis(self):
         server, trace = self.traced(servers.redis())
         requests = server.load(5000).requests + server.load(500, "-k", "0").requests
-        gets = [each for each in self.served(server, trace) if each["reply_bytes"] == len("$-1\r\n")]
+        gets = [message for message in self.served(server, trace)
+                if message["reply_bytes"] == len("$-1\r\n")]
         self.assertEqual(tally(gets, "outcome", "pid"), {("ok", server.pid): requests})
 
     def test_nginx(self):

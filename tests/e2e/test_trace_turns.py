@@ -318,7 +318,8 @@ class Multiplexing(TraceCase):
 
         def serve():
             for _ in range(callers * calls):
-                threading.Timer(random.uniform(0.01, 0.03), server.sendall, [server.recv(1)]).start()
+                request = server.recv(1)
+                threading.Timer(random.uniform(0.01, 0.03), server.sendall, [request]).start()
 
         def dispatch():
             for _ in range(callers * calls):

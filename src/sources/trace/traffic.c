@@ -66,7 +66,6 @@ void traffic_add_packet(struct traffic *traffic, struct conversation *conversati
     add_hook(&packet, outbound ? "net_dev_queue" : transport, event->middle_ns, offset);
     add_hook(&packet, outbound ? "net_dev_start_xmit" : socket, event->header.time_ns, offset);
     sink_packet(&traffic->pairer.context->sink, &packet);
-    return;
 }
 
 void traffic_note_call(struct traffic *traffic, struct conversation *conversation,

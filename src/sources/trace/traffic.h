@@ -12,7 +12,7 @@ struct traffic {
     bool shows_packets;
     uint32_t mark;
     const char *readable_hook; /* its name, for the raw view */
-    const uint8_t *listening; /* by port_slot(): a listener was there when the trace began */
+    const uint8_t *listening;  /* by port_slot(): a listener was there when the trace began */
     struct conversation **last_arrived; /* by CPU */
 
     uint64_t packets, reads, sends;

@@ -11,6 +11,7 @@ target_link_libraries(e2e_shim PRIVATE ${CMAKE_DL_LIBS})
 
 # Tests look for it beside the shim.
 add_executable(e2e_uring_echo uring_echo.c)
+set_target_properties(e2e_uring_echo PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 set(e2e_environment WHYLATE=$<TARGET_FILE:whylate> WHYLATE_SHIM=$<TARGET_FILE:e2e_shim>
     WHYLATE_SANITIZE=${WHYLATE_SANITIZE} WHYLATE_SKIPS=${e2e_skips})

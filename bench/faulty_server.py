@@ -13,10 +13,11 @@ import time
 FAULT_NS = 20_000
 WARM_UP_REQUESTS = 2000
 PLANT_EVERY = 25
+ONE_RING = (1).to_bytes(8, sys.byteorder)
 PR_SET_PDEATHSIG, PR_SET_NAME, PR_SET_TIMERSLACK = 1, 15, 29
 
-prctl = ctypes.CDLL(None).prctl
-rival_bell = os.eventfd(0)
+libc = ctypes.CDLL(None)
+rival_bell = libc.eventfd(0, 0)
 fresh = mmap.mmap(-1, 1 << 20, flags=mmap.MAP_PRIVATE)
 
 
@@ -55,20 +56,20 @@ def page_faults() -> None:
 
 
 def preemption() -> None:
-    os.eventfd_write(rival_bell, 1)
+    os.write(rival_bell, ONE_RING)
 
 
 def be_rival() -> None:
-    prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    prctl(PR_SET_NAME, b"backup")
+    libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    libc.prctl(PR_SET_NAME, b"backup")
     os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
-    while os.eventfd_read(rival_bell):
+    while os.read(rival_bell, len(ONE_RING)):
         work()
 
 
 def main() -> None:
     os.sched_setaffinity(0, {int(sys.argv[1])})
-    prctl(PR_SET_TIMERSLACK, 1)
+    libc.prctl(PR_SET_TIMERSLACK, 1)
     if os.fork() == 0:
         be_rival()
     listener = socket.create_server(("127.0.0.1", 0))

@@ -72,7 +72,7 @@ def record(bench: Bench, server: list[object], *options: object) -> tuple[list[P
             os.sched_setaffinity(0, allowed)
     messages = map(json.loads, run(WHYLATE, "export", path, "--format", "jsonl").splitlines())
     return ([Plant(fault, int(start), int(end)) for fault, start, end in log],
-            sorted(messages, key=lambda message: message["start_ns"]))
+            sorted(messages, key=lambda message: int(message["start_ns"])))
 
 
 def grade(plant: Plant, size_ns: float, message: Json) -> str:

@@ -1,4 +1,4 @@
-"""selftest on the real kernel. Only faults of many milliseconds must be named, whatever the load."""
+"""selftest on the real kernel. Only faults of many milliseconds must be named under load."""
 
 import os
 import shutil

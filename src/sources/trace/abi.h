@@ -56,7 +56,8 @@ static inline uint32_t flow_sample_hash(uint16_t local_port, uint16_t remote_por
 
 /* One CPU's ledger and scratch space; a whole number of cache lines. */
 struct trace_cpu {
-    uint64_t irq_ns, softirq_ns; /* since the trace began; the second leaves out the first */
+    /* Since the trace began. The second leaves out the first, and what is part of a send call. */
+    uint64_t irq_ns, softirq_ns;
     uint64_t dropped, first_drop_ns, last_drop_ns;
     uint64_t packets; /* that reached or left a socket, selected or not */
 
@@ -65,8 +66,9 @@ struct trace_cpu {
     uint64_t readable_socket, transmit_socket, transmit_ns, copy_ns, last_skb, queued_skb,
         stack_credit_ns;
     uint32_t copy_tid, fault_tid, softirq_packets, idle_state;
-    uint8_t softirq_vector, sent_in_task, softirq_is_own;
-    uint8_t padding[21];
+    uint32_t running_tid, running_pid;
+    uint8_t knows_running, softirq_vector, sent_in_task, softirq_is_own;
+    uint8_t padding[12];
 };
 
 _Static_assert(sizeof(struct trace_cpu) % 64 == 0, "CPUs would share cache lines");

@@ -66,8 +66,9 @@ static bool look_ahead(struct ring *ring)
     if (length_word(ring) & BPF_RINGBUF_BUSY_BIT)
         return false;
     const uint8_t *event = ring->data + (ring->position & (ring->size - 1)) + BPF_RINGBUF_HDR_SZ;
-    __builtin_prefetch(event + 512);
-    __builtin_prefetch(event + 576);
+    /* Each event is read once, so it should not push the tracer's tables out of the cache. */
+    for (size_t ahead = 1024; ahead < 1024 + sizeof(struct trace_packet); ahead += 64)
+        __builtin_prefetch(event + ahead, 0, 0);
     ring->next = (const struct trace_header *)event;
     return true;
 }

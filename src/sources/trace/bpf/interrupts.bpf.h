@@ -88,10 +88,11 @@ int timer_expires(uint64_t *arguments)
     if (!cpu || !cpu->irq_entered_ns || cpu->timer_due_ns)
         return 0;
     /* A timer on another clock looks early, or years late. */
-    int64_t late = (int64_t)bpf_ktime_get_ns() - ((struct hrtimer *)arguments[0])->node.expires;
+    uint64_t now = bpf_ktime_get_ns();
+    int64_t late = (int64_t)now - ((struct hrtimer *)arguments[0])->node.expires;
     cpu->timer_due_ns = cpu->irq_entered_ns - (late > 0 && late < INTEREST_NS ? late : 0);
     if (!cpu->softirq_entered_ns)
-        emit_stack(arguments, cpu, current_ids(), bpf_ktime_get_ns(), 0);
+        emit_stack(arguments, cpu, current_ids(), now, 0);
     return 0;
 }
 
@@ -126,13 +127,14 @@ int softirq_exits(uint64_t *arguments)
     struct trace_cpu *cpu = this_cpu();
     if (!cpu || !cpu->softirq_entered_ns)
         return 0;
-    uint64_t now = bpf_ktime_get_ns(), start = cpu->softirq_entered_ns;
+    uint64_t start = cpu->softirq_entered_ns;
     cpu->softirq_entered_ns = 0;
-    cpu->softirq_ns += now - start - (cpu->irq_ns - cpu->irq_ns_at_softirq);
     /* On loopback and veth every send ends in one of these, which is part of that send call. */
     bool is_own = cpu->softirq_vector == NET_RX_SOFTIRQ && cpu->softirq_is_own;
     if (is_own && cpu->softirq_packets <= OWN_PACKETS_MAX)
         return 0;
+    uint64_t now = bpf_ktime_get_ns();
+    cpu->softirq_ns += now - start - (cpu->irq_ns - cpu->irq_ns_at_softirq);
     struct trace_interrupt *event =
         interrupt_begin(cpu, TRACE_SOFTIRQ, cpu->softirq_vector, start, now);
     if (event) {

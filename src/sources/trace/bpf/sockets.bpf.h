@@ -118,7 +118,7 @@ INLINE int on_read(struct sock *sk, uint32_t bytes)
     if (!call)
         return 0;
     call->bytes = bytes;
-    call->copy_ns = cpu->copy_tid == (uint32_t)bpf_get_current_pid_tgid() ? cpu->copy_ns : 0;
+    call->copy_ns = cpu->copy_tid == ids.tid ? cpu->copy_ns : 0;
     cpu->copy_tid = 0;
     if (tcp) {
         call->position = tcp->copied_seq;
@@ -180,8 +180,9 @@ SEC("tp_btf/skb_copy_datagram_iovec")
 int copy_starts(uint64_t *arguments)
 {
     struct trace_cpu *cpu = this_cpu();
-    if (cpu && process_selected(current_ids())) {
-        cpu->copy_tid = (uint32_t)bpf_get_current_pid_tgid();
+    struct ids ids = current_ids();
+    if (cpu && process_selected(ids)) {
+        cpu->copy_tid = ids.tid;
         cpu->copy_ns = bpf_ktime_get_ns();
     }
     return 0;

@@ -11,12 +11,16 @@
 #define CGROUP_DEPTH_MAX 16
 #define IDLE_EXIT ((uint32_t)-1)
 
+INLINE bool counts_steal(struct task_struct *task)
+{
+    return bpf_core_field_exists(task->se.cfs_rq) &&
+           bpf_core_field_exists(task->se.cfs_rq->rq->prev_steal_time_rq);
+}
+
+/* For a task that the verifier knows nothing of; a hook's argument can be read with no calls. */
 INLINE uint64_t steal_total(struct task_struct *task)
 {
-    if (!bpf_core_field_exists(task->se.cfs_rq) ||
-        !bpf_core_field_exists(task->se.cfs_rq->rq->prev_steal_time_rq))
-        return 0;
-    return BPF_CORE_READ(task, se.cfs_rq, rq, prev_steal_time_rq);
+    return counts_steal(task) ? BPF_CORE_READ(task, se.cfs_rq, rq, prev_steal_time_rq) : 0;
 }
 
 INLINE bool has_quotas(struct task_struct *task)
@@ -145,6 +149,9 @@ int threads_switch(uint64_t *arguments)
     uint8_t flags = (thread_watched(ids) ? SWITCH_LEFT_WATCHED : 0) |
                     (thread_watched(next_ids) ? SWITCH_NEXT_WATCHED : 0);
     cpu->switched_ns = now;
+    cpu->running_tid = next_ids.tid;
+    cpu->running_pid = next_ids.pid;
+    cpu->knows_running = true;
     cpu->queued_skb = 0;
     cpu->fault_tid = 0;
     if (flags)
@@ -164,7 +171,7 @@ int threads_switch(uint64_t *arguments)
     event->next_pid = next_ids.pid;
     event->idle_state = cpu->idle_state;
     event->since_ns = since;
-    event->steal_ns = steal_total(left);
+    event->steal_ns = counts_steal(left) ? left->se.cfs_rq->rq->prev_steal_time_rq : 0;
     event->throttled_ns = throttled_total(left);
     event->next_throttled_ns = throttled_total(next);
     bpf_get_current_comm(event->name, sizeof(event->name));
@@ -274,7 +281,10 @@ int task_execs(uint64_t *arguments)
 {
     struct ids ids = task_ids((struct task_struct *)arguments[0]);
     struct trace_cpu *cpu = this_cpu();
-    if (cpu && thread_watched(ids))
+    if (!cpu)
+        return 0;
+    cpu->knows_running = false; /* a thread that execs takes over its leader's id */
+    if (thread_watched(ids))
         emit_header(cpu, TRACE_EXEC, ids.tid);
     return 0;
 }

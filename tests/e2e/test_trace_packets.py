@@ -130,6 +130,7 @@ class Firewall(TraceCase):
         self.assertEqual(tally(messages, "kind", "service", "reply_bytes", "outcome"),
                          {("called", f"{LOOPBACK}:{front[1]}", REPLY, "ok"): 20,
                           ("served", name_of(listener.getsockname()), REPLY, "ok"): 20})
+        self.assertEqual(tally(messages), turns(20))
 
 
 class Veth(TraceCase):

@@ -288,8 +288,10 @@ INLINE int segment_range(struct sk_buff *skb, struct sock *sk, uint32_t *sequenc
 {
     struct tcp_header tcp;
     unsigned char *start = skb->head + skb->transport_header;
+    /* NAT may have changed one port; a tunnel's outer header has neither. */
     if (bpf_probe_read_kernel(&tcp, sizeof(tcp), start) ||
-        tcp.destination != sk->__sk_common.skc_dport)
+        (tcp.destination != sk->__sk_common.skc_dport &&
+         bpf_ntohs(tcp.source) != sk->__sk_common.skc_num))
         return -1;
     *sequence = bpf_ntohl(tcp.sequence);
     return (tcp.flags & TCP_FLAG_SYN)

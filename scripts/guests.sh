@@ -17,7 +17,7 @@ declare -A sources=(
     [newest]="trixie-backports linux-image-amd64"
 )
 kernels=()
-seconds=600
+seconds=1200
 export WHYLATE=${WHYLATE:-$root/build/bin/whylate}
 
 usage() {

@@ -44,7 +44,7 @@ TEST(frames_wait_to_be_whole_and_have_a_limit)
 {
     struct buffer bytes = {0};
     struct frame frame;
-    struct join put = {1, 2, UINT64_MAX, 3, 64}, got;
+    struct join put = {1, 2, UINT64_MAX, 3, 64, false}, got;
     join_write(&bytes, &put);
     for (size_t size = 0; size <= bytes.size; size++)
         assert_int_equal(frame_peek(cursor_over(bytes.data, size), REQUEST_MAX, &frame),

@@ -29,6 +29,9 @@ static void emit_oldest(struct pairer *pairer)
 {
     struct turn *turn = pairer->finished;
     pairer->finished = turn->next;
+    /* Turns wait here long enough to leave the cache. */
+    for (size_t at = 0; turn->next && at < sizeof(*turn); at += 64)
+        __builtin_prefetch((const char *)turn->next + at);
     if (turn->is_marked || !pairer->needs_mark) {
         struct message fresh, *message = turn->explained ? turn->explained : &fresh;
         if (!turn->explained)

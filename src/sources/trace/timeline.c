@@ -19,9 +19,11 @@ static void grow(struct timeline *timeline, size_t item_size)
     struct timeline grown = *timeline;
     grown.item_size = item_size;
     grown.capacity = timeline->capacity ? 2 * timeline->capacity : CAPACITY_MIN;
-    grown.items = malloc(grown.capacity * item_size);
+    grown.items = malloc(grown.capacity * item_size + sizeof(*grown.last_found));
     if (!grown.items)
         return;
+    grown.last_found = (uint64_t *)(grown.items + grown.capacity * item_size);
+    *grown.last_found = timeline->count;
     for (uint64_t at = timeline->first; at < timeline->count; at++)
         memcpy(timeline_at(&grown, at), timeline_at(timeline, at), item_size);
     free(timeline->items);
@@ -52,14 +54,23 @@ static bool ends_after(const struct timeline *timeline, uint64_t position, int64
 
 uint64_t timeline_seek(const struct timeline *timeline, int64_t time_ns)
 {
-    /* The time is nearly always recent, so gallop back from the end. */
     uint64_t low = timeline->first, high = timeline->count;
-    for (uint64_t step = 1; high - low >= step; step *= 4) {
-        if (!ends_after(timeline, high - step, time_ns)) {
-            low = high - step + 1;
-            break;
-        }
-        high -= step;
+    if (low == high)
+        return low;
+    /* Messages are explained in order, so gallop outwards from the last answer. */
+    uint64_t from =
+        (uint64_t)clamp_i64((int64_t)*timeline->last_found, (int64_t)low, (int64_t)high);
+    uint64_t step = 1;
+    if (from == high || ends_after(timeline, from, time_ns)) {
+        for (high = from; high - low >= step && ends_after(timeline, high - step, time_ns);
+             step *= 2)
+            high -= step;
+        low = high - low >= step ? high - step + 1 : low;
+    } else {
+        for (low = from + 1; high - low >= step && !ends_after(timeline, low + step - 1, time_ns);
+             step *= 2)
+            low += step;
+        high = high - low >= step ? low + step - 1 : high;
     }
     while (low < high) {
         uint64_t middle = low + (high - low) / 2;
@@ -68,5 +79,6 @@ uint64_t timeline_seek(const struct timeline *timeline, int64_t time_ns)
         else
             low = middle + 1;
     }
+    *timeline->last_found = low;
     return low;
 }

@@ -14,6 +14,7 @@ struct timeline {
     uint8_t *items;
     size_t item_size;
     uint64_t first, count, capacity;
+    uint64_t *last_found; /* where the next search starts; it lies after the items */
 };
 
 void timeline_free(struct timeline *timeline);

@@ -156,9 +156,10 @@ static struct plant send_until_throttled(struct client *client)
 {
     const struct quota *quota = &client->trial->quota;
     for (int64_t start = monotonic_now();;) {
-        uint64_t before = quota_throttles(quota);
+        int64_t before_ns = quota_throttled_ns(quota);
         struct plant plant = send_spoiled(client);
-        if (client->failed || (plant.held_ns > THROTTLE_MIN_NS && quota_throttles(quota) > before))
+        plant.held_ns = min_i64(plant.held_ns, quota_throttled_ns(quota) - before_ns);
+        if (client->failed || plant.held_ns > THROTTLE_MIN_NS)
             return plant;
         if (plant.answered_ns - start > PATIENCE_NS)
             give_up(client, "the server never used up its quota");

@@ -77,13 +77,20 @@ int quota_join(const struct quota *quota, struct error *err)
                                                            : refused(err, "join a cgroup", "root");
 }
 
-uint64_t quota_throttles(const struct quota *quota)
+static int64_t number_after(const char *text, const char *key)
 {
-    static const char key[] = "nr_throttled ";
+    const char *line = strstr(text, key);
+    return line ? strtoll(line + strlen(key), NULL, 10) : 0;
+}
+
+int64_t quota_throttled_ns(const struct quota *quota)
+{
     char path[640], text[1024];
     snprintf(path, sizeof(path), "%s/cpu.stat", quota->path);
-    const char *line = os_read_text(path, text, sizeof(text)) ? strstr(text, key) : NULL;
-    return line ? strtoull(line + strlen(key), NULL, 10) : 0;
+    os_read_text(path, text, sizeof(text));
+    /* Each version of cgroups has one of the two. */
+    return number_after(text, "throttled_time ") +
+           number_after(text, "throttled_usec ") * MICROSECOND;
 }
 
 void quota_remove(struct quota *quota)

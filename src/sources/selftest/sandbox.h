@@ -16,8 +16,8 @@ struct quota {
 
 int quota_create(struct quota *quota, struct error *err);
 int quota_join(const struct quota *quota, struct error *err);
-/* How many periods have ended with it throttled. */
-uint64_t quota_throttles(const struct quota *quota);
+/* How long it has been throttled in all, by the kernel's own count. */
+int64_t quota_throttled_ns(const struct quota *quota);
 /* Its processes must have ended. */
 void quota_remove(struct quota *quota);
 

@@ -66,9 +66,8 @@ struct trace_cpu {
     uint64_t readable_socket, transmit_socket, transmit_ns, copy_ns, last_skb, queued_skb,
         stack_credit_ns;
     uint32_t copy_tid, fault_tid, softirq_packets, idle_state;
-    uint32_t running_tid, running_pid;
-    uint8_t knows_running, softirq_vector, sent_in_task, softirq_is_own;
-    uint8_t padding[12];
+    uint8_t softirq_vector, sent_in_task, softirq_is_own;
+    uint8_t padding[21];
 };
 
 _Static_assert(sizeof(struct trace_cpu) % 64 == 0, "CPUs would share cache lines");

@@ -88,12 +88,8 @@ INLINE struct ids task_ids(struct task_struct *task)
     return config.pid_namespace ? visible_ids(task) : (struct ids){task->pid, task->tgid};
 }
 
-/* Looking them up takes a call, or a dozen in a pid namespace, so each switch leaves them ready. */
 INLINE struct ids current_ids(void)
 {
-    struct trace_cpu *cpu = this_cpu();
-    if (cpu && cpu->knows_running)
-        return (struct ids){cpu->running_tid, cpu->running_pid};
     if (config.pid_namespace)
         return visible_ids((struct task_struct *)bpf_get_current_task());
     uint64_t both = bpf_get_current_pid_tgid();

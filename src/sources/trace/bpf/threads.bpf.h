@@ -149,9 +149,6 @@ int threads_switch(uint64_t *arguments)
     uint8_t flags = (thread_watched(ids) ? SWITCH_LEFT_WATCHED : 0) |
                     (thread_watched(next_ids) ? SWITCH_NEXT_WATCHED : 0);
     cpu->switched_ns = now;
-    cpu->running_tid = next_ids.tid;
-    cpu->running_pid = next_ids.pid;
-    cpu->knows_running = true;
     cpu->queued_skb = 0;
     cpu->fault_tid = 0;
     if (flags)
@@ -281,10 +278,7 @@ int task_execs(uint64_t *arguments)
 {
     struct ids ids = task_ids((struct task_struct *)arguments[0]);
     struct trace_cpu *cpu = this_cpu();
-    if (!cpu)
-        return 0;
-    cpu->knows_running = false; /* a thread that execs takes over its leader's id */
-    if (thread_watched(ids))
+    if (cpu && thread_watched(ids))
         emit_header(cpu, TRACE_EXEC, ids.tid);
     return 0;
 }

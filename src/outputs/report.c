@@ -12,6 +12,7 @@
 #define BAR_CELLS 36
 #define BINS_MAX 18
 #define TIME_CELL 10
+#define CAUSE_CELL_MAX 40
 #define STAGE_TIME_CELL 9
 /* A stage in fewer than one message in this many is listed after the usual path. */
 #define RARE_STAGE 20
@@ -239,6 +240,12 @@ static struct culprit_text cause_title(const struct blame *blame)
     return title;
 }
 
+/* A long culprit, a stack say, gets a line of its own instead of widening every row. */
+static bool fits_column(const struct blame *blame)
+{
+    return terminal_width(cause_title(blame).text) <= CAUSE_CELL_MAX;
+}
+
 static void put_cause_row(const struct terminal *terminal, const struct cause_row *row,
                           double excess, int cause_width)
 {
@@ -247,8 +254,14 @@ static void put_cause_row(const struct terminal *terminal, const struct cause_ro
     terminal_cell(terminal, format_duration(row->worst_ns).text, TIME_CELL);
     buffer_puts(terminal->out, "  ");
     terminal_cell(terminal, side_info(row->blame.side)->title, -11);
-    terminal_cell(terminal, cause_title(&row->blame).text, -cause_width);
+    bool fits = fits_column(&row->blame);
+    terminal_cell(terminal,
+                  fits ? cause_title(&row->blame).text : cause_info(row->blame.cause)->name,
+                  -cause_width);
     buffer_printf(terminal->out, "%s\n", stage_name(&row->blame.stage).text);
+    if (!fits)
+        terminal_paragraph(
+            terminal, "          culprit: ", culprit_text(&row->blame, &(struct culprit_text){""}));
 }
 
 static void put_causes(const struct terminal *terminal, const struct summary *summary)
@@ -258,9 +271,12 @@ static void put_causes(const struct terminal *terminal, const struct summary *su
     int64_t cause_width = 0;
     for (size_t i = 0; i < summary->cause_count; i++)
         excess += (double)summary->causes[i].excess_ns;
-    for (size_t i = 0; i < shown; i++)
-        cause_width =
-            max_i64(cause_width, terminal_width(cause_title(&summary->causes[i].blame).text) + 2);
+    for (size_t i = 0; i < shown; i++) {
+        const struct blame *blame = &summary->causes[i].blame;
+        int width = terminal_width(fits_column(blame) ? cause_title(blame).text
+                                                      : cause_info(blame->cause)->name);
+        cause_width = max_i64(cause_width, width + 2);
+    }
     terminal_ink(terminal, INK_FAINT);
     buffer_printf(terminal->out, "%8s%9s%10s  %-11s%-*s%s", "excess", "spikes", "worst", "side",
                   (int)cause_width, "cause", "stage");

@@ -26,7 +26,7 @@ struct trace_settings {
     enum link_mode link_mode;
     bool shows_packets;
     bool replies_are_prompt; /* so a turn ends soon after its reply, not a second later */
-    int64_t duration_ns; /* 0 for no limit */
+    int64_t duration_ns;     /* 0 for no limit */
 };
 
 /* Runs until the time is up, a stop is requested, or the traced processes have all ended. */

@@ -74,17 +74,19 @@ class Loss(TraceCase):
         trace = self.trace()
         client, server = self.connect()
         exchange(client, server, 5)
-        self.lose(client, REQUEST)
-        read(server, REQUEST)
-        send(server, client, REPLY)
-        send(client, server, REQUEST)
-        self.lose(server, REPLY)
-        read(client, REPLY)
+        for _ in range(3):
+            self.lose(client, REQUEST)
+            read(server, REQUEST)
+            send(server, client, REPLY)
+            send(client, server, REQUEST)
+            self.lose(server, REPLY)
+            read(client, REPLY)
         exchange(client, server, 5)
         messages = self.messages(trace)
-        self.assertEqual(tally(messages), turns(12))
-        self.assertIn("retransmit", causes(of_kind("called", messages)[5]))
-        self.assertIn("retransmit", causes(of_kind("served", messages)[6]))
+        self.assertEqual(tally(messages), turns(16))
+        # A retransmit is discounted if a needless one was reported in the same turn.
+        for late in of_kind("called", messages)[5:11:2], of_kind("served", messages)[6:12:2]:
+            self.assertGreaterEqual(sum("retransmit" in causes(each) for each in late), 2, late)
 
     def test_request_with_a_hole(self):
         trace = self.trace()

@@ -319,7 +319,7 @@ class Multiplexing(TraceCase):
         def serve():
             for _ in range(callers * calls):
                 request = server.recv(1)
-                threading.Timer(random.uniform(0.01, 0.03), server.sendall, [request]).start()
+                threading.Timer(random.uniform(0.0005, 0.002), server.sendall, [request]).start()
 
         def dispatch():
             for _ in range(callers * calls):

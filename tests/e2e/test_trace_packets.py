@@ -84,7 +84,7 @@ class Loss(TraceCase):
         exchange(client, server, 5)
         messages = self.messages(trace)
         self.assertEqual(tally(messages), turns(16))
-        # A retransmit is discounted if a needless one was reported in the same turn.
+        # Each loss also takes an acknowledgement, so needless retransmits follow real ones.
         for late in of_kind("called", messages)[5:11:2], of_kind("served", messages)[6:12:2]:
             self.assertGreaterEqual(sum("retransmit" in causes(each) for each in late), 2, late)
 

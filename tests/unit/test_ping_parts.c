@@ -34,8 +34,7 @@ TEST(events_survive_the_wire)
     for (int i = 0; i < 5000; i++) {
         struct event got, put = random_event(&again);
         assert_true(event_read(&body, &reading, &got));
-        assert_memory_equal(&got, &put, offsetof(struct join, wants_trace));
-    assert_true(got.wants_trace);
+        assert_memory_equal(&got, &put, sizeof(got));
     }
     assert_int_equal(cursor_left(&body), 0);
     buffer_free(&bytes);
@@ -51,7 +50,8 @@ TEST(frames_wait_to_be_whole_and_have_a_limit)
         assert_int_equal(frame_peek(cursor_over(bytes.data, size), REQUEST_MAX, &frame),
                          size == bytes.size);
     assert_true(join_read(frame.body, &got));
-    assert_memory_equal(&got, &put, sizeof(got));
+    assert_memory_equal(&got, &put, offsetof(struct join, wants_trace));
+    assert_true(got.wants_trace);
     assert_int_equal(frame_peek(cursor_over(bytes.data, bytes.size), 4, &frame), -EMSGSIZE);
     buffer_free(&bytes);
 }

@@ -86,13 +86,26 @@ static bool take_arrivals(struct conversation *conversation, struct inbound *rea
     return marked;
 }
 
+static void note_retransmit(struct outbound *out, int64_t now_ns)
+{
+    int64_t *before = out->resent_before_ns;
+    memmove(before + 1, before, sizeof(out->resent_before_ns) - sizeof(*before));
+    before[0] = out->resent_ns;
+    out->resent_ns = now_ns;
+}
+
 /* The receiver has since said that it had the data, so the retransmit mended no loss. */
 static void discount_retransmit(struct conversation *conversation, const struct trace_call *call)
 {
     struct turn *turn = conversation->current;
-    if (turn && turn->out.resent_ns &&
-        turn->out.needless_retransmits != call->needless_retransmits) {
-        turn->out.resent_ns = 0;
+    struct outbound *out = turn ? &turn->out : NULL;
+    /* The needless ones are the latest: an earlier one is what brought the data. */
+    for (; out && out->resent_ns && out->needless_retransmits != call->needless_retransmits;
+         out->needless_retransmits++) {
+        int64_t *before = out->resent_before_ns;
+        out->resent_ns = before[0];
+        memmove(before, before + 1, sizeof(out->resent_before_ns) - sizeof(*before));
+        before[ARRAY_SIZE(out->resent_before_ns) - 1] = 0;
         pairer_forget_explanation(turn);
     }
 }
@@ -229,7 +242,7 @@ static void segment_left(struct traffic *traffic, const struct trace_packet *eve
             (turn->end_known && !position_before(event->sequence, out->promised_end)))
             continue;
         if (repeated && !passed_down && position_before(event->sequence, out->left_end))
-            out->resent_ns = now;
+            note_retransmit(out, now);
         if (passed_down && end == out->left_end && !out->resent_ns) {
             departure.was_held = out->last.was_held;
             if (out->first.left_ns == out->last.left_ns)

@@ -29,7 +29,7 @@ struct inbound {
 struct outbound {
     int64_t call_ns, last_call_ns;
     struct departure first, last;
-    int64_t resent_ns;
+    int64_t resent_ns, resent_before_ns[3]; /* the latest retransmit, and those before it */
     uint64_t cache_misses;
     uint32_t tid, pid, last_tid;
     uint32_t start, last_call_start, promised_end, left_end; /* stream positions */

@@ -199,6 +199,17 @@ static void add_thread_stage(struct build *build, const struct end *end, enum st
     add_delays(build, end, stage, from_ns, to_ns);
 }
 
+/* On loopback and veth, a packet goes up the receiver's stack inside the sender's call. */
+static bool ran_on_sender(const struct build *build, const struct end *receiver,
+                          const struct stage *stage, int64_t stop_ns)
+{
+    const struct end *sender = receiver->is_peer ? &build->local : &build->peer;
+    bool in_stack = stage->first >= STAGE_RX_IP && stage->last <= STAGE_RX_TRANSPORT;
+    return in_stack && build->parts->same_machine && sender->leg &&
+           stop_ns <= sender->leg->sent_ns &&
+           receiver->arrived_ns - outbound_ns(sender) < DIRECT_HOP_MAX_NS;
+}
+
 /* Copies the tracer's stages from `first` up to `last`, stretched at the edges to fill the window.
  */
 static void add_traced(struct build *build, const struct end *end, size_t first, size_t last,
@@ -213,15 +224,18 @@ static void add_traced(struct build *build, const struct end *end, size_t first,
         if (at == 0 && !end->is_peer)
             stage.first = STAGE_TX_COPY; /* it now starts at the send call, hook or no hook */
         from_ns = stop_ns;
-        if (end->is_peer)
-            stage.side = stage.side == SIDE_LOCAL ? SIDE_PEER : SIDE_UNKNOWN;
+        bool on_peer = end->is_peer != ran_on_sender(build, end, &stage, stop_ns);
+        if (stage.side == SIDE_LOCAL)
+            stage.side = on_peer ? SIDE_PEER : SIDE_LOCAL;
+        else if (end->is_peer)
+            stage.side = SIDE_UNKNOWN;
         uint8_t index = message_add_stage(build->message, stage);
         for (size_t i = 0; i < traced->evidence_count; i++) {
             struct evidence evidence = traced->evidence[i];
             if (evidence.stage != at)
                 continue;
             evidence.stage = index;
-            evidence.flags |= end->is_peer ? EVIDENCE_ON_PEER : 0;
+            evidence.flags |= on_peer ? EVIDENCE_ON_PEER : 0;
             evidence.start_ns += end->to_local_ns;
             evidence.end_ns += end->to_local_ns;
             message_add_evidence(build->message, &evidence);

@@ -34,9 +34,9 @@ static const struct side_info sides[] = {
                     "trace); with it, suspect a hypervisor or firmware, and see 'whylate doctor'"},
     [SIDE_NETWORK] = {"network", "network", "in the network",
                       "check the links and switches between the hosts, and both NICs"},
-    [SIDE_PEER] =
-        {"peer", "the peer", "on the peer",
-         "run both ends with privilege and use --stamps trace; see 'whylate doctor' on the peer"},
+    [SIDE_PEER] = {"peer", "the peer", "on the peer",
+                   "without tracing, look again with --stamps trace and a privileged server; with "
+                   "it, suspect the peer's hypervisor or firmware, and see 'whylate doctor' there"},
     [SIDE_REMOTE] = {"remote", "remote", "in the network or on the far host",
                      "to tell the network from the far host, run 'whylate serve' there and keep "
                      "one message in flight"},

@@ -38,6 +38,10 @@ class StampsTrace(CauseCase):
         summary, messages = self.record("--stamps", "trace", "-n", 1000)
         self.assertEqual((summary["messages"], summary["facts"]["stamps"]), (1000, "trace"))
         self.assert_traced(messages, "local", "peer")
+        # The request goes up the peer's stack inside our own send call.
+        sides = [next((each["side"] for each in message["stages"] if each["name"] == "rx_ip"), "")
+                 for message in messages]
+        self.assertGreater(sides.count("local"), sides.count("peer"))
 
     def test_server_over_tcp_and_udp(self):
         self.need_tracing()

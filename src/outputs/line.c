@@ -97,10 +97,9 @@ void line_packet(const struct terminal *terminal, const struct packet *packet)
     buffer_puts(out, "\n");
 }
 
-void line_shift(const struct terminal *terminal, const struct shift *shift, int64_t origin_ns)
+void line_shift(struct buffer *out, const struct shift *shift, int64_t origin_ns)
 {
-    struct buffer *out = terminal->out;
-    buffer_printf(out, "  at %s the median %s from %s to %s, %s",
+    buffer_printf(out, "at %s the median %s from %s to %s, %s",
                   format_duration(max_i64(shift->start_ns - origin_ns, 0)).text,
                   shift->after_ns > shift->before_ns ? "rose" : "fell",
                   format_duration(shift->before_ns).text, format_duration(shift->after_ns).text,
@@ -108,5 +107,4 @@ void line_shift(const struct terminal *terminal, const struct shift *shift, int6
     put_stage(out, " in", &shift->blame.stage);
     buffer_puts(out, ": ");
     put_cause(out, &shift->blame);
-    buffer_puts(out, "\n");
 }

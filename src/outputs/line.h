@@ -10,7 +10,7 @@
 void line_message(const struct terminal *terminal, uint64_t number, int64_t total_ns,
                   const struct verdict *verdict, int64_t counter_hz);
 void line_packet(const struct terminal *terminal, const struct packet *packet);
-/* `origin_ns` is the start of the run. */
-void line_shift(const struct terminal *terminal, const struct shift *shift, int64_t origin_ns);
+/* With no line end, for the caller to wrap. `origin_ns` is the start of the run. */
+void line_shift(struct buffer *out, const struct shift *shift, int64_t origin_ns);
 
 #endif

@@ -303,11 +303,14 @@ static void put_shifts(const struct terminal *terminal, const struct summary *su
                   plural(summary->shift_count, "shift", "shifts"));
     for (size_t i = 0; i < summary->shift_count && i < SHIFTS_SHOWN; i++) {
         const struct shift *shift = &summary->shifts[i];
-        if (summary->service_count > 1 && shift->service) {
-            buffer_puts(terminal->out, "  ");
-            put_plain(terminal->out, shift->service);
-        }
-        line_shift(terminal, shift, summary->first_ns);
+        struct buffer line = {0};
+        if (summary->service_count > 1 && shift->service)
+            buffer_printf(&line, "%s: ", shift->service);
+        line_shift(&line, shift, summary->first_ns);
+        buffer_add(&line, "", 1);
+        if (!line.failed)
+            terminal_paragraph(terminal, "  - ", (const char *)line.data);
+        buffer_free(&line);
     }
     if (summary->shift_count > SHIFTS_SHOWN)
         buffer_puts(terminal->out, "  more are in --json.\n");

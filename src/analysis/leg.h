@@ -4,6 +4,9 @@
 
 #include "model/event.h"
 
+/* Our stamps and the kernel's come from clocks that are tied this closely, or better. */
+#define TIE_ERROR_NS 200
+
 /* One message on one host. Times are 0 until their event comes. */
 struct leg {
     uint64_t number;

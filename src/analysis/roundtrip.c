@@ -2,8 +2,6 @@
 
 /* The kernel lets a time daemon trim each clock's rate by 500 ppm. */
 #define RATE_DIFFERENCE_DIVISOR 1000
-/* Our stamps and the kernel's come from clocks that are tied this closely, or better. */
-#define TIE_ERROR_NS 200
 /* A shared stamp this soon after an empty poll is as good as the message's own. */
 #define SHARED_STAMP_SLACK_NS (5 * MICROSECOND)
 /* A retransmit costs at least a round trip or a timer; below this it is a coincidence. */

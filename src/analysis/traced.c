@@ -4,8 +4,6 @@
 
 #define KEPT 16384
 #define BUCKET_SHIFT 16 /* 66 µs */
-/* The kernel's clock and a thread's timebase are tied this closely. */
-#define TIE_ERROR_NS 200
 
 struct entry {
     int64_t send_ns;

@@ -24,6 +24,7 @@ LOOPBACK = "127.0.0.1"
 MS = 1_000_000
 PATIENCE = 40  # seconds; only a hang takes this long
 SANITIZER_EXIT = 99
+NOBODY = 65534
 CLONE_NEWNET = 0x40000000
 
 
@@ -212,6 +213,16 @@ class Case(unittest.TestCase):
             sizes.add(ping.recording.stat().st_size if ping.recording.exists() else 0)
             return len(sizes) > 3
         wait_until(grown, "the recording to grow")
+
+    def unprivileged(self):
+        """Options that start whylate with no privilege."""
+        options = {"binary": shutil.copy(WHYLATE, self.directory), "cwd": "/"}
+        if os.geteuid() == 0:
+            self.directory.chmod(0o755)
+            options.update(user=NOBODY, group=NOBODY, extra_groups=[])
+        elif "CapAmb:\t0000000000000000" not in Path("/proc/self/status").read_text():
+            self.skipTest("this user's capabilities would be inherited")
+        return options
 
     def need(self, *programs):
         for program in programs:

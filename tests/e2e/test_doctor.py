@@ -1,12 +1,10 @@
 """doctor on the real machine, whatever that machine can do."""
 
 import os
-import shutil
 from pathlib import Path
 
-from harness import WHYLATE, Case
+from harness import Case
 
-NOBODY = 65534
 ALWAYS = {"cycle_counter", "socket_stamps", "run_queue_waits", "steal_time", "kernel", "privilege",
           "btf", "lockdown", "tracer", "hardware_counters", "symbols", "virtualisation",
           "idle_states", "governor", "isolation", "nohz_full", "irq_affinity", "irqbalance",
@@ -42,12 +40,7 @@ class Doctor(Case):
         self.assertLessEqual(max(map(len, text.splitlines())), 100)
 
     def test_unprivileged_user_is_told_how_to_trace(self):
-        options = {"binary": shutil.copy(WHYLATE, self.directory), "cwd": "/"}
-        if os.geteuid() == 0:
-            self.directory.chmod(0o755)
-            options.update(user=NOBODY, group=NOBODY, extra_groups=[])
-        elif "CapAmb:\t0000000000000000" not in Path("/proc/self/status").read_text():
-            self.skipTest("this user's capabilities would be inherited")
+        options = self.unprivileged()
         checks = self.checks(**options)
         self.assertEqual(checks["privilege"]["status"], "missing")
         self.assertNotEqual(checks["tracer"]["status"], "ok")

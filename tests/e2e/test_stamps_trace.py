@@ -1,12 +1,10 @@
 """ping --stamps trace: the tracer's stages and causes, at both ends."""
 
 import json
-import os
-import shutil
 import subprocess
 import sys
 
-from harness import WHYLATE, sides
+from harness import sides
 from test_causes import HOG, CauseCase, held_by
 
 
@@ -86,10 +84,7 @@ class StampsTrace(CauseCase):
         self.assertGreaterEqual(len(named), len(held) / 2)
 
     def test_without_privilege_it_is_an_error(self):
-        options = {}
-        if os.geteuid() == 0:
-            self.directory.chmod(0o755)
-            options = {"binary": shutil.copy(WHYLATE, self.directory), "user": 65534}
+        options = self.unprivileged()
         ping = self.whylate("ping", "--stamps", "trace", "-n", 10, code=1, **options)
         self.assertRegex(ping.err, "privilege|without tracing")
         self.assertEqual(ping.out, "")

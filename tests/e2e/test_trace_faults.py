@@ -6,17 +6,15 @@ import io
 import os
 import platform
 import re
-import shutil
 import signal
 import sys
 import time
 from pathlib import Path
 
-from harness import WHYLATE, Case, wait_until
+from harness import Case, wait_until
 from tracing import (REPLY, REQUEST, TraceCase, call, exchange, name_of, read, send, tally,
                      turns)
 
-NOBODY = 65534
 SYS_BPF = {"x86_64": 321, "aarch64": 280}
 BPF_LINK_GET_NEXT_ID = 31
 HOSTILE = b'a\x1b[2J"\\\xff\n,z'
@@ -53,12 +51,7 @@ def link_exists(number):
 
 class Privilege(Case):
     def test_one_line_with_cause_and_remedy_and_the_command_does_not_run(self):
-        options = {"binary": shutil.copy(WHYLATE, self.directory), "cwd": "/"}
-        if os.geteuid() == 0:
-            self.directory.chmod(0o755)
-            options.update(user=NOBODY, group=NOBODY, extra_groups=[])
-        elif "CapAmb:\t0000000000000000" not in Path("/proc/self/status").read_text():
-            self.skipTest("this user's capabilities would be inherited")
+        options = self.unprivileged()
         trace = self.whylate("trace", "--", "echo", "ran", code=1, **options)
         self.assertRegex(trace.err, r"\A.*(privilege.*sudo|without tracing|needs Linux).*\n\Z")
         self.assertEqual(trace.out, "")

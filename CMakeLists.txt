@@ -33,18 +33,23 @@ find_package(Threads REQUIRED)
 # Everything but the command line, so that tests can link it.
 file(GLOB core_sources CONFIGURE_DEPENDS
      src/base/*.c src/clock/*.c src/model/*.c src/analysis/*.c src/store/*.c src/outputs/*.c
-     src/sources/*.c src/sources/ping/*.c src/sources/doctor/*.c src/sources/selftest/*.c)
+     src/sources/*.c src/sources/ping/*.c src/sources/doctor/*.c src/sources/selftest/*.c
+     src/sources/feed/*.c)
 add_library(whylate_core STATIC ${core_sources})
 target_include_directories(whylate_core PUBLIC src)
 target_link_libraries(whylate_core PUBLIC Threads::Threads)
 
+include(GNUInstallDirs)
+include(cmake/Bpf.cmake)
 include(cmake/Tracer.cmake)
+foreach(part Library Phase Import Sched Html Monitor)
+  include(cmake/${part}.cmake OPTIONAL)
+endforeach()
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(whylate ${cli_sources})
 target_link_libraries(whylate PRIVATE whylate_core)
 
-include(GNUInstallDirs)
 install(TARGETS whylate RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})
 
 if(WHYLATE_TESTS)

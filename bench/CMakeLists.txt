@@ -1,7 +1,10 @@
 add_library(bench_support STATIC support.c)
 target_link_libraries(bench_support PUBLIC whylate_core)
 
-foreach(program bare_loop faulty_server generator peak_memory planter relay)
+file(GLOB bench_sources CONFIGURE_DEPENDS *.c)
+list(FILTER bench_sources EXCLUDE REGEX "/support.c$")
+foreach(source IN LISTS bench_sources)
+  get_filename_component(program ${source} NAME_WE)
   add_executable(bench_${program} ${program}.c)
   target_link_libraries(bench_${program} PRIVATE bench_support)
 endforeach()

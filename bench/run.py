@@ -1,6 +1,7 @@
 """Measures whylate against its targets. Exits with 1 if one is missed."""
 
 import argparse
+import importlib
 import os
 import platform
 import re
@@ -10,25 +11,15 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import footprint
-import planted
-import seeded
-import speed
-import trace_causes
-import trace_cost
-import trace_memory
-import trace_services
 from harness import Bench, Failure, Row, Skip
 
 Benchmark = Callable[[Bench], Iterator[Row]]
 
-# A benchmark's name and help are its function's name and docstring.
+# Each module here may list BENCHMARKS. A function's name and docstring are its name and help.
 BENCHMARKS: dict[str, Benchmark] = {
     benchmark.__name__: benchmark
-    for benchmark in (*speed.BENCHMARKS, *planted.BENCHMARKS, *seeded.BENCHMARKS,
-                      *trace_causes.BENCHMARKS,
-                      *footprint.BENCHMARKS, *trace_cost.BENCHMARKS, *trace_services.BENCHMARKS,
-                      *trace_memory.BENCHMARKS)
+    for path in sorted(Path(__file__).parent.glob("*.py")) if "\nBENCHMARKS = " in path.read_text()
+    for benchmark in importlib.import_module(path.stem).BENCHMARKS
 }
 
 

@@ -1,62 +1,14 @@
-# Adds the tracer to whylate_core where its tools and libraries are found, and a stub elsewhere.
-# Libraries are linked statically, so that the binary runs when copied alone.
-set(WHYLATE_LIBBPF_ROOT "" CACHE PATH "A prefix with libbpf's headers and libbpf.a")
-option(WHYLATE_TRACING "Build the tracer if its dependencies are found" ON)
-
+# Adds the tracer to whylate_core where BPF programs can be built, and a stub elsewhere.
 set(trace_dir ${PROJECT_SOURCE_DIR}/src/sources/trace)
 file(GLOB trace_sources CONFIGURE_DEPENDS ${trace_dir}/*.c)
 file(GLOB bpf_sources CONFIGURE_DEPENDS ${trace_dir}/bpf/*)
 set(kernel_side ${trace_dir}/probes.c ${trace_dir}/rings.c ${trace_dir}/selection.c
     ${trace_dir}/tracer.c ${trace_dir}/trace.c)
 
-# The prefix can change between runs, so these two are looked for afresh.
-unset(LIBBPF_INCLUDE CACHE)
-unset(LIBBPF_LIBRARY CACHE)
-find_program(BPF_CLANG NAMES clang clang-19 clang-18 clang-17 clang-16 clang-15 clang-14)
-find_path(LIBBPF_INCLUDE bpf/libbpf.h HINTS ${WHYLATE_LIBBPF_ROOT}/include)
-find_library(LIBBPF_LIBRARY NAMES libbpf.a bpf
-             HINTS ${WHYLATE_LIBBPF_ROOT}/lib/${CMAKE_LIBRARY_ARCHITECTURE} ${WHYLATE_LIBBPF_ROOT}/lib)
-find_library(LIBDW_LIBRARY NAMES libdw.a dw)
-find_library(LIBELF_LIBRARY NAMES libelf.a elf)
-find_library(LIBZ_LIBRARY NAMES libz.a z)
-find_library(LIBZSTD_LIBRARY NAMES libzstd.a) # newer libelf.a needs it
-
-if(NOT (WHYLATE_TRACING AND BPF_CLANG AND LIBBPF_INCLUDE AND LIBBPF_LIBRARY AND LIBELF_LIBRARY
-        AND LIBZ_LIBRARY))
-  message(STATUS "Building without tracing, which needs clang, libbpf, libelf and zlib")
+if(WHYLATE_HAS_BPF)
+  embed_bpf(${trace_dir}/bpf/tracer.bpf.c ${trace_dir}/probes.c ${bpf_sources} ${trace_dir}/abi.h)
+  list(REMOVE_ITEM trace_sources ${trace_dir}/absent.c)
+else()
   list(REMOVE_ITEM trace_sources ${kernel_side})
-  target_sources(whylate_core PRIVATE ${trace_sources})
-  return()
 endif()
-
-set(bpf_object ${PROJECT_BINARY_DIR}/tracer.bpf.o)
-set(bpf_flags -target bpf -mcpu=v2 -O2 -g -ffreestanding -Wall -I${PROJECT_SOURCE_DIR}/src
-    -isystem ${LIBBPF_INCLUDE}
-    -idirafter /usr/include/${CMAKE_LIBRARY_ARCHITECTURE}
-    -fdebug-prefix-map=${PROJECT_SOURCE_DIR}=.)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  list(APPEND bpf_flags -DWHYLATE_BPF_ARM64)
-endif()
-if(WHYLATE_WERROR)
-  list(APPEND bpf_flags -Werror)
-endif()
-add_custom_command(OUTPUT ${bpf_object}
-                   COMMAND ${BPF_CLANG} ${bpf_flags} -c ${trace_dir}/bpf/tracer.bpf.c -o ${bpf_object}
-                   DEPENDS ${bpf_sources} ${trace_dir}/abi.h
-                   VERBATIM)
-set_source_files_properties(${trace_dir}/probes.c PROPERTIES
-                            OBJECT_DEPENDS ${bpf_object}
-                            COMPILE_DEFINITIONS WHYLATE_BPF_OBJECT="${bpf_object}")
-
-list(REMOVE_ITEM trace_sources ${trace_dir}/absent.c)
 target_sources(whylate_core PRIVATE ${trace_sources})
-target_include_directories(whylate_core SYSTEM PRIVATE ${LIBBPF_INCLUDE})
-target_link_libraries(whylate_core PUBLIC ${LIBBPF_LIBRARY})
-if(LIBDW_LIBRARY)
-  target_compile_definitions(whylate_core PUBLIC WHYLATE_HAS_LIBDW)
-  target_link_libraries(whylate_core PUBLIC ${LIBDW_LIBRARY})
-endif()
-target_link_libraries(whylate_core PUBLIC ${LIBELF_LIBRARY} ${LIBZ_LIBRARY})
-if(LIBZSTD_LIBRARY)
-  target_link_libraries(whylate_core PUBLIC ${LIBZSTD_LIBRARY})
-endif()

@@ -10,7 +10,8 @@ if [ "${1:-}" = --fix ]; then
 fi
 files=("$@")
 if [ ${#files[@]} -eq 0 ]; then
-    mapfile -t files < <(find dev .ci scripts src tests bench -type f | sort)
+    mapfile -t files < <(git ls-files --cached --others --exclude-standard 2>/dev/null ||
+        find . -type f -not -path './build/*' -printf '%P\n')
 fi
 
 c_files=() compiled=() shell_files=() python_files=() typed_files=()

@@ -85,6 +85,9 @@ static void on_judged(void *context, const struct judged *judged)
 {
     struct pipeline *pipeline = context;
     summary_add_message(&pipeline->summary, judged);
+    const struct watcher *watcher = &pipeline->settings->watcher;
+    if (watcher->message)
+        watcher->message(watcher->context, judged, &pipeline->summary);
     if (pipeline->console.has_live_view)
         live_note(&pipeline->console.live, judged);
     if (pipeline->listing && (judged->verdict || !pipeline->settings->spikes_only))
@@ -93,7 +96,11 @@ static void on_judged(void *context, const struct judged *judged)
 
 static void on_shift(void *context, const struct shift *shift)
 {
-    summary_add_shift(&((struct pipeline *)context)->summary, shift);
+    struct pipeline *pipeline = context;
+    const struct watcher *watcher = &pipeline->settings->watcher;
+    summary_add_shift(&pipeline->summary, shift);
+    if (watcher->shift)
+        watcher->shift(watcher->context, shift);
 }
 
 static void settle_rule(struct pipeline *pipeline)
@@ -139,6 +146,9 @@ static void on_record(void *context, const struct record *record)
                record->note.kind != NOTE_BLIND_SPOT) {
         console_warn(&pipeline->console, record->note.text);
     }
+    const struct watcher *watcher = &pipeline->settings->watcher;
+    if (record->type != RECORD_MESSAGE && watcher->record)
+        watcher->record(watcher->context, record);
     if (pipeline->writer)
         writer_put(pipeline->writer, record, notable);
 }
@@ -152,6 +162,8 @@ static void on_begin(void *context)
     sink_fact(sink, "version", "%s", WHYLATE_VERSION);
     sink_fact(sink, "command", "%s", pipeline->arguments->command->name);
     sink_fact(sink, FACT_SPIKE_RULE, "%s", pipeline->summary.rule.text);
+    if (pipeline->settings->is_import)
+        return;
     host_describe(sink, &pipeline->timebase);
     if (pipeline->why_no_counter.text[0])
         sink_note(sink, NOTE_WARNING, "%s, so times come from the system clock",
@@ -180,6 +192,9 @@ static void on_rest(void *context, const struct progress *progress)
         if (writer_flush(pipeline->writer, &err) != 0)
             sink_note(&pipeline->sink, NOTE_WARNING, "recording has stopped: %s", err.text);
     }
+    const struct watcher *watcher = &pipeline->settings->watcher;
+    if (watcher->rest)
+        watcher->rest(watcher->context, &pipeline->summary);
     console_send(&pipeline->console, !pipeline->settings->never_wait);
     console_rest(&pipeline->console, &pipeline->summary, progress);
 }
@@ -220,7 +235,7 @@ static void keep_failure(struct pipeline *pipeline, const struct error *err)
         writer_put(pipeline->writer, &record, false);
 }
 
-static void print_summary(struct pipeline *pipeline)
+static int print_summary(struct pipeline *pipeline, struct error *err)
 {
     struct stream *out = &pipeline->console.out;
     if (pipeline->lines_dropped)
@@ -231,12 +246,17 @@ static void print_summary(struct pipeline *pipeline)
     console_end_live_view(&pipeline->console);
     settle_rule(pipeline);
     write_header(pipeline);
-    if (pipeline->settings->json) {
+    const struct watcher *watcher = &pipeline->settings->watcher;
+    bool wanted = !watcher->replaces_summary && !pipeline->settings->export_as;
+    if (wanted && pipeline->settings->json) {
         json_summary(&out->text, &pipeline->summary);
-    } else if (!pipeline->settings->export_as) {
+    } else if (wanted) {
         buffer_puts(&out->text, pipeline->listing && pipeline->summary.messages ? "\n" : "");
         report_summary(&out->terminal, &pipeline->summary);
     }
+    if (!watcher->finish)
+        return 0;
+    return watcher->finish(watcher->context, &pipeline->summary, &out->terminal, err);
 }
 
 static int check_limits(const struct pipeline *pipeline)
@@ -258,8 +278,8 @@ static int check_limits(const struct pipeline *pipeline)
 /* `code` and `err` are the outcome of the source. Frees the pipeline. */
 static int pipeline_finish(struct pipeline *pipeline, int code, const struct error *err)
 {
-    struct error write_err, print_err, memory_err;
-    int write_code = 0, memory_code = 0;
+    struct error write_err, print_err, summary_err;
+    int write_code = 0, summary_code = 0;
     if (pipeline->begun) {
         end_input(pipeline);
         if (code)
@@ -268,9 +288,9 @@ static int pipeline_finish(struct pipeline *pipeline, int code, const struct err
         pipeline->writer = NULL;
         summary_finish(&pipeline->summary);
         if (pipeline->summary.failed)
-            memory_code = fail_memory(&memory_err);
+            summary_code = fail_memory(&summary_err);
         else
-            print_summary(pipeline);
+            summary_code = print_summary(pipeline, &summary_err);
     } else if (pipeline->writer) {
         writer_abandon(pipeline->writer);
     }
@@ -278,7 +298,7 @@ static int pipeline_finish(struct pipeline *pipeline, int code, const struct err
 
     int result = code ? failure(err) : EXIT_DONE;
     result = write_code ? failure(&write_err) : result;
-    result = memory_code ? failure(&memory_err) : result;
+    result = summary_code ? failure(&summary_err) : result;
     result = print_code ? failure(&print_err) : result;
     if (result == EXIT_DONE)
         result = check_limits(pipeline);
@@ -322,10 +342,11 @@ int pipeline_run_source(const struct arguments *arguments, const struct pipeline
                         const void *source_settings)
 {
     struct pipeline *pipeline = NULL;
-    int result = pipeline_start(arguments, settings, true, &pipeline);
+    int result = pipeline_start(arguments, settings, !settings->is_import, &pipeline);
     if (!pipeline)
         return result;
-    timebase_calibrate(&pipeline->timebase, &pipeline->why_no_counter);
+    if (!settings->is_import)
+        timebase_calibrate(&pipeline->timebase, &pipeline->why_no_counter);
     struct source_context context = {
         .sink = pipeline->sink,
         .names = pipeline->names,

@@ -4,6 +4,7 @@
 
 #include "analysis/limit.h"
 #include "cli/options.h"
+#include "outputs/terminal.h"
 #include "sources/source.h"
 
 enum listing {
@@ -11,6 +12,21 @@ enum listing {
     LIST_LINES,
     LIST_JSONL,
     LIST_CSV,
+};
+
+/* An output that follows a whole run. Each function may be NULL. */
+struct watcher {
+    void *context;
+    /* Everything but messages, after the summary has taken it. */
+    void (*record)(void *context, const struct record *record);
+    void (*message)(void *context, const struct judged *judged, const struct summary *so_far);
+    void (*shift)(void *context, const struct shift *shift);
+    /* In a live run, several times a second. */
+    void (*rest)(void *context, const struct summary *so_far);
+    /* Called if the run began. What it writes to `out` follows the summary. */
+    int (*finish)(void *context, const struct summary *summary, struct terminal *out,
+                  struct error *err);
+    bool replaces_summary;
 };
 
 /* Zero-initialise. */
@@ -22,6 +38,8 @@ struct pipeline_settings {
     enum listing export_as; /* if set, no summary is printed */
     /* The source keeps to a schedule, so lines are dropped sooner than make it wait. */
     bool never_wait;
+    bool is_import; /* the source reads a file, so this host's traits are not recorded */
+    struct watcher watcher;
     bool shares_terminal; /* with other output, which a live view would overwrite */
 };
 

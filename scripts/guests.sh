@@ -18,20 +18,25 @@ declare -A sources=(
 )
 kernels=()
 seconds=1200
+cpus=2
+emulation=()
 export WHYLATE=${WHYLATE:-$root/build/bin/whylate}
 
 usage() {
     cat <<END
-Usage: ./dev test --guests [--kernel NAME]... [--timeout SECONDS] [-- COMMAND...]
+Usage: ./dev test --guests [--kernel NAME]... [OPTIONS] [-- COMMAND...]
 
 Boots each kernel in turn under QEMU's software emulation, and runs COMMAND in it as root.
 
   --kernel NAME       one of: ${all_kernels[*]} (default: all)
   --timeout SECONDS   for each guest, from boot to power-off (default: $seconds)
+  --cpus N            the guest's CPUs (default: $cpus)
+  --icount            one CPU, whose time is its count of instructions: this machine's load
+                      does not show in it
   COMMAND             default: every tests/guests/test_*.py. For one of them:
                       -- python3 tests/e2e/run.py test_netem
 
-A guest has 2 CPUs and no network but loopback. It sees this machine's files read-only, with an
+A guest has no network but loopback. It sees this machine's files read-only, with an
 empty, writable /tmp, /var/tmp and /run; what those hide is under /run/host. WHYLATE is the
 program's path, and WHYLATE_GUEST the kernel's name. The exit status is that of the first
 failure: COMMAND's own, 124 for a timeout, or 125 for a guest that crashed.
@@ -54,6 +59,15 @@ parse_arguments() {
         --timeout)
             [[ ${2:-} =~ ^[1-9][0-9]*$ ]] || usage_error "--timeout takes a number of seconds"
             seconds=$2
+            ;;
+        --cpus)
+            [[ ${2:-} =~ ^[1-9][0-9]?$ ]] || usage_error "--cpus takes a number from 1 to 99"
+            cpus=$2
+            ;;
+        --icount)
+            cpus=1 emulation=(-icount "shift=0,sleep=off")
+            shift
+            continue
             ;;
         -h | --help) usage && exit ;;
         *) usage_error "unknown option '$1'" ;;
@@ -117,7 +131,7 @@ boot() {
     # With thread=multi, QEMU 7.2 crashes guests that patch kernel text, as tracing does.
     # Without tsc=reliable, 5.10 and 6.1 fall back to the slow HPET clock.
     timeout --foreground --kill-after 5 "$seconds" qemu-system-x86_64 \
-        -accel tcg,thread=single -M q35 -cpu max -smp 2 -m 1024 \
+        -accel tcg,thread=single -M q35 -cpu max -smp "$cpus" -m 1024 "${emulation[@]}" \
         -nodefaults -display none -no-reboot -nic none \
         -serial "file:$work/console" -serial file:/dev/stdout -serial "file:$work/status" \
         -kernel "$cache/kernels/$1/vmlinuz" -initrd "$work/initramfs" \

@@ -1,0 +1,144 @@
+#include "analysis/tail.h"
+
+#include <stdlib.h>
+
+/* Messages are grouped by their totals, as in a histogram but more coarsely. */
+#define GROUP_BITS 7
+#define COLUMNS ((size_t)1 << GROUP_BITS)
+#define ROWS (64 - GROUP_BITS)
+
+/* A sum for each group. A row covers one power of two, and is allocated when first used. */
+struct sums {
+    double *rows[ROWS];
+};
+
+struct service_tail {
+    struct sums counts, totals;
+    size_t stage_count;
+    uint32_t keys[STAGE_ROWS_MAX];
+    struct sums *stages[STAGE_ROWS_MAX];
+};
+
+static void sums_free(struct sums *sums)
+{
+    for (size_t row = 0; row < ROWS; row++)
+        free(sums->rows[row]);
+}
+
+static bool sums_add(struct sums *sums, size_t group, int64_t value)
+{
+    double **row = &sums->rows[group / COLUMNS];
+    if (!*row && (*row = calloc(COLUMNS, sizeof(double))) == NULL)
+        return false;
+    (*row)[group % COLUMNS] += (double)value;
+    return true;
+}
+
+static double sums_at(const struct sums *sums, size_t group)
+{
+    const double *row = sums->rows[group / COLUMNS];
+    return row ? row[group % COLUMNS] : 0;
+}
+
+static size_t group_of(int64_t total_ns)
+{
+    size_t halvings = 0;
+    while ((uint64_t)total_ns >> halvings >= 2 * COLUMNS)
+        halvings++;
+    return halvings * COLUMNS + (size_t)(total_ns >> halvings);
+}
+
+void tails_free(struct tails *tails)
+{
+    for (size_t i = 0; i < SERVICES_MAX; i++) {
+        struct service_tail *tail = tails->services[i];
+        if (!tail)
+            continue;
+        for (size_t stage = 0; stage < tail->stage_count; stage++) {
+            sums_free(tail->stages[stage]);
+            free(tail->stages[stage]);
+        }
+        sums_free(&tail->counts);
+        sums_free(&tail->totals);
+        free(tail);
+    }
+    *tails = (struct tails){0};
+}
+
+/* The stage count if it is not there. `likely` is tried first. */
+static size_t find_stage(const struct service_tail *tail, uint32_t key, size_t likely)
+{
+    if (likely < tail->stage_count && tail->keys[likely] == key)
+        return likely;
+    size_t at = 0;
+    while (at < tail->stage_count && tail->keys[at] != key)
+        at++;
+    return at;
+}
+
+static bool add_message(struct service_tail *tail, const struct message *message)
+{
+    size_t group = group_of(message->total_ns), likely = 0;
+    for (size_t i = 0; i < message->stage_count; i++) {
+        uint32_t key = stage_key(&message->stages[i]);
+        size_t at = find_stage(tail, key, likely);
+        if (at == STAGE_ROWS_MAX)
+            continue;
+        if (at == tail->stage_count) {
+            tail->stages[at] = calloc(1, sizeof(struct sums));
+            if (!tail->stages[at])
+                return false;
+            tail->keys[tail->stage_count++] = key;
+        }
+        if (!sums_add(tail->stages[at], group, message->stages[i].ns))
+            return false;
+        likely = at + 1;
+    }
+    return sums_add(&tail->counts, group, 1) && sums_add(&tail->totals, group, message->total_ns);
+}
+
+void tails_add(struct tails *tails, const struct judged *judged)
+{
+    struct service_tail **tail = &tails->services[judged->service];
+    if (!*tail)
+        *tail = calloc(1, sizeof(**tail));
+    tails->failed |= !*tail || !add_message(*tail, judged->message);
+}
+
+/* The mean over the messages after the `first` fastest, up to the `last`. */
+static int64_t band_mean(const struct service_tail *tail, const struct sums *sums, int64_t first,
+                         int64_t last)
+{
+    double sum = 0;
+    int64_t seen = 0;
+    for (size_t group = 0; group < ROWS * COLUMNS && seen < last; group++) {
+        int64_t count = (int64_t)sums_at(&tail->counts, group);
+        int64_t inside = overlap(seen, seen + count, first, last);
+        if (inside)
+            sum += sums_at(sums, group) * (double)inside / (double)count;
+        seen += count;
+    }
+    return (int64_t)(sum / (double)(last - first) + 0.5);
+}
+
+void tails_band(const struct tails *tails, const struct summary *summary, size_t service,
+                double from_percent, double to_percent, struct band *band)
+{
+    const struct service_tail *tail = tails->services[service];
+    *band = (struct band){.from_percent = from_percent, .to_percent = to_percent};
+    if (!tail)
+        return;
+    int64_t count = (int64_t)summary->services[service]->totals.count;
+    int64_t first = min_i64((int64_t)((double)count * from_percent / 100 + 0.5), count - 1);
+    int64_t last = clamp_i64((int64_t)((double)count * to_percent / 100 + 0.5), first + 1, count);
+    band->messages = (uint64_t)(last - first);
+    band->total_ns = band_mean(tail, &tail->totals, first, last);
+
+    const struct stage_table *table = &summary->services[service]->stages;
+    for (; band->stage_count < table->count; band->stage_count++) {
+        struct stage *stage = &band->stages[band->stage_count];
+        *stage = table->rows[band->stage_count]->stage;
+        size_t at = find_stage(tail, stage_key(stage), 0);
+        stage->ns = at < tail->stage_count ? band_mean(tail, tail->stages[at], first, last) : 0;
+    }
+}

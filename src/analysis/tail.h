@@ -1,0 +1,36 @@
+/*
+ * The stage means of the messages between two percentiles, such as the slowest 0.2%, from one pass
+ * and in bounded memory. Unlike the percentiles of each stage, these add up to the total.
+ */
+#ifndef WHYLATE_ANALYSIS_TAIL_H
+#define WHYLATE_ANALYSIS_TAIL_H
+
+#include "analysis/summary.h"
+
+struct band {
+    double from_percent, to_percent;
+    uint64_t messages;
+    int64_t total_ns; /* the mean */
+    size_t stage_count;
+    /* As in the service's table. A message that lacks a stage counts 0 toward its mean. */
+    struct stage stages[STAGE_ROWS_MAX];
+};
+
+struct service_tail;
+
+/* Zero-initialise. */
+struct tails {
+    bool failed; /* memory ran out */
+    struct service_tail *services[SERVICES_MAX];
+};
+
+void tails_free(struct tails *tails);
+void tails_add(struct tails *tails, const struct judged *judged);
+/*
+ * `service` is an index into the summary's. The slowest 0.2% are 99.8 to 100. A band has at least
+ * one message. At its edges, messages within 0.8% of each other count as alike.
+ */
+void tails_band(const struct tails *tails, const struct summary *summary, size_t service,
+                double from_percent, double to_percent, struct band *band);
+
+#endif

@@ -6,5 +6,14 @@
 
 int64_t monotonic_now(void);
 int64_t realtime_now(void);
+/* As monotonic_now(), at a rate that no time daemon changes. */
+int64_t raw_now(void);
+
+struct clock_offset {
+    int64_t ns, bound_ns;
+};
+
+/* How far another of these clocks is ahead of the monotonic one. */
+struct clock_offset system_clock_offset(int64_t (*now)(void));
 
 #endif

@@ -198,6 +198,10 @@ bool summary_add_record(struct summary *summary, const struct record *record)
         summary->realtime_offset_ns = record->clock.realtime_ns - record->clock.monotonic_ns;
         summary->has_clock = true;
         break;
+    case RECORD_STREAM:
+        if (summary->stream_count < STREAM_ROWS_MAX)
+            summary->streams[summary->stream_count++] = *record->stream;
+        break;
     case RECORD_MESSAGE:
     case RECORD_PACKET:
         break;

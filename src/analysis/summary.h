@@ -11,6 +11,7 @@
 #define SHIFTS_MAX 256
 #define FACTS_MAX 128
 #define NOTES_MAX 64
+#define STREAM_ROWS_MAX 1024
 
 struct stage_row {
     struct stage stage;
@@ -66,6 +67,8 @@ struct summary {
     struct shift shifts[SHIFTS_MAX];
     struct fact facts[FACTS_MAX];
     struct note notes[NOTES_MAX];
+    size_t stream_count;
+    struct stream_totals streams[STREAM_ROWS_MAX];
 
     /* All services pooled, once finished. */
     struct histogram totals;

@@ -5,6 +5,7 @@
 #include "model/cause.h"
 #include "model/flow.h"
 #include "model/stage.h"
+#include "model/stream.h"
 
 #define MESSAGE_STAGES_MAX 40
 #define MESSAGE_EVIDENCE_MAX 24
@@ -92,6 +93,7 @@ struct message {
     int64_t bound_ns;  /* the possible error of its STAGE_BOUNDED stages */
     uint64_t sequence; /* its place in the flow: a message number or a first byte */
     uint64_t bytes, reply_bytes;
+    struct stream_place place;
     uint8_t outcome; /* enum outcome */
     uint8_t link;    /* enum link */
     uint8_t flags;   /* enum message_flag */

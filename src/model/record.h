@@ -11,6 +11,11 @@ enum tally {
     TALLY_DUPLICATE,
     TALLY_REORDERED,
     TALLY_CLOCK_STEP,
+    TALLY_GAP, /* runs of lost sequence numbers */
+    TALLY_WRAP,
+    TALLY_RESET,
+    TALLY_SOCKET_DROP, /* packets that found the receiving socket full */
+    TALLY_LOST_HERE,   /* the part of TALLY_LOST that those packets held */
     TALLY_COUNT,
 };
 
@@ -28,6 +33,7 @@ enum record_type {
     RECORD_TALLY,
     RECORD_NOTE,
     RECORD_PACKET, /* for the raw view; never recorded */
+    RECORD_STREAM,
 };
 
 struct packet {
@@ -54,6 +60,7 @@ struct record {
     union {
         const struct message *message;
         const struct packet *packet;
+        const struct stream_totals *stream;
         struct {
             const char *key, *value;
         } fact; /* a setting, or with "host." or "peer." before its key, a trait of a machine */

@@ -173,6 +173,21 @@ static void shifts(struct buffer *out, const struct summary *summary)
     buffer_puts(out, "]");
 }
 
+static void streams(struct buffer *out, const struct summary *summary)
+{
+    open_value(out, "streams", "[");
+    for (size_t i = 0; i < summary->stream_count; i++) {
+        const struct stream_totals *stream = &summary->streams[i];
+        open_value(out, NULL, "{");
+        string(out, "name", stream->name);
+        string(out, "other_line", stream->other_line);
+        for (size_t at = 0; at < (stream->other_line ? FIGURE_COUNT : FIGURE_WON); at++)
+            count(out, stream_figure_name(at), stream->figures[at]);
+        buffer_puts(out, "}");
+    }
+    buffer_puts(out, "]");
+}
+
 static void notes(struct buffer *out, const char *name, const struct summary *summary, bool blind)
 {
     open_value(out, name, "[");
@@ -196,6 +211,11 @@ void json_summary(struct buffer *out, const struct summary *summary)
     number(out, "lost", summary->tallies[TALLY_LOST]);
     number(out, "duplicates", summary->tallies[TALLY_DUPLICATE]);
     number(out, "reordered", summary->tallies[TALLY_REORDERED]);
+    number(out, "gaps", summary->tallies[TALLY_GAP]);
+    number(out, "wraps", summary->tallies[TALLY_WRAP]);
+    number(out, "resets", summary->tallies[TALLY_RESET]);
+    number(out, "socket_drops", summary->tallies[TALLY_SOCKET_DROP]);
+    number(out, "lost_here", summary->tallies[TALLY_LOST_HERE]);
     number(out, "dropped_events", summary->tallies[TALLY_DROPPED]);
     number(out, "clock_steps", summary->tallies[TALLY_CLOCK_STEP]);
     boolean(out, "complete", !summary->incomplete);
@@ -207,6 +227,7 @@ void json_summary(struct buffer *out, const struct summary *summary)
     totals_and_stages(out, &summary->totals, &summary->stages);
     causes(out, summary);
     services(out, summary);
+    streams(out, summary);
     shifts(out, summary);
     notes(out, "warnings", summary, false);
     notes(out, "blind_spots", summary, true);
@@ -279,6 +300,11 @@ void json_message(struct buffer *out, const struct judged *judged, const struct 
     endpoint(out, "local", &origin->flow.local);
     endpoint(out, "remote", &origin->flow.remote);
     count(out, "sequence", message->sequence);
+    if (message->place.order) {
+        string(out, "order", order_name(message->place.order));
+        number_or_null(out, "gap_ns", message->place.gap_ns, message->place.gap_ns >= 0);
+        number_or_null(out, "behind_ns", message->place.behind_ns, message->place.behind_ns >= 0);
+    }
     count(out, "bytes", message->bytes);
     count(out, "reply_bytes", message->reply_bytes);
     string(out, "link", link_name(message->link));

@@ -4,6 +4,7 @@
 
 #include "base/names.h"
 #include "outputs/line.h"
+#include "outputs/streams.h"
 #include "outputs/text.h"
 
 #define SERVICES_SHOWN 12
@@ -324,10 +325,11 @@ static void put_tallies(const struct terminal *terminal, const struct summary *s
         [TALLY_DUPLICATE] = "duplicated",
         [TALLY_REORDERED] = "reordered",
         [TALLY_CLOCK_STEP] = "wall-clock steps seen (the kernel's stamps near them were not used)",
+        [TALLY_SOCKET_DROP] = "packets dropped here, by a full socket",
     };
     bool any = false;
     for (size_t what = 0; what < TALLY_COUNT; what++) {
-        if (summary->tallies[what] == 0)
+        if (summary->tallies[what] == 0 || !words[what])
             continue;
         buffer_printf(terminal->out, "%s%s %s", any ? ", " : "\n",
                       format_count((uint64_t)summary->tallies[what]).text, words[what]);
@@ -364,6 +366,7 @@ void report_summary(const struct terminal *terminal, const struct summary *summa
     if (summary->messages == 0)
         buffer_puts(terminal->out, "\nNo messages were measured.\n");
     put_services(terminal, summary);
+    report_streams(terminal, summary);
     put_tallies(terminal, summary);
     if (summary->messages == 0)
         return;

@@ -16,6 +16,7 @@ struct decoder {
     struct expected expected[DEFINITIONS_MAX];
     const uint8_t *shapes[DEFINITIONS_MAX]; /* in the payload */
     struct message message;
+    struct stream_totals stream;
     char text[2][TEXT_MAX];
 };
 
@@ -166,6 +167,11 @@ static bool read_message(struct decoder *decoder, struct cursor *body)
     for (size_t i = 0; i < message->evidence_count; i++)
         if (!read_evidence(decoder, message, &message->evidence[i], body))
             return false;
+    if (fields & HAS_PLACE) {
+        message->place.order = known(cursor_varint(body), ORDER_COUNT);
+        message->place.gap_ns = cursor_signed(body, DURATION_MAX);
+        message->place.behind_ns = cursor_signed(body, DURATION_MAX);
+    }
     expect_after(expected, message->sequence);
     decoder->previous_end_ns = message_end(message);
     return true;
@@ -193,6 +199,13 @@ static bool read_run_record(struct decoder *decoder, uint64_t type, struct curso
         record->clock.realtime_ns = (int64_t)cursor_at_most(body, TIME_MAX);
         record->clock.bound_ns = (int64_t)cursor_at_most(body, DURATION_MAX);
         return true;
+    case STORED_STREAM:
+        *record = (struct record){.type = RECORD_STREAM, .stream = &decoder->stream};
+        decoder->stream.name = read_string_index(decoder, body);
+        decoder->stream.other_line = read_string_index(decoder, body);
+        for (size_t i = 0; i < FIGURE_COUNT; i++)
+            decoder->stream.figures[i] = cursor_left(body) ? cursor_varint(body) : 0;
+        return decoder->stream.name != NULL;
     case STORED_TALLY: {
         uint64_t what = cursor_varint(body);
         record->type = RECORD_TALLY;

@@ -209,7 +209,8 @@ static void add_message(struct encoder *encoder, const struct message *message, 
     buffer_varint(body, define_shape(encoder, message));
     buffer_varint(body, (resized ? HAS_SIZES : 0) | (skipped ? HAS_SEQUENCE : 0) |
                             (message->bound_ns ? HAS_BOUND : 0) |
-                            (message->evidence_count ? HAS_EVIDENCE : 0));
+                            (message->evidence_count ? HAS_EVIDENCE : 0) |
+                            (message->place.order ? HAS_PLACE : 0));
     buffer_signed(body, message->start_ns - encoder->previous_end_ns);
     for (size_t i = 0; i < message->stage_count; i++)
         buffer_varint(body, (uint64_t)message->stages[i].ns);
@@ -225,6 +226,11 @@ static void add_message(struct encoder *encoder, const struct message *message, 
         buffer_varint(body, message->evidence_count);
     for (size_t i = 0; i < message->evidence_count; i++)
         add_evidence(encoder, message, &message->evidence[i], detail);
+    if (message->place.order) {
+        buffer_varint(body, message->place.order);
+        buffer_signed(body, message->place.gap_ns);
+        buffer_signed(body, message->place.behind_ns);
+    }
     add_stored(encoder, STORED_MESSAGE, body);
     expect_after(expected, message->sequence);
     encoder->previous_end_ns = message_end(message);
@@ -238,6 +244,13 @@ void encoder_add(struct encoder *encoder, const struct record *record, enum deta
         add_message(encoder, record->message, detail);
         break;
     case RECORD_PACKET:
+        break;
+    case RECORD_STREAM:
+        buffer_varint(body, define_string(encoder, record->stream->name));
+        buffer_varint(body, define_string(encoder, record->stream->other_line));
+        for (size_t i = 0; i < FIGURE_COUNT; i++)
+            buffer_varint(body, record->stream->figures[i]);
+        add_stored(encoder, STORED_STREAM, body);
         break;
     case RECORD_FACT:
         add_text(body, record->fact.key);

@@ -38,6 +38,7 @@ enum stored_type {
     STORED_ORIGIN,
     STORED_SHAPE,
     STORED_MESSAGE,
+    STORED_STREAM,
 };
 
 /* Which optional fields a message has, in this order. */
@@ -46,6 +47,7 @@ enum stored_field {
     HAS_SEQUENCE = 1 << 1,
     HAS_BOUND = 1 << 2,
     HAS_EVIDENCE = 1 << 3,
+    HAS_PLACE = 1 << 4,
 };
 
 /* Evidence packs its cause above these bits. */

@@ -1,0 +1,85 @@
+#include "sources/phase/board_inbox.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "sources/phase/board.h"
+
+static struct sockaddr_un address_of(const struct board_inbox *inbox)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof(address.sun_path), "%s/boards", inbox->directory);
+    return address;
+}
+
+static bool make_directory(struct board_inbox *inbox, const char *parent)
+{
+    return parent && parent[0] == '/' &&
+           (size_t)snprintf(inbox->directory, sizeof(inbox->directory), "%s/whylate-XXXXXX",
+                            parent) < sizeof(inbox->directory) &&
+           mkdtemp(inbox->directory);
+}
+
+void board_inbox_open(struct board_inbox *inbox)
+{
+    if (inbox->is_open || !(make_directory(inbox, getenv("TMPDIR")) ||
+                            make_directory(inbox, "/tmp") || make_directory(inbox, "/dev/shm")))
+        return;
+    struct sockaddr_un address = address_of(inbox);
+    inbox->is_open = true;
+    inbox->fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (inbox->fd < 0 ||
+        setsockopt(inbox->fd, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)) != 0 ||
+        bind(inbox->fd, (const struct sockaddr *)&address, sizeof(address)) != 0 ||
+        setenv(BOARD_READER_VARIABLE, address.sun_path, 1) != 0)
+        board_inbox_close(inbox);
+}
+
+void board_inbox_close(struct board_inbox *inbox)
+{
+    if (!inbox->is_open)
+        return;
+    if (inbox->fd >= 0)
+        close(inbox->fd);
+    unlink(address_of(inbox).sun_path);
+    rmdir(inbox->directory);
+    inbox->is_open = false;
+}
+
+/* Keeps the first descriptor: padding leaves room for a second. */
+static int first_descriptor(const struct cmsghdr *header)
+{
+    int first = -1;
+    for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= header->cmsg_len; at += sizeof(int)) {
+        int fd;
+        memcpy(&fd, CMSG_DATA(header) + at, sizeof(fd));
+        if (first < 0)
+            first = fd;
+        else
+            close(fd);
+    }
+    return first;
+}
+
+int board_inbox_take(const struct board_inbox *inbox, uint32_t *pid)
+{
+    _Alignas(
+        struct cmsghdr) char control[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(sizeof(int))];
+    struct msghdr message = {.msg_control = control, .msg_controllen = sizeof(control)};
+    if (!inbox->is_open || recvmsg(inbox->fd, &message, MSG_CMSG_CLOEXEC) < 0)
+        return -1;
+    int fd = -1;
+    struct ucred sender = {0};
+    for (struct cmsghdr *at = CMSG_FIRSTHDR(&message); at; at = CMSG_NXTHDR(&message, at)) {
+        if (at->cmsg_type == SCM_RIGHTS)
+            fd = first_descriptor(at);
+        else if (at->cmsg_type == SCM_CREDENTIALS)
+            memcpy(&sender, CMSG_DATA(at), sizeof(sender));
+    }
+    *pid = (uint32_t)sender.pid;
+    return fd;
+}

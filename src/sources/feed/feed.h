@@ -48,11 +48,15 @@ struct feed_packet {
     const uint8_t *payload;
     size_t captured;
     struct feed_header header;
-    /* The payload has only the layout's fields, and zeros between them. */
-    bool fields_only;
     /* Packets that the receiving socket dropped since the previous one. */
     uint32_t dropped_before;
 };
+
+static inline bool is_multicast(const struct endpoint *endpoint)
+{
+    return endpoint->ip_version == 4 ? endpoint->address[0] >> 4 == 0xe
+                                     : endpoint->address[0] == 0xff;
+}
 
 struct feed;
 
@@ -63,6 +67,8 @@ void feed_free(struct feed *feed);
 int feed_add(struct feed *feed, const struct feed_packet *packet, struct error *err);
 /* For live sources: emits the packets that have been held long enough by `now_ns`. */
 int feed_flush(struct feed *feed, int64_t now_ns, struct error *err);
+/* For drops that no later packet has told of. */
+void feed_count_drops(struct feed *feed, uint64_t packets);
 /* Whether many packets have come, and the layout has fitted none. */
 bool feed_is_wrong(const struct feed *feed);
 /* Emits all the rest. Fails, naming the likely format, if the layout fitted none of the packets. */

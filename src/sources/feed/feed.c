@@ -1,0 +1,415 @@
+#include "sources/feed/feed.h"
+
+#include <stdlib.h>
+
+#include "base/buffer.h"
+#include "sources/feed/received.h"
+#include "sources/feed/streams.h"
+
+/* Packets are sorted into streams this much later, when it is known whether the layout fits. */
+#define UNSORTED_MAX 256
+#define HOLD_NS (600 * MILLISECOND)
+#define TALLY_EVERY_NS (250 * MILLISECOND)
+#define DIGEST_BYTES 64
+#define CLOCK_STEP_MIN_NS (10 * MICROSECOND)
+
+struct feed {
+    struct feed_settings settings;
+    uint64_t emitted, sorted, added; /* positions in the ring */
+    bool failed;
+    struct error failure;
+    int64_t tallies[TALLY_COUNT], tallied_ns, now_ns;
+    uint64_t lost, lost_here, drops;
+    struct streams streams;
+    struct survey_room room;
+    struct held ring[HELD_MAX];
+    struct message messages[HELD_MAX];
+};
+
+struct feed *feed_new(const struct feed_settings *settings)
+{
+    struct feed *feed = calloc(1, sizeof(*feed));
+    if (feed)
+        feed->settings = *settings;
+    return feed;
+}
+
+void feed_free(struct feed *feed)
+{
+    if (feed)
+        streams_free(&feed->streams);
+    free(feed);
+}
+
+static void tally_losses(struct feed *feed, const struct losses *lost)
+{
+    feed->tallies[TALLY_LOST] += (int64_t)lost->numbers;
+    feed->tallies[TALLY_GAP] += (int64_t)lost->gaps;
+    feed->tallies[TALLY_LOST_HERE] += (int64_t)lost->numbers_here;
+    feed->lost += lost->numbers;
+    feed->lost_here += lost->numbers_here;
+}
+
+static void collect_losses(struct feed *feed, struct stream *stream, int64_t seen_before_ns)
+{
+    struct coverage *own = &stream->sequencer.coverage;
+    struct coverage *merged = stream->lines ? &stream->lines->coverage : own;
+    coverage_expire(own, seen_before_ns);
+    coverage_expire(merged, seen_before_ns);
+    stream->totals.figures[FIGURE_MISSED] += own->lost.numbers;
+    stream->totals.figures[FIGURE_GAPS] += own->lost.gaps;
+    tally_losses(feed, &merged->lost);
+    own->lost = merged->lost = (struct losses){0};
+}
+
+static void send_tallies(struct feed *feed, int64_t seen_before_ns)
+{
+    for (size_t i = 0; i < feed->streams.count; i++)
+        collect_losses(feed, feed->streams.all[i], seen_before_ns);
+    for (enum tally what = 0; what < TALLY_COUNT; what++) {
+        sink_tally(&feed->settings.sink, (struct tally_window){what, feed->tallies[what],
+                                                               feed->tallied_ns, feed->now_ns});
+        feed->tallies[what] = 0;
+    }
+    feed->tallied_ns = feed->now_ns;
+}
+
+static void meet_stream(struct feed *feed, struct stream *stream)
+{
+    stream->totals.figures[FIGURE_FIRST_SEQUENCE] = stream->oldest->header.sequence;
+    if (!stream->other_line && !streams_pair(&feed->streams, &feed->settings, stream))
+        feed->failed = fail_memory(&feed->failure);
+    if (streams_is_successor(&feed->streams, stream)) {
+        stream->totals.figures[FIGURE_RESETS]++;
+        feed->tallies[TALLY_RESET] += stream->line == 0;
+    }
+}
+
+static void number_packet(struct feed *feed, const struct held *packet, struct stream_place *place)
+{
+    struct stream *stream = packet->stream;
+    uint64_t *figures = stream->totals.figures;
+    if (!stream->sequencer.coverage.started)
+        meet_stream(feed, stream);
+    struct step step = sequencer_take(&stream->sequencer, packet);
+    place->order = (uint8_t)step.order;
+    figures[FIGURE_HEARTBEATS] += packet->header.count == 0;
+    figures[FIGURE_DUPLICATES] += step.order == ORDER_DUPLICATE;
+    figures[FIGURE_REORDERED] += step.order == ORDER_REORDERED;
+    figures[FIGURE_RESETS] += step.order == ORDER_RESET;
+    figures[FIGURE_WRAPS] += step.wrapped;
+    feed->tallies[TALLY_DUPLICATE] += step.order == ORDER_DUPLICATE;
+    feed->tallies[TALLY_REORDERED] += step.order == ORDER_REORDERED;
+    feed->tallies[TALLY_WRAP] += step.wrapped && stream->line == 0;
+    if (!stream->lines) {
+        feed->tallies[TALLY_RESET] += step.order == ORDER_RESET;
+        return;
+    }
+    uint32_t restarts = stream->lines->restarts;
+    place->behind_ns =
+        lines_take(stream->lines, stream->line, packet, &step, stream->other_line->oldest);
+    feed->tallies[TALLY_RESET] += stream->lines->restarts - restarts;
+}
+
+/* Absolute and relative times do not compare, so they must not share a baseline. */
+static const char *service_of(struct feed *feed, struct stream *stream, const struct timing *timing)
+{
+    if (timing->is_relative && stream->gave_absolute) {
+        struct error name;
+        error_set(&name, "%s (relative)", stream->totals.name);
+        stream->service = names_keep(feed->settings.names, name.text);
+        stream->gave_absolute = false;
+    }
+    stream->gave_absolute |= timing->one_way_ns >= 0 && !timing->is_relative;
+    return stream->service;
+}
+
+static void emit_oldest(struct feed *feed)
+{
+    struct held *packet = &feed->ring[feed->emitted++ % HELD_MAX];
+    struct stream *stream = packet->stream;
+    struct message *message = packet->message;
+    int64_t arrival_ns = packet->sample.arrival_ns;
+    if (!packet->timing.is_known)
+        survey_stream(&stream->survey, packet, &feed->room, stream->totals.name,
+                      &feed->settings.sink);
+    uint64_t earlier = stream->totals.figures[FIGURE_PACKETS]++;
+    message->place = (struct stream_place){
+        .gap_ns = earlier ? clamp_i64(arrival_ns - stream->emitted_ns, 0, DURATION_MAX) : -1,
+        .behind_ns = -1,
+        .order = ORDER_UNNUMBERED,
+    };
+    message->sequence = packet->header.has_sequence ? packet->header.sequence : earlier;
+    if (packet->header.has_sequence)
+        number_packet(feed, packet, &message->place);
+    message->origin.service = service_of(feed, stream, &packet->timing);
+    if (message->origin.kind == KIND_UNKNOWN)
+        message->origin.kind = KIND_RECEIVED;
+    stream->nic_stamped += packet->point == ARRIVED_AT_NIC;
+    received_complete(message, packet, stream->nic_stamped * 2 > earlier);
+    sink_message(&feed->settings.sink, message);
+
+    stream->emitted_ns = feed->now_ns = arrival_ns;
+    stream->oldest = packet->next;
+    if (feed->emitted == 1)
+        feed->tallied_ns = arrival_ns;
+    if (arrival_ns - feed->tallied_ns > TALLY_EVERY_NS)
+        send_tallies(feed, arrival_ns - HOLE_WAIT_NS);
+}
+
+static void relate_to_latest(struct held *packet, const struct stream *stream)
+{
+    const struct held *latest = &stream->latest;
+    const struct feed_header *header = &packet->header, *before = &latest->header;
+    bool in_turn = !header->has_sequence ||
+                   (header->count > 0 && before->count > 0 &&
+                    coverage_distance(&stream->sequencer.coverage, before->sequence + before->count,
+                                      header->sequence) == 0);
+    packet->sample.follows = in_turn && packet->point == latest->point &&
+                             packet->point != ARRIVED_UNTIMED && packet->drops == latest->drops;
+    packet->sample.media_step = header->media_clock - before->media_clock;
+    packet->sample.clock_stepped =
+        llabs(packet->wall_offset_ns - latest->wall_offset_ns) > CLOCK_STEP_MIN_NS;
+}
+
+static bool layout_fits(const struct feed *feed, const struct destination *destination)
+{
+    const struct feed_layout *layout = &feed->settings.layout;
+    return !layout->format ||
+           fit_holds(&destination->fit, layout, feed->streams.destination_count == 1);
+}
+
+static void sort_next(struct feed *feed)
+{
+    struct held *packet = &feed->ring[feed->sorted % HELD_MAX];
+    if (!layout_fits(feed, packet->destination))
+        packet->header = (struct feed_header){0};
+    struct stream *stream = streams_find(&feed->streams, &feed->settings, packet, &feed->failure);
+    if (!stream) {
+        feed->failed = true;
+        feed->added = feed->sorted;
+        return;
+    }
+    struct sample *sample = &packet->sample;
+    sample->has_time = packet->header.has_time && packet->point != ARRIVED_UNTIMED;
+    sample->sent_ns = packet->header.sent_ns;
+    sample->delay_ns = sample->arrival_ns + packet->wall_offset_ns - sample->sent_ns;
+    if (stream->has_latest)
+        relate_to_latest(packet, stream);
+    packet->stream = stream;
+    *(stream->oldest ? &stream->newest->next : &stream->oldest) = packet;
+    stream->newest = packet;
+    stream->latest = *packet;
+    stream->has_latest = true;
+    feed->sorted++;
+}
+
+static int outcome(const struct feed *feed, struct error *err)
+{
+    return feed->failed ? fail(err, -E2BIG, "%s", feed->failure.text) : 0;
+}
+
+static uint32_t digest_of(const struct feed_packet *packet)
+{
+    uint64_t digest = packet->message->bytes;
+    size_t size = min_size(packet->captured, DIGEST_BYTES);
+    for (size_t at = 0; at + sizeof(digest) <= size; at += sizeof(digest)) {
+        uint64_t word;
+        memcpy(&word, packet->payload + at, sizeof(word));
+        digest = (digest << 7 | digest >> 57) + word;
+    }
+    return hash_u64(digest ^ digest >> 32) | 1;
+}
+
+void feed_count_drops(struct feed *feed, uint64_t packets)
+{
+    feed->drops += packets;
+    feed->tallies[TALLY_SOCKET_DROP] += (int64_t)packets;
+}
+
+int feed_add(struct feed *feed, const struct feed_packet *packet, struct error *err)
+{
+    const struct feed_layout *layout = &feed->settings.layout;
+    struct destination *destination =
+        feed->failed ? NULL
+                     : streams_destination(&feed->streams, &packet->message->origin.flow.local,
+                                           &feed->failure);
+    feed->failed = !destination;
+    if (!destination)
+        return outcome(feed, err);
+    if (feed->added - feed->emitted == HELD_MAX)
+        emit_oldest(feed);
+    destination->drops += packet->dropped_before;
+    feed_count_drops(feed, packet->dropped_before);
+
+    size_t at = feed->added++ % HELD_MAX;
+    struct held *held = &feed->ring[at];
+    *held = (struct held){
+        .destination = destination,
+        .header = packet->header,
+        .sample.arrival_ns = packet->message->start_ns,
+        .wall_offset_ns = packet->wall_offset_ns,
+        .drops = destination->drops,
+        .digest = packet->payload ? digest_of(packet) : 0,
+        .point = packet->point,
+        .message = &feed->messages[at],
+    };
+    message_copy(held->message, packet->message);
+    if (layout->format && packet->payload)
+        feed_decode(layout, packet->payload, packet->captured, &held->header);
+    if (layout->format)
+        fit_try(&destination->fit, layout, &held->header, packet->payload, packet->captured,
+                packet->message->bytes);
+    if (feed->added - feed->sorted > UNSORTED_MAX)
+        sort_next(feed);
+    return outcome(feed, err);
+}
+
+static int64_t arrival_at(const struct feed *feed, uint64_t position)
+{
+    return feed->ring[position % HELD_MAX].sample.arrival_ns;
+}
+
+int feed_flush(struct feed *feed, int64_t now_ns, struct error *err)
+{
+    int64_t due_ns = now_ns - HOLD_NS;
+    if (feed->emitted < feed->added && arrival_at(feed, feed->emitted) <= due_ns)
+        while (feed->sorted < feed->added)
+            sort_next(feed);
+    while (feed->emitted < feed->sorted && arrival_at(feed, feed->emitted) <= due_ns)
+        emit_oldest(feed);
+    if (feed->emitted == feed->added && feed->emitted > 0)
+        send_tallies(feed, due_ns - HOLE_WAIT_NS);
+    return outcome(feed, err);
+}
+
+bool feed_is_wrong(const struct feed *feed)
+{
+    for (size_t i = 0; i < feed->streams.destination_count; i++)
+        if (!feed->streams.destinations[i]->fit.refuted)
+            return false;
+    return feed->streams.destination_count > 0;
+}
+
+static void send_stream(const struct feed *feed, struct stream *stream)
+{
+    const struct sink *sink = &feed->settings.sink;
+    const struct sequencer *sequencer = &stream->sequencer;
+    uint64_t *figures = stream->totals.figures;
+    figures[FIGURE_LAST_SEQUENCE] = sequencer->head;
+    if (stream->lines) {
+        const struct histogram *leads = &stream->lines->leads[stream->line];
+        figures[FIGURE_WON] = leads->count;
+        figures[FIGURE_LEAD_P50] = (uint64_t)histogram_percentile(leads, 50);
+        figures[FIGURE_LEAD_P99] = (uint64_t)histogram_percentile(leads, 99);
+        figures[FIGURE_LEAD_MAX] = (uint64_t)leads->max;
+    }
+    sink->put(sink->context, &(struct record){.type = RECORD_STREAM, .stream = &stream->totals});
+    if (feed->settings.layout.format == FEED_CUSTOM && sequencer->one_a_packet &&
+        figures[FIGURE_GAPS] > 8 + figures[FIGURE_PACKETS] / 4)
+        sink_note(sink, NOTE_WARNING,
+                  "%s: the sequence skips very often. If it counts messages and a packet can hold "
+                  "several, --feed is wrong: add the count, as in count=u16be@18",
+                  stream->totals.name);
+}
+
+static void tell_blind_spots(const struct feed *feed, const struct stream *stream)
+{
+    const struct sink *sink = &feed->settings.sink;
+    const struct survey *survey = &stream->survey;
+    if (survey->has_one_way)
+        sink_note(sink, NOTE_BLIND_SPOT,
+                  "'network' starts at the sender's own stamp, so it includes the rest of the "
+                  "sender's stack%s",
+                  survey->is_relative ? "" : ", and any steady offset between the two clocks");
+    else if (survey->cadence.period_ns)
+        sink_note(sink, NOTE_BLIND_SPOT,
+                  "without send times, a long gap cannot tell the network from the sender");
+    else
+        sink_note(sink, NOTE_BLIND_SPOT,
+                  "without send times or a steady rate, nothing says when a packet was due, so the "
+                  "gaps between packets get no verdict");
+}
+
+static void tell_of_losses(const struct feed *feed, bool any_pair)
+{
+    const struct sink *sink = &feed->settings.sink;
+    if (feed->settings.has_lines && !any_pair && feed->added > 0)
+        sink_note(sink, NOTE_WARNING,
+                  "the two lines were not merged: one of them was silent, or their stream ids "
+                  "differ");
+    if (feed->drops == 0)
+        return;
+    struct error split = {""};
+    if (feed->lost > 0)
+        error_set(&split, ": of the %s lost sequence numbers, %s were lost here and %s upstream",
+                  format_count(feed->lost).text, format_count(feed->lost_here).text,
+                  format_count(feed->lost - feed->lost_here).text);
+    sink_note(sink, NOTE_WARNING,
+              "socket overflow on this host dropped %s packets%s. Raise net.core.rmem_max, or give "
+              "the reader a CPU of its own",
+              format_count(feed->drops).text, split.text);
+}
+
+static struct error describe_misfit(const struct feed *feed, const struct destination *destination)
+{
+    const struct feed_layout *layout = &feed->settings.layout;
+    enum feed_format likely = fit_likely_format(&destination->fit);
+    struct error text, remedy = {"check the format, and the offsets and byte order of a layout"};
+    if (likely != FEED_NONE && likely != layout->format)
+        error_set(&remedy, "they look like --feed %s", feed_format_name(likely));
+    error_set(&text,
+              "the packets to %s do not match --feed %s (%s), so they are timed but not "
+              "numbered; %s",
+              endpoint_name(&destination->endpoint).text, layout->text,
+              destination->fit.readable * 2 > destination->fit.tried
+                  ? "their sequence numbers do not count up"
+                  : "they lack its header",
+              remedy.text);
+    return text;
+}
+
+static int check_layout(const struct feed *feed, struct error *err)
+{
+    const struct destination *busiest = NULL;
+    size_t misfits = 0, count = feed->streams.destination_count;
+    for (size_t i = 0; i < count; i++) {
+        const struct destination *destination = feed->streams.destinations[i];
+        if (layout_fits(feed, destination))
+            continue;
+        misfits++;
+        if (!busiest || destination->fit.packets > busiest->fit.packets)
+            busiest = destination;
+    }
+    if (!busiest)
+        return 0;
+    struct error text = describe_misfit(feed, busiest);
+    if (misfits == count)
+        return fail(err, -EPROTO, "wrong --feed: %s", text.text);
+    struct error more = {""};
+    if (misfits > 1)
+        error_set(&more, ". Nor do those to %zu more destinations", misfits - 1);
+    sink_note(&feed->settings.sink, NOTE_WARNING, "%s%s", text.text, more.text);
+    return 0;
+}
+
+int feed_finish(struct feed *feed, struct error *err)
+{
+    while (feed->sorted < feed->added)
+        sort_next(feed);
+    while (feed->emitted < feed->sorted)
+        emit_oldest(feed);
+    send_tallies(feed, INT64_MAX);
+    bool any_pair = false;
+    for (size_t i = 0; i < feed->streams.count; i++) {
+        struct stream *stream = feed->streams.all[i];
+        any_pair |= stream->lines != NULL;
+        if (stream->sequencer.coverage.started)
+            send_stream(feed, stream);
+        if (stream->key.is_feed || !feed->settings.layout.format)
+            tell_blind_spots(feed, stream);
+    }
+    tell_of_losses(feed, any_pair);
+    int code = check_layout(feed, err);
+    return code ? code : outcome(feed, err);
+}

@@ -1,0 +1,41 @@
+/* A packet that waits for those after it. */
+#ifndef WHYLATE_SOURCES_FEED_HELD_H
+#define WHYLATE_SOURCES_FEED_HELD_H
+
+#include "sources/feed/feed.h"
+
+#define HELD_MAX 4096
+
+/* What timing needs of a packet. */
+struct sample {
+    int64_t arrival_ns;
+    int64_t sent_ns, delay_ns; /* the delay is wall-clock arrival minus send time */
+    uint32_t media_step;       /* of the media clock, since the previous packet */
+    bool has_time;
+    /* It has data, the previous packet had the data before that, and their stamps compare. */
+    bool follows;
+    bool clock_stepped; /* this host's wall clock, since the previous packet */
+};
+
+/* What timing makes of it. */
+struct timing {
+    int64_t one_way_ns; /* -1 without one */
+    int64_t overdue_ns; /* by the stream's schedule: at the sender if there is a one-way time */
+    bool is_relative, is_known;
+};
+
+struct held {
+    struct held *next; /* of the same stream */
+    struct stream *stream;
+    struct destination *destination;
+    struct feed_header header;
+    struct sample sample;
+    struct timing timing;
+    int64_t wall_offset_ns;
+    uint64_t drops;  /* by the destination's socket, up to now */
+    uint32_t digest; /* of the payload; 0 without one */
+    enum arrival_point point;
+    struct message *message;
+};
+
+#endif

@@ -1,0 +1,27 @@
+/* Follows one stream's sequence numbers through gaps, duplicates, wraps and restarts. */
+#ifndef WHYLATE_SOURCES_FEED_SEQUENCE_H
+#define WHYLATE_SOURCES_FEED_SEQUENCE_H
+
+#include "sources/feed/coverage.h"
+#include "sources/feed/held.h"
+
+/* Zero-initialise, and set the coverage's mask. */
+struct sequencer {
+    bool one_a_packet; /* so a count of dropped packets is a count of numbers */
+    uint64_t head;     /* the furthest packet's number */
+    int64_t head_ns, first_ns, latest_sent_ns;
+    uint64_t drops;
+    struct coverage coverage;
+};
+
+struct step {
+    enum order order; /* ORDER_UNNUMBERED for a stray, whose number is not the stream's */
+    bool wrapped;
+    int64_t ahead; /* of the number that was expected */
+    uint64_t dropped_here;
+};
+
+/* Looks at the packets after this one too. */
+struct step sequencer_take(struct sequencer *sequencer, const struct held *packet);
+
+#endif

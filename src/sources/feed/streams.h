@@ -1,0 +1,65 @@
+/* The destinations and streams that a run has seen, in bounded tables. */
+#ifndef WHYLATE_SOURCES_FEED_STREAMS_H
+#define WHYLATE_SOURCES_FEED_STREAMS_H
+
+#include "sources/feed/fit.h"
+#include "sources/feed/lines.h"
+#include "sources/feed/survey.h"
+
+struct destination {
+    struct destination *next_in_bucket;
+    struct endpoint endpoint;
+    uint64_t drops;
+    size_t numbered_streams;
+    struct fit fit;
+};
+
+/* Free of padding, so that keys compare and hash as bytes. */
+struct stream_key {
+    struct destination *destination;
+    uint64_t id;
+    struct endpoint source; /* as much of it as is needed to tell streams apart */
+    uint32_t is_feed;
+};
+
+struct stream {
+    struct stream *next_in_bucket;
+    struct stream_key key;
+    struct stream_totals totals;
+    const char *service;
+    struct held *oldest, *newest; /* of the packets that are held */
+    struct held latest;           /* the last to be sorted into it; its pointers are not used */
+    bool has_latest;
+    int64_t emitted_ns; /* the arrival of the last packet to leave */
+    bool gave_absolute;
+    uint64_t nic_stamped;
+    struct stream *other_line;
+    struct lines *lines; /* owned by line 0 */
+    size_t line;
+    struct sequencer sequencer;
+    struct survey survey;
+};
+
+/* Zero-initialise. */
+struct streams {
+    size_t destination_count, count;
+    struct destination *destinations[FEED_STREAMS_MAX], *destination_buckets[FEED_STREAMS_MAX];
+    struct stream *all[FEED_STREAMS_MAX], *buckets[FEED_STREAMS_MAX];
+    struct destination *last_destination;
+    struct stream *last;
+};
+
+void streams_free(struct streams *streams);
+/* These make what they do not find, and return NULL after an error. */
+struct destination *streams_destination(struct streams *streams, const struct endpoint *endpoint,
+                                        struct error *err);
+struct stream *streams_find(struct streams *streams, const struct feed_settings *settings,
+                            const struct held *packet, struct error *err);
+
+/* For a stream's first packet to leave: whether it takes over from one that has ended. */
+bool streams_is_successor(const struct streams *streams, const struct stream *stream);
+/* Likewise: pairs the stream with its other line, if it has one. False when memory runs out. */
+bool streams_pair(const struct streams *streams, const struct feed_settings *settings,
+                  struct stream *stream);
+
+#endif

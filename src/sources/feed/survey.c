@@ -1,0 +1,226 @@
+#include "sources/feed/survey.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* TAI has been at least this far ahead of UTC since 1997. */
+#define TAI_SECONDS_MIN 31
+#define TAI_SECONDS_MAX 45
+#define ONE_WAY_MAX_NS SECOND
+#define DAY (86400 * SECOND)
+#define NONSENSE_NS (3600 * SECOND)
+#define REVIEW_EVERY 64
+#define MARK_PERIOD_MIN_NS (50 * MILLISECOND)
+#define MARK_PERIOD_MAX_NS (30 * SECOND)
+#define STEP_MIN_NS (10 * MICROSECOND)
+#define STEP_NEIGHBOURS 16
+
+struct teller {
+    const char *name;
+    const struct sink *sink;
+};
+
+/* Returns the index of the first held packet. */
+static size_t gather(const struct survey *survey, const struct held *first,
+                     struct survey_room *room)
+{
+    size_t held = 0;
+    for (const struct held *packet = first; packet; packet = packet->next)
+        held++;
+    size_t past = min_size(min_size(survey->history_count, HISTORY_MAX),
+                           max_size(2 * held, 2 * FLOOR_WINDOW_MIN));
+    for (size_t i = 0; i < past; i++)
+        room->samples[i] = survey->history[(survey->history_count - past + i) % HISTORY_MAX];
+    room->count = past;
+    for (const struct held *packet = first; packet; packet = packet->next)
+        room->samples[room->count++] = packet->sample;
+
+    struct floor *floor = &room->floor;
+    floor->count = 0;
+    for (size_t i = 0; i < room->count; i++)
+        if (room->samples[i].has_time)
+            floor->points[floor->count++] =
+                (struct delay){room->samples[i].arrival_ns, room->samples[i].delay_ns};
+    return past;
+}
+
+static struct delay least_delay(const struct floor *floor)
+{
+    struct delay least = floor->points[0];
+    for (size_t i = 1; i < floor->count; i++)
+        least = floor->points[i].ns < least.ns ? floor->points[i] : least;
+    return least;
+}
+
+static void go_relative(struct survey *survey, const struct teller *teller, const char *why)
+{
+    survey->is_relative = true;
+    sink_note(teller->sink, NOTE_WARNING,
+              "%s: the sender's clock and this one disagree (%s), so one-way times are relative: "
+              "measured above their running minimum",
+              teller->name, why);
+}
+
+static void correct_for_tai(struct survey *survey, const struct teller *teller, int64_t least_ns)
+{
+    int64_t seconds = (llabs(least_ns) + SECOND / 2) / SECOND;
+    if (seconds < TAI_SECONDS_MIN || seconds > TAI_SECONDS_MAX)
+        return;
+    survey->whole_seconds_ns = (least_ns < 0 ? -seconds : seconds) * SECOND;
+    sink_note(teller->sink, NOTE_WARNING,
+              "%s: arrivals are stamped %d s %s the send times, as when %s in TAI and %s in UTC; "
+              "one-way times are corrected by those whole seconds",
+              teller->name, (int)seconds, least_ns < 0 ? "before" : "after",
+              least_ns < 0 ? "the sender is" : "they are",
+              least_ns < 0 ? "the arrivals are" : "the sender is");
+}
+
+static void check_offset(struct survey *survey, const struct teller *teller, int64_t least_ns)
+{
+    struct error why;
+    least_ns -= survey->whole_seconds_ns;
+    if (least_ns >= 0 && (survey->has_one_way || least_ns <= ONE_WAY_MAX_NS))
+        return;
+    if (llabs(least_ns) > DAY)
+        error_set(&why, "by %s days; check the send time's place and unit",
+                  format_count((uint64_t)(llabs(least_ns) / DAY)).text);
+    else
+        error_set(&why, "a packet arrived %s %s its send time",
+                  format_duration(llabs(least_ns)).text, least_ns < 0 ? "before" : "after");
+    go_relative(survey, teller, why.text);
+}
+
+/* The periods double, so that slower and slower drift is seen. */
+static double add_mark(struct survey *survey, struct delay least)
+{
+    struct delay *marks = survey->marks;
+    if (survey->mark_count > 0 && least.at_ns - survey->mark_start_ns < survey->mark_period_ns) {
+        if (least.ns < marks[survey->mark_count - 1].ns)
+            marks[survey->mark_count - 1] = least;
+        return 0;
+    }
+    double rate = floor_drift(marks, survey->mark_count);
+    if (survey->mark_count == MARKS_MAX) {
+        survey->mark_count /= 2;
+        for (size_t i = 0; i < survey->mark_count; i++)
+            marks[i] = marks[2 * i + (marks[2 * i + 1].ns < marks[2 * i].ns)];
+        survey->mark_period_ns = (least.at_ns - marks[0].at_ns) / (MARKS_MAX / 2);
+        if (survey->mark_period_ns > MARK_PERIOD_MAX_NS)
+            survey->mark_count = 0;
+    }
+    if (survey->mark_count == 0)
+        survey->mark_period_ns = MARK_PERIOD_MIN_NS;
+    survey->mark_start_ns = least.at_ns;
+    marks[survey->mark_count++] = least;
+    return rate;
+}
+
+static void check_drift(struct survey *survey, const struct teller *teller,
+                        const struct floor *floor, struct delay least)
+{
+    double rate = floor_drift(floor->points, floor->count);
+    if (rate == 0)
+        rate = add_mark(survey, least);
+    if (rate == 0)
+        return;
+    struct error why;
+    error_set(&why, "they drift apart by %.1f ppm", fabs(rate) * 1e6);
+    go_relative(survey, teller, why.text);
+}
+
+static int64_t least_of(const struct sample *samples, size_t from, size_t to)
+{
+    int64_t least = TIME_MAX;
+    for (size_t i = from; i < to; i++)
+        least = samples[i].has_time ? min_i64(least, samples[i].delay_ns) : least;
+    return least;
+}
+
+/* The send times jump while the arrivals go on as before, and the delay stays changed. */
+static bool sender_stepped(const struct cadence *cadence, const struct survey_room *room, size_t at)
+{
+    const struct sample *now = &room->samples[at], *before = now - 1;
+    if (!now->follows || !now->has_time || !before->has_time)
+        return false;
+    int64_t sent = now->sent_ns - before->sent_ns, arrived = now->arrival_ns - before->arrival_ns;
+    int64_t jump = sent < -STEP_MIN_NS ? -sent : 0;
+    int64_t off_schedule = llabs(sent - cadence->period_ns);
+    if (cadence->period_ns && off_schedule > cadence->margin_ns &&
+        llabs(arrived - cadence->period_ns) < off_schedule / 4)
+        jump = off_schedule;
+    if (jump == 0 || at < STEP_NEIGHBOURS || at + STEP_NEIGHBOURS > room->count)
+        return false;
+    return llabs(least_of(room->samples, at, at + STEP_NEIGHBOURS) -
+                 least_of(room->samples, at - STEP_NEIGHBOURS, at)) > jump / 2;
+}
+
+static void check_steps(struct survey *survey, const struct teller *teller,
+                        const struct survey_room *room)
+{
+    for (size_t i = 1; i < room->count && !survey->is_relative; i++) {
+        if (room->samples[i].clock_stepped)
+            go_relative(survey, teller, "this one was stepped");
+        else if (sender_stepped(&survey->cadence, room, i))
+            go_relative(survey, teller, "one of them was stepped");
+    }
+}
+
+static void judge_clocks(struct survey *survey, const struct teller *teller,
+                         struct survey_room *room, bool review)
+{
+    struct delay least = least_delay(&room->floor);
+    if (!survey->has_one_way)
+        correct_for_tai(survey, teller, least.ns);
+    if (!survey->is_relative)
+        check_offset(survey, teller, least.ns);
+    if (!survey->is_relative && review)
+        check_drift(survey, teller, &room->floor, least);
+    check_steps(survey, teller, room);
+    survey->has_one_way = true;
+    int64_t step_ns = survey->is_relative ? floor_find(&room->floor) : 0;
+    if (step_ns > 0 && !survey->told_of_step)
+        sink_note(teller->sink, NOTE_WARNING,
+                  "%s: the one-way time moved by %s and stayed there. A clock step and a change of "
+                  "path look alike, so such moves give no spike",
+                  teller->name, format_duration(step_ns).text);
+    survey->told_of_step |= step_ns > 0;
+}
+
+static struct timing timing_of(const struct survey *survey, const struct survey_room *room,
+                               size_t at, size_t point)
+{
+    const struct sample *sample = &room->samples[at];
+    struct timing timing = {.one_way_ns = -1, .is_relative = survey->is_relative, .is_known = true};
+    if (sample->has_time)
+        timing.one_way_ns = survey->is_relative ? room->floor.above_ns[point]
+                                                : sample->delay_ns - survey->whole_seconds_ns;
+    if (sample->has_time == survey->cadence.by_sender)
+        timing.overdue_ns = cadence_overdue(&survey->cadence, room->samples, room->count, at);
+    if (timing.one_way_ns > NONSENSE_NS)
+        timing = (struct timing){.one_way_ns = -1, .is_known = true};
+    return timing;
+}
+
+void survey_stream(struct survey *survey, struct held *first, struct survey_room *room,
+                   const char *name, const struct sink *sink)
+{
+    size_t past = gather(survey, first, room), held = room->count - past;
+    bool has_times = room->floor.count > 0;
+    bool review = survey->unreviewed >= REVIEW_EVERY || survey->history_count < REVIEW_EVERY;
+    if (review) {
+        survey->cadence = cadence_find(room->samples, room->count, has_times);
+        survey->unreviewed = 0;
+    }
+    if (has_times)
+        judge_clocks(survey, &(struct teller){name, sink}, room, review);
+
+    size_t end = room->count - min_size(held / 2, FLOOR_WINDOW_MAX), point = 0;
+    for (size_t at = 0; at < end; point += room->samples[at++].has_time) {
+        if (at < past)
+            continue;
+        first->timing = timing_of(survey, room, at, point);
+        survey->history[survey->history_count++ % HISTORY_MAX] = first->sample;
+        survey->unreviewed++;
+        first = first->next;
+    }
+}

@@ -212,6 +212,7 @@ static bool pronounce(struct judge *judge, struct service *service, const struct
         .service = service->index,
         .service_name = service->name,
         .threshold_ns = baseline->threshold_ns,
+        .normal = &baseline->profile,
         .verdict = spike ? &verdict : NULL,
     };
     judge->listener.message(judge->listener.context, &judged);

@@ -19,6 +19,7 @@ struct judged {
     size_t service;  /* below SERVICES_MAX, in order of first appearance */
     const char *service_name;
     int64_t threshold_ns;
+    const struct profile *normal;  /* what it was judged against */
     const struct verdict *verdict; /* NULL unless it is a spike */
 };
 

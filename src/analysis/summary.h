@@ -53,6 +53,7 @@ struct summary {
     uint64_t messages, spikes, episodes;
     int64_t tallies[TALLY_COUNT];
     int64_t first_ns;
+    int64_t skipped_ns; /* of the run before `first_ns`, where a filter left it out */
     int64_t input_start_ns, input_end_ns, earlier_inputs_ns;
     int64_t realtime_offset_ns;
     size_t recordings; /* how many were read; the facts are those of the first */

@@ -1,15 +1,18 @@
 #include "cli/commands.h"
+#include "cli/filters.h"
 #include "cli/pipeline.h"
 
 static int run(struct arguments *arguments)
 {
     static const enum listing formats[] = {LIST_JSONL, LIST_CSV};
-    struct pipeline_settings settings = {0};
+    struct filter filter = {0};
+    struct pipeline_settings settings = {.filter = &filter};
     int format = 0;
     const struct option options[] = {
         {0, "format", "jsonl|csv", "(default: jsonl)", OPTION_CHOICE, .target = &format},
         {0, "spikes", NULL, "only the spikes", OPTION_FLAG, .target = &settings.spikes_only},
         OPTION_SPIKE(settings, "the recorded rule"),
+        OPTIONS_FILTER(filter),
     };
     int result = options_parse(arguments, options, ARRAY_SIZE(options));
     settings.export_as = formats[format];

@@ -59,7 +59,10 @@ static void list_message(struct pipeline *pipeline, const struct judged *judged)
         return;
     }
     write_header(pipeline);
-    if (pipeline->listing == LIST_JSONL)
+    const struct watcher *watcher = &pipeline->settings->watcher;
+    if (pipeline->listing == LIST_WATCHED)
+        watcher->list(watcher->context, &out->text, judged, &pipeline->summary);
+    else if (pipeline->listing == LIST_JSONL)
         json_message(&out->text, judged, &pipeline->summary);
     else if (pipeline->listing == LIST_CSV)
         csv_message(&out->text, judged, &pipeline->summary);
@@ -84,6 +87,11 @@ static void list_packet(struct pipeline *pipeline, const struct packet *packet)
 static void on_judged(void *context, const struct judged *judged)
 {
     struct pipeline *pipeline = context;
+    struct judged storage;
+    if (pipeline->settings->filter)
+        judged = filter_message(pipeline->settings->filter, judged, &storage);
+    if (!judged)
+        return;
     summary_add_message(&pipeline->summary, judged);
     const struct watcher *watcher = &pipeline->settings->watcher;
     if (watcher->message)
@@ -98,6 +106,8 @@ static void on_shift(void *context, const struct shift *shift)
 {
     struct pipeline *pipeline = context;
     const struct watcher *watcher = &pipeline->settings->watcher;
+    if (pipeline->settings->filter && !filter_shift(pipeline->settings->filter, shift))
+        return;
     summary_add_shift(&pipeline->summary, shift);
     if (watcher->shift)
         watcher->shift(watcher->context, shift);
@@ -134,6 +144,8 @@ static void on_record(void *context, const struct record *record)
 {
     struct pipeline *pipeline = context;
     bool notable = false;
+    if (pipeline->settings->filter && !filter_record(pipeline->settings->filter, record))
+        return;
     if (record->type == RECORD_PACKET) {
         list_packet(pipeline, record->packet);
         return;
@@ -286,6 +298,8 @@ static int pipeline_finish(struct pipeline *pipeline, int code, const struct err
             keep_failure(pipeline, err);
         write_code = pipeline->writer ? writer_close(pipeline->writer, &write_err) : 0;
         pipeline->writer = NULL;
+        if (pipeline->settings->filter)
+            filter_finish(pipeline->settings->filter, &pipeline->summary, &pipeline->sink);
         summary_finish(&pipeline->summary);
         if (pipeline->summary.failed)
             summary_code = fail_memory(&summary_err);

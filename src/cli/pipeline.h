@@ -2,6 +2,7 @@
 #ifndef WHYLATE_CLI_PIPELINE_H
 #define WHYLATE_CLI_PIPELINE_H
 
+#include "analysis/filter.h"
 #include "analysis/limit.h"
 #include "cli/options.h"
 #include "outputs/terminal.h"
@@ -12,6 +13,7 @@ enum listing {
     LIST_LINES,
     LIST_JSONL,
     LIST_CSV,
+    LIST_WATCHED, /* by the watcher's `list` */
 };
 
 /* An output that follows a whole run. Each function may be NULL. */
@@ -20,6 +22,9 @@ struct watcher {
     /* Everything but messages, after the summary has taken it. */
     void (*record)(void *context, const struct record *record);
     void (*message)(void *context, const struct judged *judged, const struct summary *so_far);
+    /* Writes a message to standard output. */
+    void (*list)(void *context, struct buffer *out, const struct judged *judged,
+                 const struct summary *so_far);
     void (*shift)(void *context, const struct shift *shift);
     /* In a live run, several times a second. */
     void (*rest)(void *context, const struct summary *so_far);
@@ -38,7 +43,8 @@ struct pipeline_settings {
     enum listing export_as; /* if set, no summary is printed */
     /* The source keeps to a schedule, so lines are dropped sooner than make it wait. */
     bool never_wait;
-    bool is_import; /* the source reads a file, so this host's traits are not recorded */
+    bool is_import;        /* the source reads a file, so this host's traits are not recorded */
+    struct filter *filter; /* may be NULL */
     struct watcher watcher;
     bool shares_terminal; /* with other output, which a live view would overwrite */
 };

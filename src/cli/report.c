@@ -1,12 +1,15 @@
 #include "cli/commands.h"
+#include "cli/filters.h"
 #include "cli/pipeline.h"
 
 static int run(struct arguments *arguments)
 {
-    struct pipeline_settings settings = {0};
+    struct filter filter = {0};
+    struct pipeline_settings settings = {.filter = &filter};
     const struct option options[] = {
         OPTION_SPIKE(settings, "the recorded rule"),
         OPTIONS_SUMMARY(settings),
+        OPTIONS_FILTER(filter),
     };
     int result = options_parse(arguments, options, ARRAY_SIZE(options));
     return result == KEEP_GOING ? pipeline_run_recordings(arguments, &settings) : result;

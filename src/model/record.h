@@ -46,6 +46,7 @@ struct packet {
 /* The facts that outputs rely on. */
 #define FACT_SPIKE_RULE "spike"
 #define FACT_TITLE "title"
+#define FACT_FILTER "only" /* what `report` was asked to pick; never recorded */
 #define FACT_COUNTER_HZ "host.counter_hz"
 
 /* The text of facts and notes is borrowed for the call only. */

@@ -53,6 +53,22 @@ static void put_blame(struct buffer *out, const struct blame *blame, int64_t exc
     put_stage(out, ", in", &blame->stage);
 }
 
+void line_verdict(struct buffer *out, const struct verdict *verdict, int64_t counter_hz)
+{
+    if (verdict->inherited) {
+        buffer_printf(out, "+%s queued behind a stall %s: ",
+                      format_amount(verdict->excess_ns, counter_hz).text,
+                      side_info(verdict->main.side)->where);
+        put_cause(out, &verdict->main);
+    } else {
+        put_blame(out, &verdict->main, verdict->excess_ns, counter_hz);
+        for (size_t i = 0; i < verdict->other_count; i++) {
+            buffer_puts(out, "; of that, ");
+            put_blame(out, &verdict->others[i], verdict->others[i].stage.ns, counter_hz);
+        }
+    }
+}
+
 void line_message(const struct terminal *terminal, uint64_t number, int64_t total_ns,
                   const struct verdict *verdict, int64_t counter_hz)
 {
@@ -61,18 +77,8 @@ void line_message(const struct terminal *terminal, uint64_t number, int64_t tota
     buffer_printf(out, "#%-7" PRIu64 " ", number);
     terminal_cell(terminal, format_amount(total_ns, counter_hz).text, counter_hz ? 16 : 9);
     buffer_puts(out, verdict ? "  ✗  " : "  ✓");
-    if (verdict && verdict->inherited) {
-        buffer_printf(out, "+%s queued behind a stall %s: ",
-                      format_amount(verdict->excess_ns, counter_hz).text,
-                      side_info(verdict->main.side)->where);
-        put_cause(out, &verdict->main);
-    } else if (verdict) {
-        put_blame(out, &verdict->main, verdict->excess_ns, counter_hz);
-        for (size_t i = 0; i < verdict->other_count; i++) {
-            buffer_puts(out, "; of that, ");
-            put_blame(out, &verdict->others[i], verdict->others[i].stage.ns, counter_hz);
-        }
-    }
+    if (verdict)
+        line_verdict(out, verdict, counter_hz);
     terminal_ink(terminal, INK_PLAIN);
     buffer_puts(out, "\n");
 }

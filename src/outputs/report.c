@@ -17,25 +17,6 @@
 /* A stage in fewer than one message in this many is listed after the usual path. */
 #define RARE_STAGE 20
 
-static const char *plural(uint64_t count, const char *one, const char *many)
-{
-    return count == 1 ? one : many;
-}
-
-static struct label format_share(double part, double whole)
-{
-    struct label label;
-    double percent = whole > 0 ? 100 * part / whole : 0;
-    if (percent > 0 && percent < 0.01)
-        return (struct label){"<0.01%"};
-    snprintf(label.text, sizeof(label.text), "%.*f%%",
-             percent < 1    ? 2
-             : percent < 10 ? 1
-                            : 0,
-             percent);
-    return label;
-}
-
 void report_percentiles(const struct terminal *terminal, const struct histogram *times)
 {
     static const char *const names[] = {"min", "mean", "p50", "p90", "p99", "p99.9", "max"};
@@ -231,15 +212,6 @@ static void put_spike_count(const struct terminal *terminal, const struct summar
     buffer_puts(out, "\n");
 }
 
-static struct culprit_text cause_title(const struct blame *blame)
-{
-    struct culprit_text title, storage;
-    const char *culprit = culprit_text(blame, &storage);
-    snprintf(title.text, sizeof(title.text), "%s%s%.200s", cause_info(blame->cause)->name,
-             culprit ? ": " : "", culprit ? culprit : "");
-    return title;
-}
-
 /* A long culprit, a stack say, gets a line of its own instead of widening every row. */
 static bool fits_column(const struct blame *blame)
 {
@@ -306,7 +278,7 @@ static void put_shifts(const struct terminal *terminal, const struct summary *su
         struct buffer line = {0};
         if (summary->service_count > 1 && shift->service)
             buffer_printf(&line, "%s: ", shift->service);
-        line_shift(&line, shift, summary->first_ns);
+        line_shift(&line, shift, summary->first_ns - summary->skipped_ns);
         buffer_add(&line, "", 1);
         if (!line.failed)
             terminal_paragraph(terminal, "  - ", (const char *)line.data);
@@ -361,8 +333,11 @@ void report_summary(const struct terminal *terminal, const struct summary *summa
         buffer_printf(terminal->out, ", and %zu more %s", summary->recordings - 1,
                       plural(summary->recordings - 1, "recording", "recordings"));
     buffer_puts(terminal->out, summary->incomplete ? " (incomplete)\n" : "\n");
+    const char *filter = summary_fact(summary, FACT_FILTER);
+    if (filter)
+        terminal_paragraph(terminal, "only ", filter);
     if (summary->messages == 0)
-        buffer_puts(terminal->out, "\nNo messages were measured.\n");
+        buffer_printf(terminal->out, "\nNo messages %s.\n", filter ? "match" : "were measured");
     put_services(terminal, summary);
     put_tallies(terminal, summary);
     if (summary->messages == 0)

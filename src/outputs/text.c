@@ -92,29 +92,6 @@ void put_csv(struct buffer *out, const char *text)
     buffer_free(&plain);
 }
 
-static bool is_leap_year(int64_t year)
-{
-    return year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
-}
-
-/* gmtime takes a lock and differs between systems; this runs once for each exported message. */
-struct label format_wall_time(int64_t realtime_ns)
-{
-    static const int month_days[] = {31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31};
-    realtime_ns = max_i64(realtime_ns, 0);
-    int64_t seconds = realtime_ns / SECOND, day = seconds / 86400;
-    int year = 1970, month = 0;
-    for (; day >= 365 + is_leap_year(year); year++)
-        day -= 365 + is_leap_year(year);
-    for (; day >= month_days[month] + (month == 1 && is_leap_year(year)); month++)
-        day -= month_days[month] + (month == 1 && is_leap_year(year));
-    struct label label;
-    snprintf(label.text, sizeof(label.text), "%04d-%02d-%02dT%02d:%02d:%02d.%09dZ", (int16_t)year,
-             (int8_t)(month + 1), (int8_t)(day + 1), (int)(seconds / 3600 % 24),
-             (int)(seconds / 60 % 60), (int)(seconds % 60), (int)(realtime_ns % SECOND));
-    return label;
-}
-
 const char *culprit_text(const struct blame *blame, struct culprit_text *storage)
 {
     if (blame->culprit_unrecorded)
@@ -132,4 +109,39 @@ const char *blame_next_step(const struct blame *blame)
         return "the measuring did this, so discount it, or leave whylate a spare CPU";
     return blame->cause == CAUSE_UNKNOWN ? side_info(blame->side)->next_step
                                          : cause_info(blame->cause)->next_step;
+}
+
+const char *evidence_culprit_text(const struct evidence *evidence, struct culprit_text *storage)
+{
+    struct blame named = {.culprit = evidence->culprit,
+                          .culprit_unrecorded = evidence->flags & EVIDENCE_NO_CULPRIT};
+    return culprit_text(&named, storage);
+}
+
+const char *plural(uint64_t count, const char *one, const char *many)
+{
+    return count == 1 ? one : many;
+}
+
+struct label format_share(double part, double whole)
+{
+    struct label label;
+    double percent = whole > 0 ? 100 * part / whole : 0;
+    if (percent > 0 && percent < 0.01)
+        return (struct label){"<0.01%"};
+    snprintf(label.text, sizeof(label.text), "%.*f%%",
+             percent < 1    ? 2
+             : percent < 10 ? 1
+                            : 0,
+             percent);
+    return label;
+}
+
+struct culprit_text cause_title(const struct blame *blame)
+{
+    struct culprit_text title, storage;
+    const char *culprit = culprit_text(blame, &storage);
+    snprintf(title.text, sizeof(title.text), "%s%s%.200s", cause_info(blame->cause)->name,
+             culprit ? ": " : "", culprit ? culprit : "");
+    return title;
 }

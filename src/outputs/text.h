@@ -4,6 +4,7 @@
 
 #include "analysis/verdict.h"
 #include "base/buffer.h"
+#include "base/moment.h"
 
 /* Control codes and invalid UTF-8 become visible escapes. */
 void put_plain(struct buffer *out, const char *text);
@@ -12,8 +13,8 @@ void put_json(struct buffer *out, const char *text);
 /* Quoted where needed, and never taken for a formula by a spreadsheet. */
 void put_csv(struct buffer *out, const char *text);
 
-/* RFC 3339, in UTC, to the nanosecond. */
-struct label format_wall_time(int64_t realtime_ns);
+const char *plural(uint64_t count, const char *one, const char *many);
+struct label format_share(double part, double whole); /* "7.1%" */
 
 struct culprit_text {
     char text[256];
@@ -21,6 +22,9 @@ struct culprit_text {
 
 /* "backup (pid 812)", or "not recorded". Returns NULL when there is no culprit. */
 const char *culprit_text(const struct blame *blame, struct culprit_text *storage);
+const char *evidence_culprit_text(const struct evidence *evidence, struct culprit_text *storage);
+/* "preempted: backup (pid 812)". */
+struct culprit_text cause_title(const struct blame *blame);
 /* What the user should do about it. */
 const char *blame_next_step(const struct blame *blame);
 

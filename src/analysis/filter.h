@@ -1,0 +1,64 @@
+/*
+ * Picks the messages that outputs see. It comes after the judge, so it changes no verdict, message
+ * number or episode.
+ */
+#ifndef WHYLATE_ANALYSIS_FILTER_H
+#define WHYLATE_ANALYSIS_FILTER_H
+
+#include "analysis/summary.h"
+#include "base/moment.h"
+
+#define FILTER_CHOICES_MAX 16
+#define FILTER_EPISODES 4096
+
+/* Two ends, in either order. An end's port or `ip_version` is 0 to match any. */
+struct flow_pattern {
+    struct endpoint ends[2];
+};
+
+/* A message must pass each sort of test that is given, by any one of its choices. */
+struct criteria {
+    struct moment from, to, at;
+    size_t flow_count, pid_count, service_count;
+    struct flow_pattern flows[FILTER_CHOICES_MAX];
+    uint32_t pids[FILTER_CHOICES_MAX];
+    const char *services[FILTER_CHOICES_MAX];
+    uint32_t causes, kinds; /* a bit for each */
+    char text[512];         /* as it was asked for; empty if everything passes */
+};
+
+/* Zero-initialise, then set the criteria. */
+struct filter {
+    struct criteria criteria;
+
+    /* Recordings are laid on one line by their wall clocks, where they have them. */
+    bool started, has_clock;
+    int64_t offset_ns, origin_ns;
+    int64_t from_ns, to_ns; /* elapsed; the first is inside the range and the second is not */
+    int64_t last_ns;
+
+    uint64_t messages, episodes;
+    int64_t first_ns; /* the first message's start, on its own clock */
+    uint64_t recent_episodes[FILTER_EPISODES];
+    size_t service_count;
+    struct filtered_service {
+        const char *name;
+        enum message_kind kind;
+        bool is_wanted; /* it has had a message of the wanted flows and processes */
+        size_t place;   /* among the services that passed, from 1 */
+    } services[SERVICES_MAX];
+};
+
+/* Must see every record, before it is judged. Returns false for a tally from another time. */
+bool filter_record(struct filter *filter, const struct record *record);
+/* NULL, or the message with its service numbered among those that passed; may use `storage`. */
+const struct judged *filter_message(struct filter *filter, const struct judged *judged,
+                                    struct judged *storage);
+bool filter_shift(const struct filter *filter, const struct shift *shift);
+/* Settles the totals that depend on what was left out, and warns if that was everything. */
+void filter_finish(const struct filter *filter, struct summary *summary, const struct sink *sink);
+
+/* How long after the start of the first message, whether or not that passed. May be negative. */
+int64_t filter_elapsed(const struct filter *filter, int64_t monotonic_ns);
+
+#endif

@@ -1,0 +1,178 @@
+#include "cli/filters.h"
+
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void remember(struct criteria *criteria, const char *option, const char *value)
+{
+    size_t length = strlen(criteria->text);
+    snprintf(criteria->text + length, sizeof(criteria->text) - length, "%s--%s %s",
+             length ? " " : "", option, value);
+}
+
+static int set_moment(struct criteria *criteria, struct moment *moment, const char *option,
+                      const char *text, struct error *err)
+{
+    const struct moment *from = &criteria->from, *to = &criteria->to;
+    int code = moment_parse(text, moment, err);
+    if (code)
+        return code;
+    if (criteria->at.kind && (from->kind || to->kind))
+        return fail(err, -EINVAL, "give either --at, or --from and --to");
+    /* Times of day may lie either side of midnight. */
+    if (from->kind == to->kind && from->kind != MOMENT_NONE && from->kind != MOMENT_TIME_OF_DAY &&
+        from->ns >= to->ns)
+        return fail(err, -EINVAL, "--to must be later than --from");
+    remember(criteria, option, text);
+    return 0;
+}
+
+int option_from(const char *text, void *criteria, struct error *err)
+{
+    return set_moment(criteria, &((struct criteria *)criteria)->from, "from", text, err);
+}
+
+int option_to(const char *text, void *criteria, struct error *err)
+{
+    return set_moment(criteria, &((struct criteria *)criteria)->to, "to", text, err);
+}
+
+int option_at(const char *text, void *criteria, struct error *err)
+{
+    return set_moment(criteria, &((struct criteria *)criteria)->at, "at", text, err);
+}
+
+/* 0 unless it is all digits, and at most `most`. */
+static uint32_t whole_number(const char *text, uint32_t most)
+{
+    unsigned long long value = text[strspn(text, "0123456789")] ? 0 : strtoull(text, NULL, 10);
+    return value <= most ? (uint32_t)value : 0;
+}
+
+static bool parse_address(const char *text, struct endpoint *end)
+{
+    end->ip_version = inet_pton(AF_INET, text, end->address) == 1    ? 4
+                      : inet_pton(AF_INET6, text, end->address) == 1 ? 6
+                                                                     : 0;
+    return end->ip_version != 0;
+}
+
+static bool parse_end(char *text, struct endpoint *end)
+{
+    if (parse_address(text, end))
+        return true;
+    char *bracket = text[0] == '[' ? strchr(text, ']') : NULL;
+    char *colon = strrchr(bracket ? bracket : text, ':');
+    if (bracket && bracket[1] && colon != bracket + 1)
+        return false;
+    if (bracket)
+        *bracket = '\0';
+    if (bracket && !colon)
+        return parse_address(text + 1, end);
+    if (colon)
+        *colon = '\0';
+    end->port = (uint16_t)whole_number(colon ? colon + 1 : text, UINT16_MAX);
+    return end->port && (!colon || colon == text || parse_address(text + (bracket != NULL), end));
+}
+
+static int check_room(size_t count, struct error *err)
+{
+    return count < FILTER_CHOICES_MAX ? 0
+                                      : fail(err, -E2BIG, "give at most %d", FILTER_CHOICES_MAX);
+}
+
+int option_flow(const char *text, void *target, struct error *err)
+{
+    struct criteria *criteria = target;
+    struct flow_pattern pattern = {0};
+    char copy[128];
+    bool fits = snprintf(copy, sizeof(copy), "%s", text) < (int)sizeof(copy);
+    char *comma = strchr(copy, ',');
+    if (comma)
+        *comma = '\0';
+    if (!fits || !parse_end(copy, &pattern.ends[0]) ||
+        (comma && !parse_end(comma + 1, &pattern.ends[1])))
+        return fail(err, -EINVAL,
+                    "'%s' is not a flow; write one end or two, like 6379, 10.0.0.2, [::1]:80 or "
+                    "10.0.0.1:41000,10.0.0.2:80",
+                    text);
+    int code = check_room(criteria->flow_count, err);
+    if (code)
+        return code;
+    criteria->flows[criteria->flow_count++] = pattern;
+    remember(criteria, "flow", text);
+    return 0;
+}
+
+int option_of_pid(const char *text, void *target, struct error *err)
+{
+    struct criteria *criteria = target;
+    uint32_t pid = whole_number(text, UINT32_MAX);
+    int code = pid ? check_room(criteria->pid_count, err)
+                   : fail(err, -EINVAL, "'%s' is not a process id", text);
+    if (code)
+        return code;
+    criteria->pids[criteria->pid_count++] = pid;
+    remember(criteria, "pid", text);
+    return 0;
+}
+
+int option_service(const char *text, void *target, struct error *err)
+{
+    struct criteria *criteria = target;
+    int code = check_room(criteria->service_count, err);
+    if (code)
+        return code;
+    criteria->services[criteria->service_count++] = text;
+    remember(criteria, "service", text);
+    return 0;
+}
+
+/* Sets the bit of each name in a list with commas. */
+static int parse_names(const char *text, const char *(*name_of)(unsigned), unsigned count,
+                       uint32_t *bits, struct error *err)
+{
+    for (size_t length;; text += length + 1) {
+        length = strcspn(text, ",");
+        unsigned found = 0;
+        while (found < count && edit_distance(text, length, name_of(found)) != 0)
+            found++;
+        if (found == count) {
+            char known[400] = "";
+            for (unsigned i = 0; i < count; i++)
+                snprintf(known + strlen(known), sizeof(known) - strlen(known), "%s%s",
+                         i ? ", " : "", name_of(i));
+            return fail(err, -EINVAL, "'%.*s' is not one of %s", (int)min_size(length, 64), text,
+                        known);
+        }
+        *bits |= 1U << found;
+        if (!text[length])
+            return 0;
+    }
+}
+
+static const char *name_of_cause(unsigned cause)
+{
+    return cause_info(cause)->name;
+}
+
+static const char *name_of_kind(unsigned kind)
+{
+    return kind_info(kind)->name;
+}
+
+int option_cause(const char *text, void *target, struct error *err)
+{
+    struct criteria *criteria = target;
+    remember(criteria, "cause", text);
+    return parse_names(text, name_of_cause, CAUSE_COUNT, &criteria->causes, err);
+}
+
+int option_kind(const char *text, void *target, struct error *err)
+{
+    struct criteria *criteria = target;
+    remember(criteria, "kind", text);
+    return parse_names(text, name_of_kind, KIND_COUNT, &criteria->kinds, err);
+}

@@ -1,0 +1,80 @@
+#include "outputs/json_writer.h"
+
+#include <inttypes.h>
+
+#include "outputs/text.h"
+
+/* Adds the comma, unless this is the first in its object or array. */
+static void separate(struct buffer *out)
+{
+    uint8_t last = out->size ? out->data[out->size - 1] : '{';
+    if (last != '{' && last != '[' && last != '\n')
+        buffer_puts(out, ",");
+}
+
+void json_key(struct buffer *out, const char *name)
+{
+    separate(out);
+    if (!name)
+        return;
+    put_json(out, name);
+    buffer_puts(out, ":");
+}
+
+void json_open(struct buffer *out, const char *name, const char *bracket)
+{
+    json_key(out, name);
+    buffer_puts(out, bracket);
+}
+
+void json_number_or_null(struct buffer *out, const char *name, int64_t value, bool known)
+{
+    json_key(out, name);
+    if (known)
+        buffer_decimal(out, value);
+    else
+        buffer_puts(out, "null");
+}
+
+void json_number(struct buffer *out, const char *name, int64_t value)
+{
+    json_number_or_null(out, name, value, true);
+}
+
+void json_count(struct buffer *out, const char *name, uint64_t value)
+{
+    if (value <= INT64_MAX) {
+        json_number(out, name, (int64_t)value);
+    } else {
+        json_key(out, name);
+        buffer_printf(out, "%" PRIu64, value);
+    }
+}
+
+void json_string(struct buffer *out, const char *name, const char *value)
+{
+    json_key(out, name);
+    put_json(out, value);
+}
+
+void json_boolean(struct buffer *out, const char *name, bool value)
+{
+    json_open(out, name, value ? "true" : "false");
+}
+
+void json_stage(struct buffer *out, const struct stage *stage)
+{
+    json_string(out, "name", stage_name(stage).text);
+    json_string(out, "side", side_info(stage->side)->name);
+    if (stage->flags & STAGE_RELATIVE)
+        json_boolean(out, "relative", true);
+}
+
+void json_blame(struct buffer *out, const struct blame *blame)
+{
+    struct culprit_text culprit;
+    json_string(out, "side", side_info(blame->side)->name);
+    json_string(out, "stage", stage_name(&blame->stage).text);
+    json_string(out, "cause", cause_info(blame->cause)->name);
+    json_string(out, "culprit", culprit_text(blame, &culprit));
+}

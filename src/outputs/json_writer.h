@@ -1,0 +1,22 @@
+/* Writes JSON a value at a time, with the commas between. `name` is NULL inside an array. */
+#ifndef WHYLATE_OUTPUTS_JSON_WRITER_H
+#define WHYLATE_OUTPUTS_JSON_WRITER_H
+
+#include "analysis/verdict.h"
+#include "base/buffer.h"
+
+/* The caller writes the value. */
+void json_key(struct buffer *out, const char *name);
+/* The caller closes the bracket. */
+void json_open(struct buffer *out, const char *name, const char *bracket);
+void json_number(struct buffer *out, const char *name, int64_t value);
+void json_number_or_null(struct buffer *out, const char *name, int64_t value, bool known);
+void json_count(struct buffer *out, const char *name, uint64_t value);
+void json_string(struct buffer *out, const char *name, const char *value);
+void json_boolean(struct buffer *out, const char *name, bool value);
+
+/* The fields that name a stage, and those of a blame. */
+void json_stage(struct buffer *out, const struct stage *stage);
+void json_blame(struct buffer *out, const struct blame *blame);
+
+#endif

@@ -59,6 +59,15 @@ uint8_t message_add_stage(struct message *message, struct stage stage)
     return MESSAGE_STAGES_MAX - 1;
 }
 
+void message_shift(struct message *message, int64_t offset_ns)
+{
+    message->start_ns += offset_ns;
+    for (size_t i = 0; i < message->evidence_count; i++) {
+        message->evidence[i].start_ns += offset_ns;
+        message->evidence[i].end_ns += offset_ns;
+    }
+}
+
 bool same_culprit(const struct culprit *a, const struct culprit *b)
 {
     return a->pid == b->pid && same_name(a->name, b->name);

@@ -120,6 +120,9 @@ uint8_t message_add_stage(struct message *message, struct stage stage);
 /* Adds to an earlier piece of the same kind. When full, the smallest piece gives way. */
 void message_add_evidence(struct message *message, const struct evidence *evidence);
 
+/* Moves it, with its evidence, to another clock. */
+void message_shift(struct message *message, int64_t offset_ns);
+
 static inline int64_t message_end(const struct message *message)
 {
     return message->start_ns + message->total_ns;

@@ -157,6 +157,9 @@ static void put_service(const struct terminal *terminal, const struct summary *s
     double rate = (double)count * 1e9 / (double)max_i64(duration_ns, 1);
     if (count >= 10 && rate >= 1 && rate < 1e12)
         buffer_printf(out, " (%s a second)", format_count((uint64_t)(rate + 0.5)).text);
+    if (count >= 10 && service->kind == KIND_GAP)
+        buffer_printf(out, ", %s of the time",
+                      format_share(service->totals.sum, (double)duration_ns).text);
     buffer_puts(out, "\n");
     if (summary->service_count > 1) {
         buffer_printf(out, "%s %s (", format_count(service->spikes).text,

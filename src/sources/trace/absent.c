@@ -42,6 +42,24 @@ struct tracer_counts tracer_finish(struct tracer *tracer)
     return (struct tracer_counts){0};
 }
 
+struct tracer_view tracer_view(const struct tracer *tracer)
+{
+    (void)tracer;
+    return (struct tracer_view){0};
+}
+
+void tracer_watch_cpu(struct tracer *tracer, uint16_t cpu)
+{
+    (void)tracer;
+    (void)cpu;
+}
+
+void tracer_watch_stack(struct tracer *tracer, uint32_t tid)
+{
+    (void)tracer;
+    (void)tid;
+}
+
 void tracer_close(struct tracer *tracer)
 {
     (void)tracer;

@@ -101,7 +101,7 @@ static void add_interrupts(struct charges *charges, struct slice *slice, bool fo
 
 static void add_thefts(struct charges *charges, struct slice *slice, bool in_program)
 {
-    if (slice->left_ns < THEFT_IN_KERNEL_MIN_NS)
+    if (slice->left_ns < THEFT_IN_KERNEL_MIN_NS || charges->ignores_thefts)
         return;
     struct walk walk = walk_over(&charges->ledger->cpus[slice->cpu].thefts, slice->span.start_ns,
                                  slice->span.end_ns);
@@ -417,7 +417,7 @@ static void add_running_until(struct charges *charges, struct slice *slice,
     add_running(charges, slice, duty);
 }
 
-void charge_thread(struct charges *charges, uint32_t tid, enum duty duty, struct span window)
+void charge_stretches(struct charges *charges, uint32_t tid, enum duty duty, struct span window)
 {
     const struct thread_record *thread = ledger_thread(charges->ledger, tid);
     if (!thread || span_length(window) == 0)

@@ -13,6 +13,7 @@ struct charges {
     const struct theft *placed_theft; /* one theft cannot explain two stages */
     bool name_symbols;                /* costly, so only for spikes */
     bool wants_symbols;               /* set when that would name some culprit better */
+    bool ignores_thefts;              /* the caller has a better way to find them */
 };
 
 /* What it means for the thread to run, or to sleep, in a window. */
@@ -27,6 +28,8 @@ void charge(struct charges *charges, enum cause cause, struct span window, const
 /* For a packet on its way up the stack on that CPU. */
 void charge_packet(struct charges *charges, uint16_t cpu, struct span window);
 void charge_thread(struct charges *charges, uint32_t tid, enum duty duty, struct span window);
+/* The same, blind to garbage collections. */
+void charge_stretches(struct charges *charges, uint32_t tid, enum duty duty, struct span window);
 /* Moves part of the stage's `app_work` to `cache_miss`. */
 void charge_cache_misses(struct charges *charges, uint64_t misses);
 

@@ -18,11 +18,7 @@ static void explain(struct pairer *pairer, const struct turn *turn, struct messa
     if (turn_explain(turn, pairer->ledger, false, message) &&
         context->may_be_spike(context->sink.context, message))
         turn_explain(turn, pairer->ledger, true, message);
-    message->start_ns += pairer->clock_offset_ns;
-    for (size_t i = 0; i < message->evidence_count; i++) {
-        message->evidence[i].start_ns += pairer->clock_offset_ns;
-        message->evidence[i].end_ns += pairer->clock_offset_ns;
-    }
+    message_shift(message, pairer->clock_offset_ns);
 }
 
 static void emit_oldest(struct pairer *pairer)

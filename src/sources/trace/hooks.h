@@ -24,7 +24,8 @@ struct candidate {
 struct sight {
     struct view view;
     struct candidate candidates[CANDIDATES_MAX];
-    bool is_vital; /* a trace without it would be useless */
+    bool is_vital;       /* a trace without it would be useless */
+    bool starts_traffic; /* this and all later ones are about sockets and packets */
 };
 
 extern const struct sight sights[];

@@ -40,6 +40,7 @@ static void thread_free(struct ledger *ledger, struct thread_record **link)
     timeline_free(&thread->calls);
     timeline_free(&thread->faults);
     timeline_free(&thread->stacks);
+    timeline_free(&thread->pauses);
     free(thread);
     ledger->thread_count--;
 }
@@ -413,6 +414,25 @@ struct thread_record *ledger_add_call(struct ledger *ledger, uint32_t tid, uint3
     if (kept)
         *kept = call;
     return thread;
+}
+
+void ledger_add_pause(struct ledger *ledger, uint32_t pid, const struct pause *pause)
+{
+    see_thread(ledger, pause->collector_tid, pid, pause->span.end_ns);
+    struct thread_record *process = see_thread(ledger, pid, pid, pause->span.end_ns);
+    if (!process || !timeline_add(&process->pauses, sizeof(*pause), pause->span.start_ns, 0))
+        return;
+    /* Each thread's come in order, but not the process's. */
+    const struct timeline *pauses = &process->pauses;
+    uint64_t at = pauses->count - 1;
+    for (; at > pauses->first; at--) {
+        const struct pause *before = timeline_at(pauses, at - 1);
+        if (before->span.end_ns <= pause->span.end_ns)
+            break;
+        *(struct pause *)timeline_at(pauses, at) = *before;
+    }
+    *(struct pause *)timeline_at(pauses, at) = *pause;
+    ledger->has_pauses = true;
 }
 
 void ledger_add_loss(struct ledger *ledger, struct span window)

@@ -79,6 +79,14 @@ struct stack_mark {
     bool asleep;
 };
 
+/* A garbage collection. */
+struct pause {
+    struct span span;
+    const char *runtime;
+    uint32_t collector_tid;
+    bool stops_all; /* no other thread can run the runtime's code meanwhile */
+};
+
 struct thread_record {
     struct thread_record *next;
     uint32_t tid, pid;
@@ -87,6 +95,7 @@ struct thread_record {
     bool has_symbols;   /* its process has been noted */
     int64_t seen_ns, exited_ns;
     struct timeline stretches, calls, faults, stacks;
+    struct timeline pauses; /* of its process, if it is the main thread */
     uint64_t throttled_total_ns;
     struct trace_wake early_wake; /* one that came while it was still on its way to sleep */
     /* Its latest UDP send call, until the datagram is seen. */
@@ -102,6 +111,7 @@ struct ledger {
     int64_t timer_tail_ns;
     bool is_virtual;
     bool sees_fault_ends; /* a hook shows them; otherwise they are inferred */
+    bool has_pauses;
     uint32_t own_pid;
     const char *idle_names[16];
     size_t cpu_count, thread_count;
@@ -120,6 +130,7 @@ void ledger_add(struct ledger *ledger, const struct trace_header *event);
 /* The thread was running on `cpu` when it made the call. NULL if there are too many threads. */
 struct thread_record *ledger_add_call(struct ledger *ledger, uint32_t tid, uint32_t pid,
                                       uint16_t cpu, struct socket_call call);
+void ledger_add_pause(struct ledger *ledger, uint32_t pid, const struct pause *pause);
 void ledger_add_loss(struct ledger *ledger, struct span window);
 /* Forgets threads that have long been gone. */
 void ledger_sweep(struct ledger *ledger, int64_t now_ns);

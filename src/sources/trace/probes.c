@@ -349,6 +349,8 @@ static void add_status(struct trace_support *support, const struct view *view, c
 void probes_attach(struct probes *probes)
 {
     for (size_t i = 0; i < sight_count; i++) {
+        if (probes->threads_only && sights[i].starts_traffic)
+            break;
         const struct candidate *used = NULL;
         for (size_t at = 0; at < CANDIDATES_MAX && !used; at++)
             if (attach_candidate(probes, &sights[i].candidates[at]))

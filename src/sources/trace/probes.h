@@ -19,6 +19,7 @@ struct probes {
     struct trace_tables *tables;
     struct trace_cpu *cpus;
     bool has_function_hooks;
+    bool threads_only; /* set before attaching, to leave out sockets and packets */
 };
 
 /* Fills in the rest of `config`. Call probes_close() whatever the result. */

@@ -68,6 +68,7 @@ static int prepare(struct tracer *tracer, const struct trace_settings *settings,
     tracer->ledger->is_virtual = os_is_virtual();
     tracer->ledger->fault_ns = os_measure_page_fault();
 
+    tracer->probes.threads_only = settings->threads_only;
     probes_attach(&tracer->probes);
     tracer->traffic.readable_hook =
         probes_use(&tracer->probes, "sk_data_ready") ? "sk_data_ready" : "sock_def_readable";
@@ -265,6 +266,24 @@ void tracer_close(struct tracer *tracer)
     free(tracer->traffic.last_arrived);
     free(tracer->drops_told);
     free(tracer);
+}
+
+struct tracer_view tracer_view(const struct tracer *tracer)
+{
+    return (struct tracer_view){tracer->ledger, &tracer->probes.support, tracer->started_ns,
+                                tracer->reached_ns, tracer->traffic.pairer.clock_offset_ns};
+}
+
+void tracer_watch_cpu(struct tracer *tracer, uint16_t cpu)
+{
+    if (cpu < tracer->probes.cpu_count)
+        tracer->probes.cpus[cpu].interest_until_ns = (uint64_t)(kernel_now(tracer) + SECOND);
+}
+
+void tracer_watch_stack(struct tracer *tracer, uint32_t tid)
+{
+    if (tid < TASK_PAGES * TASK_PAGE_SIZE && !(tracer->probes.tasks[tid] & TASK_HOLDING))
+        __atomic_fetch_or(&tracer->probes.tasks[tid], TASK_HOLDING, __ATOMIC_RELAXED);
 }
 
 const struct trace_support *tracer_support(const struct tracer *tracer)

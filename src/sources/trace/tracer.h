@@ -13,6 +13,14 @@ struct tracer_counts {
     uint64_t all_packets; /* selected or not */
 };
 
+/* For a source that explains windows of its own. The ledger is on the kernel's clock. */
+struct tracer_view {
+    struct ledger *ledger;
+    const struct trace_support *support;
+    int64_t started_ns, reached_ns; /* it has had the events between these */
+    int64_t clock_offset_ns;        /* from the kernel's clock to this process's */
+};
+
 struct tracer;
 
 /* Says nothing to the sink until it is drained. Both arguments must outlive it. */
@@ -26,6 +34,11 @@ void tracer_drain(struct tracer *tracer);
 struct tracer_counts tracer_finish(struct tracer *tracer);
 void tracer_close(struct tracer *tracer);
 
+struct tracer_view tracer_view(const struct tracer *tracer);
+/* For a second, reports this CPU's interrupts even if no traced thread comes or goes there. */
+void tracer_watch_cpu(struct tracer *tracer, uint16_t cpu);
+/* Samples this thread's stack as if it held a request. */
+void tracer_watch_stack(struct tracer *tracer, uint32_t tid);
 const struct trace_support *tracer_support(const struct tracer *tracer);
 /* Whether any process that the pid filter selects is still running. */
 bool tracer_has_live_process(const struct tracer *tracer);

@@ -1,0 +1,104 @@
+#include "sources/jitter/gap.h"
+
+#include "sources/trace/causes.h"
+
+/* The most that the way into the kernel and back can take, outside the hooks. */
+#define DETOUR_NS (5 * MICROSECOND)
+#define VIRTUAL_DETOUR_NS (30 * MICROSECOND)
+/* The CPU can stall for less than this on its own. */
+#define THEFT_MIN_NS MICROSECOND
+
+static struct evidence *largest(struct message *gap, enum cause cause)
+{
+    struct evidence *best = NULL;
+    for (struct evidence *each = gap->evidence; each < gap->evidence + gap->evidence_count; each++)
+        if (each->cause == cause && (!best || each->ns > best->ns))
+            best = each;
+    return best;
+}
+
+static void add_piece(struct message *gap, uint16_t cpu, enum cause cause, int64_t ns,
+                      const char *culprit)
+{
+    message_add_evidence(gap, &(struct evidence){.cause = (uint8_t)cause,
+                                                 .flags = EVIDENCE_ESTIMATED,
+                                                 .cpu = cpu,
+                                                 .tid = gap->origin.tid,
+                                                 .ns = ns,
+                                                 .start_ns = gap->start_ns,
+                                                 .end_ns = message_end(gap),
+                                                 .culprit = {.name = culprit}});
+}
+
+/* A handler too brief to count elsewhere still broke the loop. */
+static void add_brief_interrupt(struct message *gap, const struct ledger *ledger, uint16_t cpu)
+{
+    struct walk walk = walk_over(&ledger->cpus[cpu].irqs, gap->start_ns, message_end(gap));
+    const struct interrupt *irq = walk_next(&walk);
+    if (irq && !largest(gap, CAUSE_IRQ) && !largest(gap, CAUSE_PREEMPTED))
+        add_piece(gap, cpu, CAUSE_IRQ, span_length(walk.shared), irq->name);
+}
+
+/* Only an interrupt can bring a task in, so one of the usual length is part of that task's cost. */
+static void join_interrupt_to_task(struct message *gap, int64_t detour_ns)
+{
+    struct evidence *task = largest(gap, CAUSE_PREEMPTED), *irq = largest(gap, CAUSE_IRQ);
+    if (!task || !irq || irq->ns > 2 * detour_ns)
+        return;
+    task->ns += irq->ns;
+    task->start_ns = min_i64(task->start_ns, irq->start_ns);
+    task->end_ns = max_i64(task->end_ns, irq->end_ns);
+    *irq = gap->evidence[--gap->evidence_count];
+}
+
+/* False if it was stopped by a signal, say, or its doings are not known. */
+static bool wanted_cpu_throughout(const struct message *gap, const struct ledger *ledger)
+{
+    const struct thread_record *thread = ledger_thread(ledger, gap->origin.tid);
+    if (!thread)
+        return false;
+    int64_t ns = 0;
+    struct walk walk = walk_over(&thread->stretches, gap->start_ns, message_end(gap));
+    for (const struct stretch *stretch; (stretch = walk_next(&walk)) != NULL;)
+        ns += stretch->state == THREAD_ASLEEP ? 0 : span_length(walk.shared);
+    return ns == gap->total_ns;
+}
+
+/* The thread has no work of its own, so all of the gap is somebody else's. */
+static void share_rest(struct message *gap, uint16_t cpu, int64_t detour_ns, bool sees_all)
+{
+    struct evidence *chief = NULL;
+    int64_t rest_ns = gap->total_ns;
+    for (struct evidence *each = gap->evidence; each < gap->evidence + gap->evidence_count;
+         each++) {
+        rest_ns -= each->ns;
+        if (!chief || each->ns > chief->ns)
+            chief = each;
+    }
+    if (chief && rest_ns <= detour_ns)
+        chief->ns += max_i64(rest_ns, 0);
+    else if (sees_all && rest_ns >= THEFT_MIN_NS)
+        add_piece(gap, cpu, CAUSE_STEAL, rest_ns, NULL);
+}
+
+void gap_explain(struct message *gap, struct ledger *ledger, uint16_t cpu, bool sees_all)
+{
+    struct span window = {gap->start_ns, message_end(gap)};
+    if (cpu >= ledger->cpu_count || ledger_lost_events(ledger, window.start_ns, window.end_ns)) {
+        gap->flags |= MESSAGE_EVIDENCE_LOST;
+        return;
+    }
+    /* The kernel counts steal only from tick to tick; what is left of a gap places it exactly. */
+    struct charges charges = {.ledger = ledger, .message = gap, .ignores_thefts = true};
+    int64_t detour_ns = ledger->is_virtual ? VIRTUAL_DETOUR_NS : DETOUR_NS;
+    charge_thread(&charges, gap->origin.tid, DUTY_KERNEL, window);
+    if (!wanted_cpu_throughout(gap, ledger))
+        return;
+    const struct cpu_record *record = &ledger->cpus[cpu];
+    bool remembers = timeline_reaches(&record->irqs, window.start_ns) &&
+                     timeline_reaches(&record->softirqs, window.start_ns) &&
+                     timeline_reaches(&record->runs, window.start_ns);
+    add_brief_interrupt(gap, ledger, cpu);
+    join_interrupt_to_task(gap, detour_ns);
+    share_rest(gap, cpu, detour_ns, sees_all && remembers);
+}

@@ -1,0 +1,14 @@
+/* Says what took the CPU from a spinning thread. */
+#ifndef WHYLATE_SOURCES_JITTER_GAP_H
+#define WHYLATE_SOURCES_JITTER_GAP_H
+
+#include "model/message.h"
+#include "sources/trace/ledger.h"
+
+/*
+ * Adds evidence to a gap of one stage, whose times are on the ledger's clock. `sees_all` says that
+ * the ledger has every kind of event, so that a gap with none was not the kernel's.
+ */
+void gap_explain(struct message *gap, struct ledger *ledger, uint16_t cpu, bool sees_all);
+
+#endif

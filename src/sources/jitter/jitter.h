@@ -1,0 +1,17 @@
+/* Spins on CPUs, and makes a message of each gap in which the loop did not run. */
+#ifndef WHYLATE_SOURCES_JITTER_JITTER_H
+#define WHYLATE_SOURCES_JITTER_JITTER_H
+
+#include "base/os.h"
+#include "sources/source.h"
+
+struct jitter_settings {
+    struct cpu_list cpus;
+    int64_t threshold_ns, duration_ns;
+    bool skips_causes; /* leave the tracer out even with privilege */
+};
+
+int jitter_run(const struct jitter_settings *settings, const struct source_context *context,
+               struct error *err);
+
+#endif

@@ -4,8 +4,9 @@
 
 #include "cli/commands.h"
 #include "cli/pipeline.h"
+#include "cli/processes.h"
 
-static int add_pids(const char *text, void *target, struct error *err)
+int option_pids(const char *text, void *target, struct error *err)
 {
     struct trace_settings *settings = target;
     const char *at = text;
@@ -39,8 +40,7 @@ static int option_mark(const char *text, void *target, struct error *err)
     return 0;
 }
 
-/* Operands before "--" are more pids, as `--pid $(pidof nginx)` gives. */
-static int take_operands(const struct arguments *arguments, struct trace_settings *settings)
+int take_pids_and_command(const struct arguments *arguments, struct trace_settings *settings)
 {
     size_t command_words = 0;
     while (arguments->trailing && arguments->trailing[command_words])
@@ -50,7 +50,7 @@ static int take_operands(const struct arguments *arguments, struct trace_setting
     settings->command = arguments->trailing;
     struct error err;
     for (size_t i = 0; i + command_words < arguments->operand_count; i++)
-        if (settings->pid_count == 0 || add_pids(arguments->operands[i], settings, &err) != 0)
+        if (settings->pid_count == 0 || option_pids(arguments->operands[i], settings, &err) != 0)
             return usage_error(arguments,
                                "unexpected '%s'; a command goes after '--', and a pid after --pid",
                                arguments->operands[i]);
@@ -71,7 +71,7 @@ static int run(struct arguments *arguments)
     /* clang-format off */
     const struct option options[] = {
         {0, "pid", "PID", "this process, with its threads and children; may be a list",
-         OPTION_CUSTOM, &settings, .parse = add_pids},
+         OPTION_CUSTOM, &settings, .parse = option_pids},
         {'p', "port", "PORT", "sockets with this local or remote port",
          OPTION_INTEGER, &port, 1, UINT16_MAX, NULL},
         {0, "cgroup", "PATH", "the processes in this cgroup and below it",
@@ -93,7 +93,7 @@ static int run(struct arguments *arguments)
     /* clang-format on */
     int result = options_parse(arguments, options, ARRAY_SIZE(options));
     if (result == KEEP_GOING)
-        result = take_operands(arguments, &settings);
+        result = take_pids_and_command(arguments, &settings);
     if (result != KEEP_GOING)
         return result;
     if (settings.shows_packets && pipeline.json)

@@ -18,6 +18,7 @@
 #define QUOTA_US "10000"
 #define PERIOD_US "20000"
 #define SHAPER_BYTES_PER_SECOND 4000000
+#define QDISC_TICK_NS 64
 
 static int refused(struct error *err, const char *what, const char *needs)
 {
@@ -113,46 +114,66 @@ static int own_network(struct error *err)
     return code;
 }
 
-int network_with_shaper(struct error *err)
+/* Sets errno if it fails. */
+static bool add_loopback_qdisc(const char *kind, const void *options, size_t size)
 {
-    int code = own_network(err);
-    if (code)
-        return code;
-    struct {
+    struct qdisc_request {
         struct nlmsghdr header;
         struct tcmsg where;
         struct rtattr kind;
-        char name[4];
-        struct rtattr options, parameters;
-        struct tc_tbf_qopt bucket;
-        struct rtattr burst;
-        uint32_t burst_bytes;
+        char name[8];
+        struct rtattr options;
+        uint8_t data[64];
     } request = {
-        .header = {sizeof(request), RTM_NEWQDISC, NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE, 1, 0},
+        .header = {(uint32_t)(offsetof(struct qdisc_request, data) + size), RTM_NEWQDISC,
+                   NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE, 1, 0},
         .where = {.tcm_ifindex = (int)if_nametoindex("lo"), .tcm_parent = TC_H_ROOT},
         .kind = {RTA_LENGTH(sizeof(request.name)), TCA_KIND},
-        .name = "tbf",
-        .options = {RTA_LENGTH(RTA_LENGTH(sizeof(request.bucket)) + RTA_LENGTH(sizeof(uint32_t))),
-                    TCA_OPTIONS},
-        .parameters = {RTA_LENGTH(sizeof(request.bucket)), TCA_TBF_PARMS},
-        .bucket = {.rate = {.linklayer = TC_LINKLAYER_ETHERNET, .rate = SHAPER_BYTES_PER_SECOND},
-                   .limit = 16 * SHAPER_BURST_BYTES},
-        .burst = {RTA_LENGTH(sizeof(uint32_t)), TCA_TBF_BURST},
-        .burst_bytes = SHAPER_BURST_BYTES,
+        .options = {(uint16_t)RTA_LENGTH(size), TCA_OPTIONS},
     };
+    snprintf(request.name, sizeof(request.name), "%s", kind);
+    memcpy(request.data, options, size);
     struct {
         struct nlmsghdr header;
         struct nlmsgerr result;
     } answer = {0};
     int fd = socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
-    bool answered = send(fd, &request, sizeof(request), 0) > 0 &&
+    bool answered = send(fd, &request, request.header.nlmsg_len, 0) > 0 &&
                     recv(fd, &answer, sizeof(answer), 0) == (ssize_t)sizeof(answer);
-    if (answered)
-        errno = -answer.result.error;
-    if (!answered || answer.result.error)
-        code = refused(err, "shape a private loopback", "the kernel's tbf qdisc (sch_tbf)");
+    int why = answered ? -answer.result.error : errno;
     close(fd);
-    return code;
+    errno = why;
+    return answered && !why;
+}
+
+int network_with_shaper(struct error *err)
+{
+    struct {
+        struct rtattr parameters;
+        struct tc_tbf_qopt bucket;
+        struct rtattr burst;
+        uint32_t burst_bytes;
+    } options = {
+        .parameters = {RTA_LENGTH(sizeof(options.bucket)), TCA_TBF_PARMS},
+        .bucket = {.rate = {.linklayer = TC_LINKLAYER_ETHERNET, .rate = SHAPER_BYTES_PER_SECOND},
+                   .limit = 16 * SHAPER_BURST_BYTES},
+        .burst = {RTA_LENGTH(sizeof(uint32_t)), TCA_TBF_BURST},
+        .burst_bytes = SHAPER_BURST_BYTES,
+    };
+    int code = own_network(err);
+    if (code || add_loopback_qdisc("tbf", &options, sizeof(options)))
+        return code;
+    return refused(err, "shape a private loopback", "the kernel's tbf qdisc (sch_tbf)");
+}
+
+int network_with_delay(int64_t delay_ns, struct error *err)
+{
+    struct tc_netem_qopt options = {.latency = (uint32_t)(delay_ns / QDISC_TICK_NS),
+                                    .limit = UINT32_MAX};
+    int code = own_network(err);
+    if (code || add_loopback_qdisc("netem", &options, sizeof(options)))
+        return code;
+    return refused(err, "delay a private loopback", "the kernel's netem qdisc (sch_netem)");
 }
 
 int network_steered_to(int cpu, struct error *err)

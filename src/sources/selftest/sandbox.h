@@ -23,6 +23,7 @@ void quota_remove(struct quota *quota);
 
 /* Each moves the caller to a network namespace of its own, which ends with its last process. */
 int network_with_shaper(struct error *err);
+int network_with_delay(int64_t delay_ns, struct error *err);
 int network_steered_to(int cpu, struct error *err);
 int network_join(pid_t owner, struct error *err);
 

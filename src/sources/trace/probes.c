@@ -91,9 +91,9 @@ static bool raise_lock_limit(void)
     return true;
 }
 
-static int fail_load(int code, bool has_lock_limit, struct error *err)
+int probes_fail(const struct probes *probes, int code, struct error *err)
 {
-    if (code == -EPERM && has_lock_limit)
+    if (code == -EPERM && probes->has_lock_limit)
         return fail(err, code,
                     "this kernel counts the tracer's maps as locked memory, and its limit is too "
                     "low; raise it with 'ulimit -l unlimited', or grant CAP_SYS_RESOURCE");
@@ -129,8 +129,8 @@ static bool function_hooks_work(const struct btf *btf)
     return link >= 0;
 }
 
-static bool hook_exists(const struct probes *probes, const struct btf *btf,
-                        const struct bpf_program *program)
+bool hook_exists(const struct probes *probes, const struct btf *btf,
+                 const struct bpf_program *program)
 {
     const char *section = bpf_program__section_name(program), *hook = strchr(section, '/') + 1;
     char name[96];
@@ -245,7 +245,7 @@ static void *share_map(const struct probes *probes, const char *name, size_t siz
     return memory == MAP_FAILED ? NULL : memory;
 }
 
-static int connect_maps(struct probes *probes)
+int probes_connect_maps(struct probes *probes)
 {
     probes->tasks = share_map(probes, "tasks", TASK_BYTES);
     probes->tables = share_map(probes, "tables", sizeof(*probes->tables));
@@ -298,7 +298,7 @@ static int load_accepted(struct probes *probes, struct trace_config *config, con
     }
 }
 
-int probes_load(struct probes *probes, struct trace_config *config, struct error *err)
+int probes_prepare(struct probes *probes, struct error *err)
 {
     int code = check_system(err);
     if (code)
@@ -306,13 +306,21 @@ int probes_load(struct probes *probes, struct trace_config *config, struct error
     libbpf_set_print(libbpf_says);
     probes->cpu_count = (size_t)max_i64(libbpf_num_possible_cpus(), 1);
     os_raise_file_limit(1024 + 2 * probes->cpu_count);
-    bool has_lock_limit = raise_lock_limit();
+    probes->has_lock_limit = raise_lock_limit();
+    return 0;
+}
+
+int probes_load(struct probes *probes, struct trace_config *config, struct error *err)
+{
+    int code = probes_prepare(probes, err);
+    if (code)
+        return code;
     struct btf *btf = btf__load_vmlinux_btf();
     code = btf ? load_accepted(probes, config, btf) : last_error();
     btf__free(btf);
     if (!code)
-        code = connect_maps(probes);
-    return code ? fail_load(code, has_lock_limit, err) : 0;
+        code = probes_connect_maps(probes);
+    return code ? probes_fail(probes, code, err) : 0;
 }
 
 static void detach_down_to(struct probes *probes, size_t count)

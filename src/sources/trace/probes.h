@@ -18,7 +18,7 @@ struct probes {
     uint8_t *tasks; /* a byte for each pid */
     struct trace_tables *tables;
     struct trace_cpu *cpus;
-    bool has_function_hooks;
+    bool has_function_hooks, has_lock_limit;
 };
 
 /* Fills in the rest of `config`. Call probes_close() whatever the result. */
@@ -27,5 +27,15 @@ int probes_load(struct probes *probes, struct trace_config *config, struct error
 void probes_attach(struct probes *probes);
 bool probes_use(const struct probes *probes, const char *hook);
 void probes_close(struct probes *probes);
+
+/* The steps of probes_load(), for other objects that are built on the tracer's maps. */
+struct btf;
+struct bpf_program;
+int probes_prepare(struct probes *probes, struct error *err);
+bool hook_exists(const struct probes *probes, const struct btf *btf,
+                 const struct bpf_program *program);
+int probes_connect_maps(struct probes *probes);
+/* Explains the failure of a load. */
+int probes_fail(const struct probes *probes, int code, struct error *err);
 
 #endif

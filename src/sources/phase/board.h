@@ -65,8 +65,8 @@ enum slot_word {
     WORD_VALUE, /* a span's length in ticks, a link's id or a message's sequence number */
     WORD_TAG,
     SPAN_WORDS,
-    WORD_BYTES = SPAN_WORDS,
-    WORD_STAMPS, /* six, in the order of enum own_stamp */
+    WORD_SIZES = SPAN_WORDS, /* a message's bytes, and above them its count of sequence numbers */
+    WORD_STAMPS,             /* six, in the order of enum own_stamp */
     EVENT_WORDS = WORD_STAMPS + 6,
 };
 
@@ -74,7 +74,6 @@ enum slot_word {
 enum tag_shift {
     TAG_PHASE = 32,
     TAG_ENTRY = 40, /* enum entry_type */
-    TAG_FLAGS = 48, /* enum entry_flag */
 };
 
 enum entry_type {
@@ -87,16 +86,13 @@ enum entry_type {
     ENTRY_TYPE_COUNT,
 };
 
-enum entry_flag {
-    ENTRY_HAS_SEQUENCE = 1 << 0,
-};
-
 /* One thread's log. It overwrites its oldest slots, whether or not anybody has read them. */
 struct board_ring {
     board_word head; /* how many slots were ever filled */
     uint64_t slots;  /* a power of two */
     uint64_t kind;   /* enum ring_kind */
-    uint64_t unused[5];
+    uint64_t offset; /* its own, from the start of the board */
+    uint64_t unused[4];
     board_word words[];
 };
 

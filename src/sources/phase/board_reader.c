@@ -168,9 +168,9 @@ static bool decode(struct board_reader *reader, struct follower *follower, const
     entry->start_ns = timebase_convert(&reader->timebase, start);
     entry->end_ns = timebase_convert(&reader->timebase, end);
     entry->id = kind == RING_EVENTS ? slot[WORD_VALUE] : ++follower->spans_read[phase];
-    if (kind == RING_EVENTS) {
-        entry->flags = (uint8_t)(tag >> TAG_FLAGS);
-        entry->bytes = slot[WORD_BYTES];
+    if (type == ENTRY_MESSAGE) {
+        entry->bytes = (uint32_t)slot[WORD_SIZES];
+        entry->count = (uint32_t)(slot[WORD_SIZES] >> 32);
         for (size_t i = 0; i < OWN_STAMP_COUNT; i++)
             entry->stamps[i] = (int64_t)slot[WORD_STAMPS + i];
     }

@@ -16,9 +16,8 @@ struct board_entry {
     int64_t start_ns, end_ns;
     /* A link's id, a message's sequence number, or a span's place in its thread and phase. */
     uint64_t id;
-    /* The rest is set only for events. */
-    unsigned flags; /* enum entry_flag */
-    uint64_t bytes;
+    /* The rest is set only for messages. */
+    uint32_t bytes, count;
     int64_t stamps[OWN_STAMP_COUNT]; /* as the program gave them */
 };
 

@@ -83,6 +83,7 @@ struct origin {
 enum message_flag {
     /* Events that could explain it were lost, so it gets no cause. */
     MESSAGE_EVIDENCE_LOST = 1 << 0,
+    MESSAGE_HAS_ID = 1 << 1,
 };
 
 /* Strings are borrowed, and live as long as the run. */
@@ -92,6 +93,7 @@ struct message {
     int64_t total_ns;  /* exactly the sum of the stages */
     int64_t bound_ns;  /* the possible error of its STAGE_BOUNDED stages */
     uint64_t sequence; /* its place in the flow: a message number or a first byte */
+    uint64_t id;       /* the program's own, with MESSAGE_HAS_ID */
     uint64_t bytes, reply_bytes;
     struct stream_place place;
     uint8_t outcome; /* enum outcome */

@@ -172,6 +172,8 @@ static bool read_message(struct decoder *decoder, struct cursor *body)
         message->place.gap_ns = cursor_signed(body, DURATION_MAX);
         message->place.behind_ns = cursor_signed(body, DURATION_MAX);
     }
+    if (fields & HAS_ID)
+        message->id = cursor_varint(body);
     expect_after(expected, message->sequence);
     decoder->previous_end_ns = message_end(message);
     return true;

@@ -210,7 +210,8 @@ static void add_message(struct encoder *encoder, const struct message *message, 
     buffer_varint(body, (resized ? HAS_SIZES : 0) | (skipped ? HAS_SEQUENCE : 0) |
                             (message->bound_ns ? HAS_BOUND : 0) |
                             (message->evidence_count ? HAS_EVIDENCE : 0) |
-                            (message->place.order ? HAS_PLACE : 0));
+                            (message->place.order ? HAS_PLACE : 0) |
+                            ((message->flags & MESSAGE_HAS_ID) ? HAS_ID : 0));
     buffer_signed(body, message->start_ns - encoder->previous_end_ns);
     for (size_t i = 0; i < message->stage_count; i++)
         buffer_varint(body, (uint64_t)message->stages[i].ns);
@@ -231,6 +232,8 @@ static void add_message(struct encoder *encoder, const struct message *message, 
         buffer_signed(body, message->place.gap_ns);
         buffer_signed(body, message->place.behind_ns);
     }
+    if (message->flags & MESSAGE_HAS_ID)
+        buffer_varint(body, message->id);
     add_stored(encoder, STORED_MESSAGE, body);
     expect_after(expected, message->sequence);
     encoder->previous_end_ns = message_end(message);

@@ -48,6 +48,7 @@ enum stored_field {
     HAS_BOUND = 1 << 2,
     HAS_EVIDENCE = 1 << 3,
     HAS_PLACE = 1 << 4,
+    HAS_ID = 1 << 5,
 };
 
 /* Evidence packs its cause above these bits. */

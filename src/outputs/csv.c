@@ -1,5 +1,7 @@
 #include "outputs/csv.h"
 
+#include <inttypes.h>
+
 #include "outputs/text.h"
 
 void csv_header(struct buffer *out)
@@ -8,7 +10,7 @@ void csv_header(struct buffer *out)
                      "reply_bytes,link,outcome,");
     for (size_t side = 0; side < SIDE_COUNT; side++)
         buffer_printf(out, "%s_ns,", side_info(side)->name);
-    buffer_puts(out, "stages,side,stage,cause,culprit,excess_ns,explained_ns,episode\n");
+    buffer_puts(out, "stages,side,stage,cause,culprit,excess_ns,explained_ns,episode,id\n");
 }
 
 /* For words of our own, which need no quoting. */
@@ -88,5 +90,8 @@ void csv_message(struct buffer *out, const struct judged *judged, const struct s
     word(out, outcome_name(message->outcome));
     stage_cells(out, message);
     verdict_cells(out, judged->verdict);
+    buffer_puts(out, ",");
+    if (message->flags & MESSAGE_HAS_ID)
+        buffer_printf(out, "%" PRIu64, message->id);
     buffer_puts(out, "\n");
 }

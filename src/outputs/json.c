@@ -233,6 +233,8 @@ void json_message(struct buffer *out, const struct judged *judged, const struct 
     json_count(out, "bytes", message->bytes);
     json_count(out, "reply_bytes", message->reply_bytes);
     json_string(out, "link", link_name(message->link));
+    if (message->flags & MESSAGE_HAS_ID)
+        json_count(out, "id", message->id);
     json_string(out, "outcome", outcome_name(message->outcome));
     json_number(out, "bound_ns", message->bound_ns);
     json_open(out, "stages", "[");

@@ -5,7 +5,11 @@ option(WHYLATE_WERROR "Treat warnings as errors" OFF)
 option(WHYLATE_TESTS "Build the tests and benchmarks" OFF)
 set(WHYLATE_SANITIZE "" CACHE STRING "Sanitizers to build with, as in address,undefined")
 
-if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+# Inside another project, only the library is built, and that project's settings are left alone.
+string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" is_top_level)
+option(WHYLATE_TOOL "Build the whylate command as well as the library" ${is_top_level})
+
+if(is_top_level AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
 endif()
 set(CMAKE_C_STANDARD 11)
@@ -29,6 +33,11 @@ if(WHYLATE_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
+include(GNUInstallDirs)
+include(cmake/Library.cmake OPTIONAL)
+if(NOT WHYLATE_TOOL)
+  return()
+endif()
 
 # Everything but the command line, so that tests can link it.
 file(GLOB core_sources CONFIGURE_DEPENDS
@@ -39,10 +48,9 @@ add_library(whylate_core STATIC ${core_sources})
 target_include_directories(whylate_core PUBLIC src)
 target_link_libraries(whylate_core PUBLIC Threads::Threads)
 
-include(GNUInstallDirs)
 include(cmake/Bpf.cmake)
 include(cmake/Tracer.cmake)
-foreach(part Library Phase Import Sched Html Monitor)
+foreach(part Phase Import Sched Html Monitor)
   include(cmake/${part}.cmake OPTIONAL)
 endforeach()
 

@@ -79,7 +79,7 @@ bool histogram_merge(struct histogram *into, const struct histogram *from)
 }
 
 /* In integers: in doubles, 99.9% of 1,000 rounds up to 1,000. */
-static uint64_t nearest_rank(uint64_t count, double percent)
+uint64_t nearest_rank(uint64_t count, double percent)
 {
     const uint64_t whole = 100000000;
     uint64_t parts = (uint64_t)(percent * 1e6 + 0.5);

@@ -20,6 +20,8 @@ void histogram_free(struct histogram *histogram);
 bool histogram_add(struct histogram *histogram, int64_t value, uint64_t count);
 bool histogram_merge(struct histogram *into, const struct histogram *from);
 
+/* Which of `count` sorted values is the percentile, counting from 1. */
+uint64_t nearest_rank(uint64_t count, double percent);
 /* Nearest rank. 0 for an empty histogram, as is the mean. */
 int64_t histogram_percentile(const struct histogram *histogram, double percent);
 int64_t histogram_mean(const struct histogram *histogram);

@@ -95,6 +95,9 @@ static void start_file(struct writer *writer)
         if (!writer->file)
             writer->failure = last_error();
     }
+    /* Or a program that forks while the library writes would write the same bytes twice. */
+    if (writer->file)
+        setvbuf(writer->file, NULL, _IONBF, 0);
     uint8_t header[FILE_HEADER_SIZE] = FILE_MAGIC;
     store_le(header + FILE_MAGIC_SIZE, FORMAT_VERSION, 4);
     store_le(header + FILE_MAGIC_SIZE + 4, checksum(header, FILE_MAGIC_SIZE + 4), 4);
@@ -167,6 +170,11 @@ int writer_flush(struct writer *writer, struct error *err)
     if (!writer->failure && writer->block_records > 0)
         write_block(writer);
     return report_failure(writer, err);
+}
+
+FILE *writer_stream(const struct writer *writer)
+{
+    return writer->failure ? NULL : writer->file;
 }
 
 int writer_close(struct writer *writer, struct error *err)

@@ -2,6 +2,8 @@
 #ifndef WHYLATE_STORE_WRITER_H
 #define WHYLATE_STORE_WRITER_H
 
+#include <stdio.h>
+
 #include "model/record.h"
 
 struct writer;
@@ -15,6 +17,8 @@ int writer_open(const char *path, struct writer **out, struct error *err);
 void writer_put(struct writer *writer, const struct record *record, bool notable);
 /* Puts all that has come so far in the file. Returns the first failure, if there has been one. */
 int writer_flush(struct writer *writer, struct error *err);
+/* The same from the first block on, or NULL after a failure. It is unbuffered. */
+FILE *writer_stream(const struct writer *writer);
 /* Marks the recording whole, and frees the writer. */
 int writer_close(struct writer *writer, struct error *err);
 /* Frees the writer. If it made the file and wrote nothing, removes it. */

@@ -135,8 +135,7 @@ static uint64_t ticks_at_rank(const struct board_view *view, size_t phase, uint6
 int64_t board_percentile(const struct board_view *view, size_t phase, double percent)
 {
     struct phase_totals totals = board_totals(view, phase);
-    uint64_t rank =
-        percent > 0 ? (uint64_t)((double)totals.count * (percent < 100 ? percent : 100) / 100) : 0;
+    uint64_t rank = percent > 0 ? nearest_rank(totals.count, percent < 100 ? percent : 100) : 0;
     if (rank <= 1)
         return totals.min_ns;
     if (rank >= totals.count)

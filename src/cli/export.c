@@ -1,22 +1,80 @@
 #include "cli/commands.h"
 #include "cli/filters.h"
 #include "cli/pipeline.h"
+#include "outputs/hlog.h"
+#include "outputs/perfetto.h"
+
+enum format {
+    FORMAT_JSONL,
+    FORMAT_CSV,
+    FORMAT_PERFETTO,
+    FORMAT_HLOG,
+};
+
+struct export
+{
+    int format;
+    struct filter filter;
+    struct perfetto perfetto;
+    struct hlog hlog;
+};
+
+static void list(void *context, struct buffer *out, const struct judged *judged,
+                 const struct summary *so_far)
+{
+    struct export *export = context;
+    if (export->format == FORMAT_PERFETTO)
+        perfetto_message(&export->perfetto, out, judged, so_far);
+    else
+        hlog_message(&export->hlog, out, judged, so_far,
+                     filter_elapsed(&export->filter, judged->message->start_ns));
+}
+
+static int finish(void *context, const struct summary *summary, struct terminal *terminal,
+                  struct error *err)
+{
+    struct export *export = context;
+    if (export->format == FORMAT_PERFETTO)
+        perfetto_finish(&export->perfetto, terminal->out, summary);
+    else if (export->format == FORMAT_HLOG)
+        hlog_finish(&export->hlog, terminal->out, summary);
+    return terminal->out->failed ? fail_memory(err) : 0;
+}
 
 static int run(struct arguments *arguments)
 {
-    static const enum listing formats[] = {LIST_JSONL, LIST_CSV};
-    struct filter filter = {0};
-    struct pipeline_settings settings = {.filter = &filter};
-    int format = 0;
+    static const enum listing listings[] = {LIST_JSONL, LIST_CSV, LIST_WATCHED, LIST_WATCHED};
+    struct export export = {0};
+    struct hlog *hlog = &export.hlog;
+    struct pipeline_settings settings = {
+        .filter = &export.filter,
+        .watcher = {.context = &export, .list = list, .finish = finish},
+    };
     const struct option options[] = {
-        {0, "format", "jsonl|csv", "(default: jsonl)", OPTION_CHOICE, .target = &format},
-        {0, "spikes", NULL, "only the spikes", OPTION_FLAG, .target = &settings.spikes_only},
+        {0, "format", "jsonl|csv|perfetto|hlog",
+         "perfetto is a trace, and hlog an HdrHistogram interval log (default: jsonl)",
+         OPTION_CHOICE, .target = &export.format},
+        {0, "interval", "TIME", "for hlog: the length of an interval (default: 1s)",
+         OPTION_DURATION, &hlog->interval_ns, .min = MILLISECOND, .max = 86400 * SECOND},
+        {0, "by-service", NULL, "for hlog: a tagged histogram for each service", OPTION_FLAG,
+         .target = &hlog->by_service},
         OPTION_SPIKE(settings, "the recorded rule"),
-        OPTIONS_FILTER(filter),
+        {0, "spikes", NULL, "only the spikes", OPTION_FLAG, .target = &settings.spikes_only},
+        OPTIONS_FILTER(export.filter),
     };
     int result = options_parse(arguments, options, ARRAY_SIZE(options));
-    settings.export_as = formats[format];
-    return result == KEEP_GOING ? pipeline_run_recordings(arguments, &settings) : result;
+    if (result != KEEP_GOING)
+        return result;
+    if (export.format != FORMAT_HLOG && (hlog->interval_ns || hlog->by_service))
+        return usage_error(arguments, "--interval and --by-service need --format hlog");
+    if (hlog->interval_ns % MILLISECOND)
+        return usage_error(arguments, "--interval must be a whole number of milliseconds");
+    hlog->interval_ns = hlog->interval_ns ? hlog->interval_ns : SECOND;
+    settings.export_as = listings[export.format];
+    result = pipeline_run_recordings(arguments, &settings);
+    perfetto_free(&export.perfetto);
+    hlog_free(hlog);
+    return result;
 }
 
 const struct command export_command = {
@@ -24,6 +82,8 @@ const struct command export_command = {
     .synopsis = "FILE [OPTIONS]",
     .summary = "Write each message of a recording, with its stages and verdict, to standard output",
     .examples = "  whylate export run.wlat --format csv > run.csv\n"
-                "  whylate export run.wlat --spikes | jq .verdict\n",
+                "  whylate export run.wlat --spikes | jq .verdict\n"
+                "  whylate export run.wlat --format perfetto --from 2s --to 2.1s > trace.json\n"
+                "  whylate export run.wlat --format hlog > run.hlog\n",
     .run = run,
 };

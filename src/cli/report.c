@@ -1,25 +1,246 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "base/os.h"
 #include "cli/commands.h"
 #include "cli/filters.h"
 #include "cli/pipeline.h"
+#include "outputs/explain.h"
+#include "outputs/html.h"
+#include "outputs/json.h"
+#include "outputs/tail_table.h"
+#include "store/format.h"
+
+#define EXPLAIN_WORST (-1)
+#define PICTURED_TAIL_PERCENT 1
+
+struct report {
+    const struct arguments *arguments;
+    struct pipeline_settings settings;
+    struct filter filter;
+    const char *html_path;
+    double tail_percent;
+    int64_t to_explain; /* a message's number, EXPLAIN_WORST or 0 */
+
+    struct overview overview; /* with --tail alone, only its tails are filled */
+    struct waterfall explained;
+    struct buffer explained_json;
+};
+
+static int option_tail(const char *text, void *percent, struct error *err)
+{
+    double *value = percent;
+    if (parse_decimal(text, "%", value, err) != 0 || *value <= 0 || *value > 100)
+        return fail(err, -EINVAL, "'%s' is not a share of the messages; write it like 0.2%%", text);
+    return 0;
+}
+
+static int option_explain(const char *text, void *number, struct error *err)
+{
+    int64_t *value = number;
+    if (strcmp(text, "worst") == 0)
+        *value = EXPLAIN_WORST;
+    else if (parse_count(text + (text[0] == '#'), value, err) != 0 || *value == 0)
+        return fail(err, -EINVAL, "'%s' is neither a message's number, from 1, nor 'worst'", text);
+    return 0;
+}
+
+/* A spike is worse than any other message. */
+static bool is_worse(const struct judged *judged, const struct waterfall *known)
+{
+    if (judged->verdict)
+        return !known->is_spike || judged->verdict->excess_ns > known->verdict.excess_ns;
+    return !known->is_spike &&
+           (!known->number || judged->message->total_ns > known->message.total_ns);
+}
+
+static void on_message(void *context, const struct judged *judged, const struct summary *so_far)
+{
+    struct report *report = context;
+    int64_t elapsed_ns = filter_elapsed(&report->filter, judged->message->start_ns);
+    if (report->html_path)
+        overview_add_message(&report->overview, judged, so_far, elapsed_ns);
+    else if (report->tail_percent > 0)
+        tails_add(&report->overview.tails, judged);
+
+    if (report->to_explain == EXPLAIN_WORST ? is_worse(judged, &report->explained)
+                                            : judged->number == (uint64_t)report->to_explain) {
+        waterfall_keep(&report->explained, judged, so_far, elapsed_ns);
+        report->explained_json.size = 0;
+        if (report->settings.json)
+            json_message(&report->explained_json, judged, so_far);
+    }
+}
+
+static void on_record(void *context, const struct record *record)
+{
+    overview_add_record(&((struct report *)context)->overview, record);
+}
+
+static int print_explained(const struct report *report, const struct summary *summary,
+                           struct terminal *terminal, struct error *err)
+{
+    if (!report->explained.number && report->filter.criteria.text[0])
+        return fail(err, -ENOENT, "no such message matches %s; widen the filter",
+                    report->filter.criteria.text);
+    if (!report->explained.number)
+        return fail(err, -ENOENT, "there is no such message: the recording has %s",
+                    format_count(summary->messages).text);
+    if (report->settings.json)
+        buffer_add(terminal->out, report->explained_json.data, report->explained_json.size);
+    else
+        explain_print(terminal, &report->explained);
+    return 0;
+}
+
+static void print_tail(const struct report *report, const struct summary *summary,
+                       struct terminal *terminal)
+{
+    const struct tails *tails = &report->overview.tails;
+    if (!report->settings.json) {
+        tail_table_print(terminal, tails, summary, report->tail_percent);
+        return;
+    }
+    buffer_puts(terminal->out, "{");
+    json_summary_fields(terminal->out, summary);
+    buffer_puts(terminal->out, ",\"tail\":[");
+    for (size_t i = 0; i < summary->service_count; i++)
+        tail_table_json(terminal->out, NULL, tails, summary, i, report->tail_percent);
+    buffer_puts(terminal->out, "]}\n");
+}
+
+static bool html_is_on_stdout(const struct report *report)
+{
+    return report->html_path &&
+           (strcmp(report->html_path, "-") == 0 || os_is_destination(stdout, report->html_path));
+}
+
+static int save(const char *path, const struct buffer *text, struct error *err)
+{
+    FILE *file = fopen(path, "wb");
+    int code = file ? os_write_all(fileno(file), text->data, text->size) : last_error();
+    if (file && fclose(file) != 0 && !code)
+        code = last_error();
+    if (code)
+        error_set(err, "cannot write %s: %s; choose another place", path, strerror(-code));
+    return code;
+}
+
+static int write_html(struct report *report, const struct summary *summary,
+                      struct terminal *terminal, struct error *err)
+{
+    overview_finish(&report->overview, summary);
+    if (report->overview.failed)
+        return fail_memory(err);
+    struct html_report content = {
+        .summary = summary,
+        .overview = &report->overview,
+        .origin_ns = report->filter.first_ns,
+        .tail_percent = report->tail_percent > 0 ? report->tail_percent : PICTURED_TAIL_PERCENT,
+        .files = report->arguments->operands,
+        .file_count = report->arguments->operand_count,
+    };
+    struct buffer page = {0};
+    html_write(&page, &content);
+    int code = page.failed ? fail_memory(err) : 0;
+    if (!code && html_is_on_stdout(report))
+        buffer_add(terminal->out, page.data, page.size);
+    else if (!code)
+        code = save(report->html_path, &page, err);
+    buffer_free(&page);
+    return code;
+}
+
+static int finish(void *context, const struct summary *summary, struct terminal *terminal,
+                  struct error *err)
+{
+    struct report *report = context;
+    if (report->overview.tails.failed || report->explained_json.failed)
+        return fail_memory(err);
+    if (report->to_explain)
+        return print_explained(report, summary, terminal, err);
+    if (report->tail_percent > 0 && !html_is_on_stdout(report))
+        print_tail(report, summary, terminal);
+    return report->html_path ? write_html(report, summary, terminal, err) : 0;
+}
+
+/* Opened for writing too, since a pipe opened only for reading would wait for a writer. */
+static bool is_recording(const char *path)
+{
+    char magic[FILE_MAGIC_SIZE] = "";
+    FILE *file = fopen(path, "r+b");
+    bool found = file && fseek(file, 0, SEEK_END) == 0 && ftell(file) > 0 &&
+                 fseek(file, 0, SEEK_SET) == 0 && fread(magic, sizeof(magic), 1, file) == 1 &&
+                 memcmp(magic, FILE_MAGIC, sizeof(magic)) == 0;
+    if (file)
+        fclose(file);
+    return found;
+}
+
+static int check_options(const struct report *report)
+{
+    const struct pipeline_settings *settings = &report->settings;
+    const char *html = report->html_path;
+    bool lists = settings->each || settings->cycles;
+    if (report->to_explain && (html || lists || report->tail_percent > 0))
+        return usage_error(report->arguments,
+                           "--explain prints one message, so it takes no --html, --tail or --each");
+    if (html_is_on_stdout(report) && (lists || settings->json))
+        return usage_error(report->arguments, "with --json or --each, --html needs a file");
+    if (html && !html_is_on_stdout(report) && is_recording(html))
+        return usage_error(report->arguments,
+                           "--html would overwrite the recording %s; name the page to write", html);
+    if (html && !html_has_charts())
+        fputs("whylate: warning: this build lacks uPlot, so the page has no charts; install npm, "
+              "then build whylate again\n",
+              stderr);
+    return KEEP_GOING;
+}
 
 static int run(struct arguments *arguments)
 {
-    struct filter filter = {0};
-    struct pipeline_settings settings = {.filter = &filter};
+    struct report report = {.arguments = arguments};
+    struct pipeline_settings *settings = &report.settings;
     const struct option options[] = {
-        OPTION_SPIKE(settings, "the recorded rule"),
-        OPTIONS_SUMMARY(settings),
-        OPTIONS_FILTER(filter),
+        {0, "html", "FILE", "also write a page with charts, which works offline", OPTION_TEXT,
+         .target = &report.html_path},
+        {0, "explain", "N|worst", "print only that message, as a waterfall with its evidence",
+         OPTION_CUSTOM, &report.to_explain, .parse = option_explain},
+        {0, "tail", "SHARE", "add the stage means of the slowest messages, as in 0.2%",
+         OPTION_CUSTOM, &report.tail_percent, .parse = option_tail},
+        OPTION_SPIKE(*settings, "the recorded rule"),
+        OPTIONS_SUMMARY(*settings),
+        OPTIONS_FILTER(report.filter),
     };
     int result = options_parse(arguments, options, ARRAY_SIZE(options));
-    return result == KEEP_GOING ? pipeline_run_recordings(arguments, &settings) : result;
+    if (result == KEEP_GOING)
+        result = check_options(&report);
+    if (result != KEEP_GOING)
+        return result;
+    settings->filter = &report.filter;
+    settings->watcher = (struct watcher){
+        .context = &report,
+        .record = on_record,
+        .message = on_message,
+        .finish = finish,
+        .replaces_summary = report.to_explain || html_is_on_stdout(&report) ||
+                            (settings->json && report.tail_percent > 0),
+    };
+    result = pipeline_run_recordings(arguments, settings);
+    overview_free(&report.overview);
+    buffer_free(&report.explained_json);
+    return result;
 }
 
 const struct command report_command = {
     .name = "report",
     .synopsis = "FILE... [OPTIONS]",
-    .summary = "Print the summary of a recording",
+    .summary = "Print the summary of a recording, draw it, or explain one of its messages",
     .examples = "  whylate report run.wlat\n"
-                "  whylate report run.wlat --spike +15us --json\n",
+                "  whylate report run.wlat --html run.html\n"
+                "  whylate report run.wlat --explain 47891\n"
+                "  whylate report run.wlat --at 14:05:09.123 --explain worst\n"
+                "  whylate report run.wlat --spike +15us --tail 0.2% --json\n"
+                "  whylate report client.wlat server.wlat\n",
     .run = run,
 };

@@ -1,0 +1,93 @@
+#include "analysis/overview.h"
+
+#include <stdlib.h>
+
+#define SLOTS_IN_ALL 16384
+/* Each point of a percentile curve leaves this share of the messages that the last left. */
+#define CURVE_STEP 0.7943282347242815 /* ten steps to a factor of ten */
+#define FINEST_PERCENT 1e-6
+
+void overview_free(struct overview *overview)
+{
+    for (size_t i = 0; i < SERVICES_MAX; i++) {
+        if (overview->services[i])
+            histogram_free(&overview->services[i]->bounds);
+        free(overview->services[i]);
+    }
+    tails_free(&overview->tails);
+    spike_sample_free(overview->spikes);
+}
+
+static bool add_to_service(struct service_overview **service, const struct judged *judged,
+                           int64_t elapsed_ns)
+{
+    int64_t bound_ns = judged->message->bound_ns;
+    if (!*service)
+        *service = calloc(1, sizeof(**service));
+    return *service && time_series_add(&(*service)->series, elapsed_ns, judged) &&
+           (!bound_ns || histogram_add(&(*service)->bounds, bound_ns, 1));
+}
+
+void overview_add_message(struct overview *overview, const struct judged *judged,
+                          const struct summary *so_far, int64_t elapsed_ns)
+{
+    tails_add(&overview->tails, judged);
+    overview->failed |= overview->tails.failed ||
+                        !add_to_service(&overview->services[judged->service], judged, elapsed_ns);
+    if (!judged->verdict)
+        return;
+    if (!overview->spikes)
+        overview->spikes = spike_sample_new();
+    overview->failed |=
+        !overview->spikes || !spike_sample_add(overview->spikes, judged, so_far, elapsed_ns);
+}
+
+void overview_add_record(struct overview *overview, const struct record *record)
+{
+    if (record->type == RECORD_CLOCK)
+        overview->clock_bound_ns = max_i64(overview->clock_bound_ns, record->clock.bound_ns);
+}
+
+void overview_finish(struct overview *overview, const struct summary *summary)
+{
+    for (size_t i = 0; i < summary->service_count && !overview->failed; i++)
+        overview->failed = !time_series_shorten(&overview->services[i]->series,
+                                                SLOTS_IN_ALL / summary->service_count);
+}
+
+static bool make_edges(const struct histogram *times, double ratio, struct bins *bins)
+{
+    bins->edges[0] = times->min;
+    for (bins->count = 0; bins->edges[bins->count] <= times->max; bins->count++) {
+        if (bins->count + 1 == CURVE_POINTS)
+            return false;
+        int64_t edge = bins->edges[bins->count];
+        bins->edges[bins->count + 1] = max_i64(edge + 1, (int64_t)((double)edge * ratio));
+    }
+    return true;
+}
+
+void bins_make(const struct histogram *times, struct bins *bins)
+{
+    double ratio = 1.01;
+    while (!make_edges(times, ratio, bins))
+        ratio *= 1.01;
+    uint64_t below = 0;
+    for (size_t i = 0; i < bins->count; i++) {
+        bins->counts[i] = histogram_count_below(times, bins->edges[i + 1]) - below;
+        below += bins->counts[i];
+    }
+}
+
+void percentile_curve_make(const struct histogram *times, struct percentile_curve *curve)
+{
+    double one_message = 100 / (double)times->count, left = 100;
+    double least = one_message > FINEST_PERCENT ? one_message : FINEST_PERCENT;
+    for (curve->count = 0; left > least * 1.001; curve->count++) {
+        curve->percents[curve->count] = 100 - left;
+        curve->times[curve->count] = histogram_percentile(times, 100 - left);
+        left *= CURVE_STEP;
+    }
+    curve->percents[curve->count] = 100 - least;
+    curve->times[curve->count++] = times->max;
+}

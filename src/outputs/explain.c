@@ -1,0 +1,215 @@
+#include "outputs/explain.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "outputs/line.h"
+#include "outputs/text.h"
+
+#define SIDE_CELL 11
+#define TIME_CELL 10
+#define NAME_CELL_MIN 16 /* "└ accept_backlog" */
+#define AXIS_CELLS_MIN 12
+
+struct layout {
+    const struct terminal *terminal;
+    const struct waterfall *waterfall;
+    int name_cells, axis_cells;
+    struct buffer line; /* a paragraph before it is wrapped */
+};
+
+/* Adds to a list of phrases that began at `start`. */
+static const char *joiner(const struct buffer *out, size_t start)
+{
+    return out->size > start ? ", " : "";
+}
+
+void explain_particulars(struct buffer *out, const struct message *message)
+{
+    const struct origin *origin = &message->origin;
+    size_t start = out->size;
+    if (origin->pid)
+        buffer_printf(out, "pid %u", (unsigned)origin->pid);
+    if (origin->tid && origin->tid != origin->pid)
+        buffer_printf(out, "%sthread %u", joiner(out, start), (unsigned)origin->tid);
+    if (message->bytes)
+        buffer_printf(out, "%s%s %s", joiner(out, start), format_count(message->bytes).text,
+                      plural(message->bytes, "byte", "bytes"));
+    if (message->reply_bytes)
+        buffer_printf(out, "%s%s in reply", joiner(out, start),
+                      format_count(message->reply_bytes).text);
+    if (message->outcome > OUTCOME_OK)
+        buffer_printf(out, "%sno reply (%s)", joiner(out, start), outcome_name(message->outcome));
+    if (message->link == LINK_GUESSED)
+        buffer_printf(out, "%sits reply is a guess", joiner(out, start));
+    if (message->flags & MESSAGE_EVIDENCE_LOST)
+        buffer_printf(out, "%sevents that could explain it were lost", joiner(out, start));
+}
+
+void explain_evidence(struct buffer *out, const struct evidence *evidence)
+{
+    size_t start = out->size;
+    struct culprit_text storage;
+    const char *culprit = evidence_culprit_text(evidence, &storage);
+    if (culprit)
+        buffer_printf(out, "%s%s", evidence->flags & EVIDENCE_NO_CULPRIT ? "culprit " : "",
+                      culprit);
+    if (evidence->cpu >= 0)
+        buffer_printf(out, "%sCPU %d", joiner(out, start), (int)evidence->cpu);
+    if (evidence->flags & EVIDENCE_ON_PEER)
+        buffer_printf(out, "%son the peer", out->size > start ? " " : "");
+    if (evidence->flags & EVIDENCE_ESTIMATED)
+        buffer_printf(out, "%sestimated", joiner(out, start));
+}
+
+static void end_paragraph(struct layout *layout, const char *lead, enum ink ink)
+{
+    if (!layout->line.size)
+        return;
+    buffer_add(&layout->line, "", 1);
+    terminal_ink(layout->terminal, ink);
+    if (!layout->line.failed)
+        terminal_paragraph(layout->terminal, lead, (const char *)layout->line.data);
+    terminal_ink(layout->terminal, INK_PLAIN);
+    layout->line.size = 0;
+}
+
+static void put_heading(struct layout *layout)
+{
+    const struct waterfall *waterfall = layout->waterfall;
+    struct buffer *line = &layout->line;
+    buffer_printf(line, "#%" PRIu64 " took %s", waterfall->number,
+                  format_duration(waterfall->message.total_ns).text);
+    buffer_puts(line, waterfall->is_spike ? ": " : ", and was no spike");
+    if (waterfall->is_spike)
+        line_verdict(line, &waterfall->verdict, 0);
+    end_paragraph(layout, waterfall->is_spike ? "✗ " : "✓ ",
+                  waterfall->is_spike ? INK_BAD : INK_GOOD);
+
+    const struct origin *origin = &waterfall->message.origin;
+    buffer_puts(line, kind_info(origin->kind)->one);
+    if (origin->service)
+        buffer_printf(line, ", %s", origin->service);
+    end_paragraph(layout, "  what   ", INK_PLAIN);
+    explain_particulars(line, &waterfall->message);
+    end_paragraph(layout, "         ", INK_PLAIN);
+    if (origin->flow.transport)
+        buffer_printf(line, "%s %s ↔ %s", transport_name(origin->flow.transport),
+                      endpoint_name(&origin->flow.local).text,
+                      endpoint_name(&origin->flow.remote).text);
+    end_paragraph(layout, "  flow   ", INK_PLAIN);
+    if (waterfall->realtime_ns >= 0)
+        buffer_printf(line, "%s, ", format_wall_time(waterfall->realtime_ns).text);
+    buffer_printf(line, "%s into the run", format_duration(waterfall->elapsed_ns).text);
+    end_paragraph(layout, "  when   ", INK_PLAIN);
+    buffer_printf(line, "%s; the threshold was %s", format_duration(waterfall->usual_total_ns).text,
+                  format_duration(waterfall->threshold_ns).text);
+    end_paragraph(layout, "  usual  ", INK_PLAIN);
+}
+
+static int cell_at(const struct layout *layout, int64_t ns)
+{
+    double total = (double)max_i64(layout->waterfall->message.total_ns, 1);
+    return (int)((double)ns / total * layout->axis_cells + 0.5);
+}
+
+/* What is too short for a cell gets a thin mark. */
+static void put_bar(const struct layout *layout, struct extent extent, const char *fill)
+{
+    struct buffer *out = layout->terminal->out;
+    int start = cell_at(layout, extent.start_ns), end = cell_at(layout, extent.end_ns);
+    buffer_printf(out, "  %*s", start, "");
+    buffer_puts(out, start == end ? "▏" : "");
+    for (; start < end; start++)
+        buffer_puts(out, fill);
+    terminal_ink(layout->terminal, INK_PLAIN);
+    buffer_puts(out, "\n");
+}
+
+static void put_cells(const struct layout *layout, const char *side, const char *name,
+                      const char *time, const char *usual)
+{
+    buffer_puts(layout->terminal->out, "  ");
+    terminal_cell(layout->terminal, side, -SIDE_CELL);
+    terminal_cell(layout->terminal, name, -layout->name_cells);
+    terminal_cell(layout->terminal, time, TIME_CELL);
+    terminal_cell(layout->terminal, usual, TIME_CELL);
+}
+
+/* Returns whether the evidence leaves part of its bar unfilled. */
+static bool put_evidence(struct layout *layout, const struct evidence *evidence)
+{
+    struct extent extent;
+    struct label name;
+    evidence_extent(&layout->waterfall->message, evidence, &extent);
+    int64_t window_ns = extent.end_ns - extent.start_ns;
+    bool is_loose = evidence->ns < window_ns - window_ns / 10;
+    snprintf(name.text, sizeof(name.text), "└ %s", cause_info(evidence->cause)->name);
+    put_cells(layout, "", name.text, format_duration(evidence->ns).text, "");
+    put_bar(layout, extent, is_loose ? "░" : "▒");
+    explain_evidence(&layout->line, evidence);
+    end_paragraph(layout, "               ", INK_FAINT);
+    return is_loose;
+}
+
+/* Returns whether any evidence was loose. */
+static bool put_stage(struct layout *layout, size_t at)
+{
+    const struct waterfall *waterfall = layout->waterfall;
+    const struct message *message = &waterfall->message;
+    const struct stage *stage = &message->stages[at];
+    bool blamed = waterfall_blames(waterfall, at), any_loose = false;
+    terminal_ink(layout->terminal, blamed ? INK_BAD : INK_PLAIN);
+    put_cells(layout, side_info(stage->side)->title, stage_name(stage).text,
+              format_duration(stage->ns).text,
+              waterfall->usual_ns[at] < 0 ? "rare" : format_duration(waterfall->usual_ns[at]).text);
+    put_bar(layout, stage_extent(message, at), "█");
+    if (stage->flags & STAGE_RELATIVE)
+        buffer_puts(&layout->line, "above its minimum");
+    else if ((stage->flags & STAGE_BOUNDED) && message->bound_ns)
+        buffer_printf(&layout->line, "± %s, between two clocks",
+                      format_duration(message->bound_ns).text);
+    end_paragraph(layout, "               ", INK_FAINT);
+    for (size_t i = 0; i < message->evidence_count; i++)
+        if (message->evidence[i].stage == at)
+            any_loose |= put_evidence(layout, &message->evidence[i]);
+    return any_loose;
+}
+
+static void put_waterfall(struct layout *layout)
+{
+    const struct terminal *terminal = layout->terminal;
+    const struct message *message = &layout->waterfall->message;
+    buffer_puts(terminal->out, "\n");
+    terminal_ink(terminal, INK_FAINT);
+    put_cells(layout, "side", "stage", "time", "usual");
+    buffer_puts(terminal->out, "  0");
+    terminal_cell(terminal, format_duration(message->total_ns).text, layout->axis_cells - 1);
+    terminal_ink(terminal, INK_PLAIN);
+    buffer_puts(terminal->out, "\n");
+    bool any_loose = false;
+    for (size_t i = 0; i < message->stage_count; i++)
+        any_loose |= put_stage(layout, i);
+    if (any_loose)
+        buffer_puts(&layout->line, "its time lies somewhere in this window");
+    end_paragraph(layout, "  ░ ", INK_FAINT);
+}
+
+void explain_print(const struct terminal *terminal, const struct waterfall *waterfall)
+{
+    const struct message *message = &waterfall->message;
+    struct layout layout = {terminal, waterfall, .name_cells = NAME_CELL_MIN};
+    for (size_t i = 0; i < message->stage_count; i++)
+        layout.name_cells =
+            (int)max_i64(layout.name_cells, terminal_width(stage_name(&message->stages[i]).text));
+    layout.axis_cells = (int)max_i64(
+        terminal->columns - SIDE_CELL - layout.name_cells - 2 * TIME_CELL - 6, AXIS_CELLS_MIN);
+    put_heading(&layout);
+    put_waterfall(&layout);
+    if (waterfall->is_spike) {
+        buffer_puts(terminal->out, "\n");
+        terminal_paragraph(terminal, "→ next step: ", blame_next_step(&waterfall->verdict.main));
+    }
+    terminal->out->failed |= layout.line.failed;
+    buffer_free(&layout.line);
+}

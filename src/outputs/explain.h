@@ -1,0 +1,17 @@
+/* One message in full: its verdict, its stages as a waterfall, and its evidence on the same axis.
+ */
+#ifndef WHYLATE_OUTPUTS_EXPLAIN_H
+#define WHYLATE_OUTPUTS_EXPLAIN_H
+
+#include "analysis/waterfall.h"
+#include "outputs/terminal.h"
+
+void explain_print(const struct terminal *terminal, const struct waterfall *waterfall);
+
+/* These two write raw text with no line end, for the caller to escape. */
+/* "pid 7, 64 bytes, no reply (reset)"; may be empty. */
+void explain_particulars(struct buffer *out, const struct message *message);
+/* "backup (pid 812), CPU 0, estimated"; may be empty. */
+void explain_evidence(struct buffer *out, const struct evidence *evidence);
+
+#endif

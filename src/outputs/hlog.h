@@ -1,0 +1,27 @@
+/* Messages' totals as an HdrHistogram interval log (format 1.3), in nanoseconds. */
+#ifndef WHYLATE_OUTPUTS_HLOG_H
+#define WHYLATE_OUTPUTS_HLOG_H
+
+#include "analysis/summary.h"
+#include "base/buffer.h"
+
+/* A source may report a message seconds after it ended, so this many intervals stay open. */
+#define HLOG_OPEN_INTERVALS 16
+
+/* Zero-initialise, then set the first two. */
+struct hlog {
+    int64_t interval_ns;
+    bool by_service; /* a tagged line for each, instead of one for all */
+
+    bool begun;
+    int64_t oldest; /* the first interval still open */
+    struct histogram *open[HLOG_OPEN_INTERVALS][SERVICES_MAX];
+};
+
+void hlog_free(struct hlog *hlog);
+/* A message counts in the interval where it began, `elapsed_ns` into the run. */
+void hlog_message(struct hlog *hlog, struct buffer *out, const struct judged *judged,
+                  const struct summary *so_far, int64_t elapsed_ns);
+void hlog_finish(struct hlog *hlog, struct buffer *out, const struct summary *summary);
+
+#endif

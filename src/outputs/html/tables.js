@@ -1,0 +1,153 @@
+/* The parts of the page that are words and figures. */
+/* global data, hasCharts, byId, element, table, bar, duration, count, share, sideTitle,
+   causeColour, causeLabel */
+/* exported showRun, showService */
+"use strict";
+
+const CAUSES_SHOWN = 30;
+const LOSSES = {
+  lost: "messages never arrived",
+  duplicates: "messages came twice",
+  reordered: "messages were overtaken",
+  dropped_events: "events were dropped by whylate, so the verdicts that needed them are unknown",
+};
+
+function showList(id, sentences) {
+  byId(id).replaceChildren(...sentences.map((text) => element("li", {}, text)));
+}
+
+function showNotices(summary) {
+  const notices = [
+    !hasCharts &&
+      "This whylate was built without uPlot, so there are no charts. Install npm, then build it again.",
+    summary.facts.only && `This page holds only the messages that match ${summary.facts.only}`,
+    !summary.complete && "The recording is incomplete.",
+    ...summary.warnings.map((text) => `Warning: ${text}.`),
+    ...Object.keys(LOSSES).map((key) => summary[key] && `${count(summary[key])} ${LOSSES[key]}.`),
+  ];
+  byId("notices").replaceChildren(
+    ...notices.filter(Boolean).map((text) => element("p", { class: "notice" }, text)),
+  );
+}
+
+function showCauses(causes, showWorst) {
+  const excess = causes.reduce((sum, row) => sum + row.excess_ns, 0);
+  const rows = causes.slice(0, CAUSES_SHOWN).map((row) => {
+    const worst = element("button", { type: "button" }, `+${duration(row.worst_excess_ns)}`);
+    const { meaning } = data.causes.find(({ name }) => name === row.cause);
+    worst.disabled = !showWorst(row);
+    worst.onclick = showWorst(row);
+    return [
+      share(row.excess_ns, excess),
+      bar(0, row.excess_ns, 1.15 * excess, causeColour(row.cause)),
+      [...causeLabel(row.cause, row.culprit), element("div", { class: "note" }, meaning)],
+      [sideTitle(row.side), element("div", { class: "note" }, row.stage)],
+      count(row.spikes),
+      worst,
+      row.next_step,
+    ];
+  });
+  // prettier-ignore
+  const columns = [["delay", "number"], ["", "track"], ["cause", "prose"], ["where"],
+    ["spikes", "number"], ["worst", "number"], ["next step", "prose"]];
+  const notes = [
+    data.services.length > 1 && "Of all services.",
+    causes.length > rows.length && `${causes.length - rows.length} smaller rows are in --json.`,
+  ];
+  byId("ranking").hidden = causes.length === 0;
+  byId("causes").replaceChildren(
+    table(columns, rows),
+    element("p", { class: "note" }, notes.filter(Boolean).join(" ")),
+  );
+}
+
+/* `showWorst` gives, for a row of the causes, a function that shows its worst spike, or null. */
+function showRun(showWorst) {
+  const { summary } = data;
+  const { title, "host.name": host } = summary.facts;
+  const time = summary.time && `${summary.time.slice(0, 19).replace("T", " ")} UTC`;
+  const length = summary.messages && duration(summary.duration_ns);
+  const subject = title || data.files.join(", ");
+  document.title = `whylate: ${subject}`;
+  byId("subject").textContent = [subject, host, time, length].filter(Boolean).join(" · ");
+  showNotices(summary);
+  showCauses(summary.causes, showWorst);
+  showList(
+    "blind-spots",
+    summary.blind_spots.length ? summary.blind_spots : ["None was recorded."],
+  );
+  byId("facts").replaceChildren(
+    table([["name"], ["value", "prose"]], Object.entries(summary.facts)),
+  );
+}
+
+function showFigures(service, view) {
+  const times = service.total_ns;
+  const figures = [
+    [view.many, count(service.messages)],
+    [
+      `spikes (over ${duration(service.threshold_ns)}, by the rule ${data.summary.rule})`,
+      `${count(service.spikes)} (${share(service.spikes, service.messages)})`,
+    ],
+    ["min", duration(times.min)],
+    ["p50", duration(times.p50)],
+    ["p90", duration(times.p90)],
+    ["p99", duration(times.p99)],
+    ["p99.9", duration(times.p999)],
+    ["max", duration(times.max)],
+  ];
+  byId("figures").replaceChildren(
+    ...figures.map(([name, value]) =>
+      element("div", {}, element("dt", {}, name), element("dd", {}, value)),
+    ),
+  );
+}
+
+function showStages(tail) {
+  const stages = tail.stages.filter((stage) => stage.ns || stage.median_ns);
+  const longest = Math.max(...stages.map((stage) => Math.max(stage.ns, stage.median_ns)));
+  const rows = stages.map((stage) => [
+    sideTitle(stage.side),
+    stage.relative ? `${stage.name}, above its minimum` : stage.name,
+    duration(stage.median_ns),
+    duration(stage.ns),
+    [
+      bar(0, stage.median_ns, longest, "--bar", "upper"),
+      bar(0, stage.ns, longest, "--line", "lower"),
+    ],
+  ]);
+  rows.push(["total", "", duration(tail.median_total_ns), duration(tail.total_ns), ""]);
+  // prettier-ignore
+  const made = table([["side", "note"], ["stage"], ["median", "number"],
+    [`slowest ${tail.percent}%`, "number"], ["median above, tail below", "track"]], rows);
+  made.tBodies[0].lastChild.className = "total";
+  const note = `Means of the middle 10% and of the slowest ${count(tail.messages)}, so each column adds up.`;
+  byId("stages").replaceChildren(made, element("p", { class: "note" }, note));
+}
+
+function showClocks({ bounds }) {
+  const { facts, clock_steps: steps } = data.summary;
+  const sentences = [
+    facts["host.clock"] && `This host's clock: ${facts["host.clock"]}.`,
+    facts["peer.clock"] && `The peer's clock: ${facts["peer.clock"]}.`,
+    bounds.messages
+      ? `${count(bounds.messages)} messages have a stage between two clocks. Its error bound is ` +
+        `usually ± ${duration(bounds.p50)}, and at most ± ${duration(bounds.max)}. ` +
+        "No side is named where the bound exceeds the delay."
+      : "No message has an error bound from a second clock.",
+    data.clock_bound_ns === null
+      ? "The recording has no wall clock."
+      : `Wall times are within ± ${duration(data.clock_bound_ns)} of this host's wall clock.`,
+    steps && `The wall clock was stepped ${count(steps)} times; stamps near a step were not used.`,
+  ];
+  showList("clocks", sentences.filter(Boolean));
+}
+
+function showService(service, view, shifts) {
+  const changes = shifts.map(({ text }) => `Shift: ${text}.`);
+  showFigures(service, view);
+  showStages(view.tail);
+  showClocks(view);
+  showList("patterns", changes);
+  byId("changes").hidden = changes.length === 0;
+}

@@ -1,0 +1,227 @@
+#include "outputs/perfetto.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "analysis/waterfall.h"
+#include "outputs/json_writer.h"
+#include "outputs/text.h"
+
+#define OPENING "{\"traceEvents\":["
+#define LANES_MAX 4096
+/* Readers hold microseconds in a double, which keeps every nanosecond only below this. */
+#define EXACT_NS (INT64_C(1000000) * SECOND)
+#define ZERO_STEP_NS (10000 * SECOND)
+
+/* Slices on one track must not overlap, so messages in flight together take different lanes. */
+enum track {
+    TRACK_MESSAGES,
+    TRACK_STAGES,
+    TRACK_EVIDENCE, /* and as many after it as overlap */
+    TRACKS_A_LANE = 32,
+};
+_Static_assert(TRACK_EVIDENCE + MESSAGE_EVIDENCE_MAX <= TRACKS_A_LANE, "too few tracks");
+
+struct lane {
+    int64_t number; /* from 1 */
+    int64_t end_ns;
+    uint32_t named_tracks;
+};
+
+struct lanes {
+    size_t count;
+    int64_t opened;
+    struct lane each[LANES_MAX];
+};
+
+/* Where a message is being written. */
+struct pen {
+    struct perfetto *perfetto;
+    struct buffer *out;
+    int64_t process, start_ns;
+    struct lane *lane;
+};
+
+void perfetto_free(struct perfetto *perfetto)
+{
+    for (size_t i = 0; i < SERVICES_MAX; i++)
+        free(perfetto->services[i]);
+}
+
+/* When all are busy, one is left for good, and a new one takes its place. */
+static struct lane *find_lane(struct lanes *lanes, int64_t start_ns)
+{
+    for (size_t i = 0; i < lanes->count; i++)
+        if (lanes->each[i].end_ns <= start_ns)
+            return &lanes->each[i];
+    struct lane *lane = &lanes->each[lanes->opened % LANES_MAX];
+    lanes->count += lanes->count < LANES_MAX;
+    *lane = (struct lane){.number = ++lanes->opened};
+    return lane;
+}
+
+/* Leaves the event open. `track` is negative for the whole process. */
+static void open_event(const struct pen *pen, const char *name, const char *phase, int track)
+{
+    buffer_puts(pen->out, pen->perfetto->begun ? ",\n{" : OPENING "\n{");
+    pen->perfetto->begun = true;
+    json_string(pen->out, "name", name);
+    json_string(pen->out, "ph", phase);
+    json_number(pen->out, "pid", pen->process);
+    json_number(pen->out, "tid", track < 0 ? 0 : pen->lane->number * TRACKS_A_LANE + track);
+}
+
+static void put_name(const struct pen *pen, int track, const char *name)
+{
+    open_event(pen, track < 0 ? "process_name" : "thread_name", "M", track);
+    json_open(pen->out, "args", "{");
+    json_string(pen->out, "name", name);
+    buffer_puts(pen->out, "}}");
+}
+
+static void name_track(const struct pen *pen, int track)
+{
+    static const char *const names[] = {"messages", "stages", "evidence"};
+    if (pen->lane->named_tracks >> track & 1)
+        return;
+    pen->lane->named_tracks |= 1U << track;
+    struct label name;
+    snprintf(name.text, sizeof(name.text), "lane %" PRId64 " %s", pen->lane->number,
+             names[min_i64(track, TRACK_EVIDENCE)]);
+    put_name(pen, track, name.text);
+    open_event(pen, "thread_sort_index", "M", track);
+    json_open(pen->out, "args", "{");
+    json_number(pen->out, "sort_index", pen->lane->number * TRACKS_A_LANE + track);
+    buffer_puts(pen->out, "}}");
+}
+
+static void put_microseconds(struct buffer *out, const char *name, int64_t ns)
+{
+    uint64_t size = ns < 0 ? 0 - (uint64_t)ns : (uint64_t)ns;
+    json_key(out, name);
+    buffer_printf(out, "%s%" PRIu64 ".%03u", ns < 0 ? "-" : "", size / 1000,
+                  (unsigned)(size % 1000));
+}
+
+/* Leaves the slice and its arguments open. */
+static void open_slice(const struct pen *pen, int track, const char *category, const char *name,
+                       struct extent extent)
+{
+    name_track(pen, track);
+    open_event(pen, name, "X", track);
+    json_string(pen->out, "cat", category);
+    put_microseconds(pen->out, "ts", pen->start_ns + extent.start_ns);
+    put_microseconds(pen->out, "dur", extent.end_ns - extent.start_ns);
+    json_open(pen->out, "args", "{");
+}
+
+static void put_whole(const struct pen *pen, const struct judged *judged,
+                      const struct summary *so_far)
+{
+    struct buffer *out = pen->out;
+    const struct message *message = judged->message;
+    const struct origin *origin = &message->origin;
+    const struct verdict *verdict = judged->verdict;
+    struct label name;
+    snprintf(name.text, sizeof(name.text), "%s%s", verdict ? "spike: " : "",
+             verdict ? cause_info(verdict->main.cause)->name : kind_info(origin->kind)->one);
+    open_slice(pen, TRACK_MESSAGES, "message", name.text, (struct extent){0, message->total_ns});
+    json_count(out, "number", judged->number);
+    if (so_far->has_clock)
+        json_string(out, "time",
+                    format_wall_time(message->start_ns + so_far->realtime_offset_ns).text);
+    if (origin->flow.transport) {
+        json_string(out, "local", endpoint_name(&origin->flow.local).text);
+        json_string(out, "remote", endpoint_name(&origin->flow.remote).text);
+    }
+    if (origin->pid) {
+        json_number(out, "pid", origin->pid);
+        json_number(out, "tid", origin->tid);
+    }
+    json_count(out, "bytes", message->bytes);
+    json_count(out, "reply_bytes", message->reply_bytes);
+    json_string(out, "outcome", outcome_name(message->outcome));
+    if (verdict) {
+        json_blame(out, &verdict->main);
+        json_number(out, "excess_ns", verdict->excess_ns);
+        json_count(out, "episode", verdict->episode);
+    }
+    buffer_puts(out, "}}");
+}
+
+static void put_stages(const struct pen *pen, const struct message *message)
+{
+    for (size_t i = 0; i < message->stage_count; i++) {
+        const struct stage *stage = &message->stages[i];
+        open_slice(pen, TRACK_STAGES, "stage", stage_name(stage).text, stage_extent(message, i));
+        json_string(pen->out, "side", side_info(stage->side)->name);
+        if (stage->flags & STAGE_RELATIVE)
+            json_boolean(pen->out, "relative", true);
+        if (stage->flags & STAGE_BOUNDED)
+            json_number(pen->out, "bound_ns", message->bound_ns);
+        buffer_puts(pen->out, "}}");
+    }
+}
+
+static void put_evidence(const struct pen *pen, const struct message *message)
+{
+    int64_t track_ends[MESSAGE_EVIDENCE_MAX] = {0};
+    for (size_t i = 0; i < message->evidence_count; i++) {
+        const struct evidence *evidence = &message->evidence[i];
+        struct extent extent;
+        bool has_window = evidence_extent(message, evidence, &extent);
+        int row = 0;
+        while (track_ends[row] > extent.start_ns)
+            row++;
+        track_ends[row] = extent.end_ns;
+
+        struct culprit_text culprit;
+        open_slice(pen, TRACK_EVIDENCE + row, "evidence", cause_info(evidence->cause)->name,
+                   extent);
+        json_number(pen->out, "ns", evidence->ns);
+        json_string(pen->out, "host", (evidence->flags & EVIDENCE_ON_PEER) ? "peer" : "local");
+        json_string(pen->out, "culprit", evidence_culprit_text(evidence, &culprit));
+        json_number_or_null(pen->out, "cpu", evidence->cpu, evidence->cpu >= 0);
+        json_boolean(pen->out, "estimated", evidence->flags & EVIDENCE_ESTIMATED);
+        json_boolean(pen->out, "window_recorded", has_window);
+        buffer_puts(pen->out, "}}");
+    }
+}
+
+void perfetto_message(struct perfetto *perfetto, struct buffer *out, const struct judged *judged,
+                      const struct summary *so_far)
+{
+    const struct message *message = judged->message;
+    if (!perfetto->begun && message->start_ns >= EXACT_NS)
+        perfetto->zero_ns = (message->start_ns / ZERO_STEP_NS - 1) * ZERO_STEP_NS;
+    struct pen pen = {perfetto, out, .process = (int64_t)judged->service + 1,
+                      .start_ns = message->start_ns - perfetto->zero_ns};
+    struct lanes **lanes = &perfetto->services[judged->service];
+    if (!*lanes) {
+        char name[256];
+        snprintf(name, sizeof(name), "%s %s", kind_info(message->origin.kind)->name,
+                 judged->service_name ? judged->service_name : "");
+        put_name(&pen, -1, name);
+        *lanes = calloc(1, sizeof(**lanes));
+    }
+    if (!*lanes) {
+        out->failed = true;
+        return;
+    }
+    pen.lane = find_lane(*lanes, message->start_ns);
+    pen.lane->end_ns = message_end(message);
+    put_whole(&pen, judged, so_far);
+    put_stages(&pen, message);
+    put_evidence(&pen, message);
+}
+
+void perfetto_finish(struct perfetto *perfetto, struct buffer *out, const struct summary *summary)
+{
+    buffer_puts(out, perfetto->begun ? "" : OPENING);
+    buffer_printf(out, "\n],\"displayTimeUnit\":\"ns\",\"otherData\":{\"zero_ns\":\"%" PRId64 "\"",
+                  perfetto->zero_ns);
+    for (size_t i = 0; i < summary->fact_count; i++)
+        json_string(out, summary->facts[i].key, summary->facts[i].value);
+    buffer_puts(out, "}}\n");
+}

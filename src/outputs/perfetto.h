@@ -1,0 +1,25 @@
+/*
+ * Messages in the Trace Event Format, which Perfetto and Chromium open. A service is shown as a
+ * process, and its messages, stages and evidence as tracks.
+ */
+#ifndef WHYLATE_OUTPUTS_PERFETTO_H
+#define WHYLATE_OUTPUTS_PERFETTO_H
+
+#include "analysis/summary.h"
+#include "base/buffer.h"
+
+struct lanes;
+
+/* Zero-initialise. */
+struct perfetto {
+    bool begun;
+    int64_t zero_ns; /* taken off every time */
+    struct lanes *services[SERVICES_MAX];
+};
+
+void perfetto_free(struct perfetto *perfetto);
+void perfetto_message(struct perfetto *perfetto, struct buffer *out, const struct judged *judged,
+                      const struct summary *so_far);
+void perfetto_finish(struct perfetto *perfetto, struct buffer *out, const struct summary *summary);
+
+#endif

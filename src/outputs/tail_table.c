@@ -1,0 +1,105 @@
+#include "outputs/tail_table.h"
+
+#include "outputs/json_writer.h"
+#include "outputs/text.h"
+
+#define SIDE_CELL 11
+#define TIME_CELL 10
+#define BAR_CELLS 16
+
+struct comparison {
+    struct band median, tail;
+};
+
+static void compare(struct comparison *both, const struct tails *tails,
+                    const struct summary *summary, size_t service, double percent)
+{
+    tails_band(tails, summary, service, 45, 55, &both->median);
+    tails_band(tails, summary, service, 100 - percent, 100, &both->tail);
+}
+
+static bool is_seen(const struct comparison *both, size_t stage)
+{
+    return both->tail.stages[stage].ns || both->median.stages[stage].ns;
+}
+
+static void put_row(const struct terminal *terminal, const char *side, const char *name,
+                    int name_width, int64_t median_ns, int64_t tail_ns)
+{
+    buffer_puts(terminal->out, "  ");
+    terminal_cell(terminal, side, -SIDE_CELL);
+    terminal_cell(terminal, name, -name_width);
+    terminal_cell(terminal, format_duration(median_ns).text, TIME_CELL);
+    terminal_cell(terminal, format_duration(tail_ns).text, TIME_CELL);
+}
+
+static void put_service(const struct terminal *terminal, const struct service_summary *service,
+                        const struct comparison *both, double percent)
+{
+    struct buffer *out = terminal->out;
+    const struct kind_info *kind = kind_info(service->kind);
+    const struct band *tail = &both->tail;
+    int name_width = terminal_width("stage");
+    for (size_t i = 0; i < tail->stage_count; i++)
+        name_width = (int)max_i64(name_width, terminal_width(stage_name(&tail->stages[i]).text));
+
+    buffer_puts(out, "\n");
+    terminal_ink(terminal, INK_STRONG);
+    put_plain(out, service->name ? service->name : kind->name);
+    buffer_printf(out, ": stage means of the slowest %g%%", percent);
+    terminal_ink(terminal, INK_PLAIN);
+    buffer_printf(out, " (%s %s)\n", format_count(tail->messages).text,
+                  plural(tail->messages, kind->one, kind->many));
+    terminal_ink(terminal, INK_FAINT);
+    buffer_printf(out, "  %-*s%-*s%*s%*s%7s", SIDE_CELL, "side", name_width, "stage", TIME_CELL,
+                  "median", TIME_CELL, "slowest", "share");
+    terminal_ink(terminal, INK_PLAIN);
+    buffer_puts(out, "\n");
+    for (size_t i = 0; i < tail->stage_count; i++) {
+        const struct stage *stage = &tail->stages[i];
+        if (!is_seen(both, i))
+            continue;
+        put_row(terminal, side_info(stage->side)->title, stage_name(stage).text, name_width,
+                both->median.stages[i].ns, stage->ns);
+        terminal_cell(terminal, format_share((double)stage->ns, (double)tail->total_ns).text, 7);
+        buffer_puts(out, " ");
+        terminal_bar(terminal, (double)stage->ns / (double)max_i64(tail->total_ns, 1), BAR_CELLS);
+        buffer_puts(out, "\n");
+    }
+    put_row(terminal, "total", "", name_width, both->median.total_ns, tail->total_ns);
+    buffer_puts(out, "\n");
+}
+
+void tail_table_print(const struct terminal *terminal, const struct tails *tails,
+                      const struct summary *summary, double percent)
+{
+    for (size_t i = 0; i < summary->service_count; i++) {
+        struct comparison both;
+        compare(&both, tails, summary, i, percent);
+        put_service(terminal, summary->services[i], &both, percent);
+    }
+}
+
+void tail_table_json(struct buffer *out, const char *name, const struct tails *tails,
+                     const struct summary *summary, size_t service, double percent)
+{
+    struct comparison both;
+    compare(&both, tails, summary, service, percent);
+    json_open(out, name, "{");
+    json_string(out, "kind", kind_info(summary->services[service]->kind)->name);
+    json_string(out, "name", summary->services[service]->name);
+    json_key(out, "percent");
+    buffer_printf(out, "%.9g", percent);
+    json_count(out, "messages", both.tail.messages);
+    json_number(out, "total_ns", both.tail.total_ns);
+    json_number(out, "median_total_ns", both.median.total_ns);
+    json_open(out, "stages", "[");
+    for (size_t i = 0; i < both.tail.stage_count; i++) {
+        json_open(out, NULL, "{");
+        json_stage(out, &both.tail.stages[i]);
+        json_number(out, "ns", both.tail.stages[i].ns);
+        json_number(out, "median_ns", both.median.stages[i].ns);
+        buffer_puts(out, "}");
+    }
+    buffer_puts(out, "]}");
+}

@@ -1,0 +1,14 @@
+/* The stage means of each service's slowest messages, beside those of its median ones. */
+#ifndef WHYLATE_OUTPUTS_TAIL_TABLE_H
+#define WHYLATE_OUTPUTS_TAIL_TABLE_H
+
+#include "analysis/tail.h"
+#include "outputs/terminal.h"
+
+void tail_table_print(const struct terminal *terminal, const struct tails *tails,
+                      const struct summary *summary, double percent);
+/* One service, as an object. `name` is NULL inside an array. */
+void tail_table_json(struct buffer *out, const char *name, const struct tails *tails,
+                     const struct summary *summary, size_t service, double percent);
+
+#endif

@@ -119,9 +119,11 @@ struct board_tally {
     /* Spans from `min` to less than `min` plus this change neither `min` nor `slowest`. */
     board_word usual_width;
     board_word next; /* the offset of the phase's next tally, or 0 */
-    uint64_t unused[3];
+    /* The latest span enters its bucket only with the next, when that work is hidden by a wait. */
+    board_word unsorted;
+    uint64_t unused[2];
     struct board_slow_span slowest[TALLY_SLOWEST];
-    board_word buckets[TALLY_BUCKETS];
+    board_word buckets[TALLY_BUCKETS + 1]; /* the last takes the first span's lack of a previous */
 };
 
 struct board_phase {
@@ -160,5 +162,7 @@ static inline size_t tally_bucket(uint64_t ticks)
 
 /* The longest span that has a bucket of its own. */
 #define TALLY_TICKS_MAX (((uint64_t)1 << (TALLY_ROWS + TALLY_BITS - 1)) - 1)
+/* As `unsorted`, before the first span. */
+#define TALLY_NO_SPAN (TALLY_TICKS_MAX + 1)
 
 #endif

@@ -23,7 +23,8 @@ struct board_reader {
     struct board_source source;
     struct timebase timebase;
     const struct board_listener *listener; /* during a drain */
-    int64_t opened_ns;
+    int64_t opened_ns, lost;
+    uint64_t earlier_refusals[LOSS_COUNT];
     size_t phase_count, ring_count, heap_count;
     const char *names[BOARD_PHASES_MAX];
     enum phase_role roles[BOARD_PHASES_MAX];
@@ -118,6 +119,9 @@ int board_reader_open(const struct board_source *source, struct board_reader **o
     for (size_t i = 0; source->skips_past && i < reader->ring_count; i++)
         if (reader->followers[i])
             reader->followers[i]->tail = word_get(&reader->followers[i]->ring->head);
+    /* Names are asked for once, so one that was refused earlier still matters. */
+    for (size_t i = 0; source->skips_past && i < LOSS_COUNT; i++)
+        reader->earlier_refusals[i] = i == LOSS_BAD_NAME ? 0 : word_get(&board->losses[i]);
     *out = reader;
     return 0;
 }
@@ -136,14 +140,14 @@ static bool is_recent(const struct timebase *base, uint64_t ticks)
     return ticks - base->tie.ticks + reach <= 2 * reach;
 }
 
-static void report_loss(const struct board_reader *reader, struct follower *follower,
-                        uint64_t count)
+static void report_loss(struct board_reader *reader, struct follower *follower, uint64_t count)
 {
     const struct board_listener *listener = reader->listener;
     int64_t now = reader->timebase.tie.monotonic_ns;
+    count = count < (uint64_t)DURATION_MAX ? count : (uint64_t)DURATION_MAX;
+    reader->lost = add_saturating(reader->lost, (int64_t)count);
     if (count && listener->loss)
-        listener->loss(listener->context, reader->source.pid, follower->kind,
-                       count < (uint64_t)DURATION_MAX ? count : (uint64_t)DURATION_MAX,
+        listener->loss(listener->context, reader->source.pid, follower->kind, count,
                        min_i64(follower->latest_ns, now), now);
 }
 
@@ -331,4 +335,14 @@ const char *board_reader_phase_name(struct board_reader *reader, size_t phase)
 {
     find_phases(reader);
     return phase < reader->phase_count ? reader->names[phase] : NULL;
+}
+
+uint64_t board_reader_lost(const struct board_reader *reader)
+{
+    return (uint64_t)reader->lost;
+}
+
+uint64_t board_reader_refusals(const struct board_reader *reader, enum board_loss loss)
+{
+    return word_get(&reader->source.view.board->losses[loss]) - reader->earlier_refusals[loss];
 }

@@ -52,6 +52,9 @@ size_t board_reader_drain(struct board_reader *reader, int64_t until_ns, size_t 
                           const struct board_listener *listener);
 
 const struct board_view *board_reader_view(const struct board_reader *reader);
+/* Since it was opened: entries that were overwritten or damaged, and calls that logged nothing. */
+uint64_t board_reader_lost(const struct board_reader *reader);
+uint64_t board_reader_refusals(const struct board_reader *reader, enum board_loss loss);
 /* NULL past the last phase. */
 const char *board_reader_phase_name(struct board_reader *reader, size_t phase);
 

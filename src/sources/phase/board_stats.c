@@ -120,9 +120,12 @@ static uint64_t ticks_at_rank(const struct board_view *view, size_t phase, uint6
     for (size_t row = 0; row < TALLY_ROWS; row++) {
         uint64_t counts[COLUMNS] = {0};
         struct tally_walk walk = tally_walk_start(view, phase);
-        for (const struct board_tally *tally; (tally = tally_walk_next(&walk));)
+        for (const struct board_tally *tally; (tally = tally_walk_next(&walk));) {
+            size_t latest = tally_bucket(word_get(&tally->unsorted));
+            counts[latest % COLUMNS] += latest / COLUMNS == row;
             for (size_t column = 0; column < COLUMNS; column++)
                 counts[column] += word_get(&tally->buckets[row * COLUMNS + column]);
+        }
         for (size_t column = 0; column < COLUMNS; column++) {
             seen += counts[column];
             if (seen >= rank)

@@ -21,8 +21,10 @@ struct program {
     uint64_t inode;
     struct board_view view;
     struct board_reader *reader; /* NULL if the board cannot be read */
-    bool has_own_ids;            /* it is in another pid namespace */
-    int64_t ended_ns;            /* when it was found gone; 0 while it runs */
+    struct error trouble;        /* why not */
+    bool is_announced;
+    bool has_own_ids; /* it is in another pid namespace */
+    int64_t ended_ns; /* when it was found gone; 0 while it runs */
     struct {
         uint32_t own, ours;
     } threads[KNOWN_THREADS];
@@ -34,6 +36,7 @@ struct programs {
     struct programs_listener listener;
     struct board_inbox inbox;
     int64_t next_search_ns;
+    bool is_full;
     size_t found, count, watched_count;
     struct program *each[PROGRAMS_MAX];
     uint32_t watched[WATCHED_MAX];
@@ -92,14 +95,9 @@ static bool open_reader(struct programs *programs, struct program *program, bool
 {
     struct board_source source = {program->view, program->pid, programs->names, programs->timebase,
                                   skips_past};
-    struct error err;
-    int code = board_reader_open(&source, &program->reader, &err);
-    if (code == -EAGAIN)
-        return false;
-    if (code) {
-        complain(programs, err.text);
-        return true;
-    }
+    int code = board_reader_open(&source, &program->reader, &program->trouble);
+    if (code)
+        return code != -EAGAIN;
     /* For a moment after a fork, a child still holds its parent's. */
     uint32_t own_pid = process_own_id(program->pid);
     program->has_own_ids = program->view.board->pid != program->pid;
@@ -110,7 +108,7 @@ static void adopt(struct programs *programs, uint32_t pid, int fd, bool skips_pa
 {
     struct program *program = programs->count < PROGRAMS_MAX ? calloc(1, sizeof(*program)) : NULL;
     if (!program) {
-        complain(programs, "too many processes use libwhylate at once, so some are left out");
+        programs->is_full = true;
         return;
     }
     program->programs = programs;
@@ -126,8 +124,6 @@ static void adopt(struct programs *programs, uint32_t pid, int fd, bool skips_pa
             programs->each[i]->ended_ns = monotonic_now();
     programs->each[programs->count++] = program;
     programs->found += program->reader != NULL;
-    if (program->reader && programs->listener.joined)
-        programs->listener.joined(programs->listener.entries.context, pid, program->reader);
 }
 
 static int look_at(struct programs *programs, uint32_t pid, bool skips_past)
@@ -236,9 +232,21 @@ static void on_foreign_loss(void *context, uint32_t pid, enum ring_kind kind, ui
         listener->loss(listener->context, pid, kind, count, start_ns, end_ns);
 }
 
+static void announce(struct program *program)
+{
+    const struct programs_listener *listener = &program->programs->listener;
+    program->is_announced = true;
+    if (!program->reader)
+        complain(program->programs, program->trouble.text);
+    else if (listener->joined)
+        listener->joined(listener->entries.context, program->pid, program->reader);
+}
+
 /* Returns whether more is waiting. */
 static bool drain_program(struct program *program, int64_t until_ns, size_t budget)
 {
+    if (!program->is_announced)
+        announce(program);
     struct board_listener foreign = {program, on_foreign_entry, on_foreign_loss};
     const struct board_listener *listener =
         program->has_own_ids ? &foreign : &program->programs->listener.entries;
@@ -275,6 +283,8 @@ void programs_finish(struct programs *programs)
     int64_t now = monotonic_now();
     programs->next_search_ns = INT64_MAX;
     find_new(programs);
+    if (programs->is_full)
+        complain(programs, "too many processes used libwhylate at once, so some are left out");
     while (programs->count > 0) {
         drain_program(programs->each[programs->count - 1], now, BOARD_ENTRIES_MAX);
         release(programs, programs->count - 1);

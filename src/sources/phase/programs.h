@@ -8,7 +8,7 @@ struct programs;
 
 struct programs_listener {
     struct board_listener entries; /* their thread ids are as this process sees them */
-    /* Each may be NULL. They get the context of `entries`. */
+    /* Each may be NULL. They are called only in a drain, and get the context of `entries`. */
     void (*joined)(void *context, uint32_t pid, struct board_reader *reader);
     void (*left)(void *context, uint32_t pid, struct board_reader *reader);
     void (*trouble)(void *context, const char *text);

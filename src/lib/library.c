@@ -1,0 +1,195 @@
+#include "lib/library.h"
+
+#include "base/os.h"
+#include "lib/lane.h"
+#include "lib/platform.h"
+#include "lib/recorder.h"
+
+_Static_assert(WHYLATE_PHASES_MAX == BOARD_PHASES_MAX && WHYLATE_NAME_MAX + 1 == BOARD_NAME_SIZE &&
+                   WHYLATE_SLOWEST_MAX == TALLY_SLOWEST && (int)WHYLATE_GC == (int)ROLE_GC &&
+                   (int)WHYLATE_THREAD_GC == (int)ROLE_THREAD_GC,
+               "the public header and the board differ");
+
+static struct library library;
+static atomic_bool is_started;
+static bool is_calibrated;
+static struct span_cost span_cost;
+static atomic_size_t board_used, phase_count;
+static _Atomic uint64_t losses_without_board[LOSS_COUNT];
+/* Not on the board, since the program's handles must survive a fork. */
+static struct whylate_phase phases[BOARD_PHASES_MAX];
+
+static size_t whole_pages(size_t size)
+{
+    size_t page = platform_page_size();
+    return (size + page - 1) / page * page;
+}
+
+void *library_allocate(size_t size)
+{
+    size = whole_pages(size);
+    size_t used = atomic_load(&board_used);
+    do {
+        if (!library.board || size > library.view.size - used)
+            return NULL;
+    } while (!atomic_compare_exchange_weak(&board_used, &used, used + size));
+    uint8_t *part = (uint8_t *)library.board + used;
+    return platform_commit(part, size) ? part : NULL;
+}
+
+uint64_t library_offset(const void *part)
+{
+    return (uint64_t)((const uint8_t *)part - (const uint8_t *)library.board);
+}
+
+static board_word *loss_counter(enum board_loss loss)
+{
+    return library_get()->board ? &library.board->losses[loss] : &losses_without_board[loss];
+}
+
+void library_count_loss(enum board_loss loss)
+{
+    atomic_fetch_add_explicit(loss_counter(loss), 1, memory_order_relaxed);
+}
+
+uint64_t library_losses(enum board_loss loss)
+{
+    return word_get(loss_counter(loss));
+}
+
+static void publish_phases(void)
+{
+    if (!library.board)
+        return;
+    size_t count = atomic_load(&phase_count);
+    for (size_t i = (size_t)word_get(&library.board->phase_count); i < count; i++) {
+        library.board->phases[i].role = phases[i].role;
+        memcpy(library.board->phases[i].name, phases[i].name, BOARD_NAME_SIZE);
+    }
+    word_set(&library.board->phase_count, count);
+}
+
+static void make_board(void)
+{
+    size_t size = BOARD_BYTES_MAX;
+    struct board *board = platform_reserve_board(&size);
+    if (!board)
+        return;
+    if (!platform_commit(board, whole_pages(sizeof(*board)))) {
+        platform_disown(board, size);
+        return;
+    }
+    library.board = board;
+    library.view = (struct board_view){board, size};
+    atomic_store(&board_used, whole_pages(sizeof(*board)));
+    board->version = BOARD_VERSION;
+    board->pid = os_process_id();
+    board->uses_counter = library.timebase.uses_counter;
+    board->ticks_per_second = (uint64_t)timebase_hz(&library.timebase);
+    board->empty_span_ps = span_cost.empty_ps;
+    board->span_cost_ps = span_cost.whole_ps;
+    publish_phases();
+    word_set(&board->magic, BOARD_MAGIC);
+    platform_offer_board();
+}
+
+/* The child starts again from nothing, at its first call: most children only exec. */
+static void forget_parent(void)
+{
+    atomic_store(&is_started, false);
+    lanes_forget();
+    recorder_forget();
+    platform_disown(library.board, library.view.size);
+    library.board = NULL;
+    library.view = (struct board_view){0};
+}
+
+static void calibrate(void)
+{
+    static const struct platform_hooks hooks = {lane_release, forget_parent, recorder_finish};
+    struct error why_no_counter;
+    timebase_calibrate(&library.timebase, &why_no_counter);
+    library.first_ticks = library.timebase.rate_origin.ticks;
+    span_cost = span_cost_measure(&library.timebase);
+    platform_set_hooks(&hooks);
+    is_calibrated = true;
+}
+
+const struct library *library_get(void)
+{
+    if (atomic_load_explicit(&is_started, memory_order_acquire))
+        return &library;
+    platform_lock();
+    if (!atomic_load(&is_started)) {
+        if (!is_calibrated)
+            calibrate();
+        make_board();
+        bool is_recorded = recorder_start(&library);
+        library.is_read = is_recorded || platform_setting(BOARD_READER_VARIABLE);
+        atomic_store(&is_started, true);
+    }
+    platform_unlock();
+    return &library;
+}
+
+size_t library_phase_count(void)
+{
+    return atomic_load(&phase_count);
+}
+
+const struct whylate_phase *library_phase(size_t index)
+{
+    return &phases[index];
+}
+
+static struct whylate_phase *find_or_add(const char *name, enum phase_role role)
+{
+    size_t count = atomic_load(&phase_count);
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(phases[i].name, name) == 0)
+            return &phases[i];
+    if (count == BOARD_PHASES_MAX)
+        return NULL;
+    struct whylate_phase *phase = &phases[count];
+    *phase = (struct whylate_phase){.tag = (uint64_t)count << TAG_PHASE,
+                                    .index = (uint32_t)count,
+                                    .role = (uint8_t)role,
+                                    .ring = role == ROLE_PLAIN ? RING_SPANS : RING_PAUSES};
+    memcpy(phase->name, name, strlen(name));
+    atomic_store(&phase_count, count + 1);
+    publish_phases();
+    return phase;
+}
+
+static bool is_usable_name(const char *name)
+{
+    size_t length = 0;
+    while (name && length < BOARD_NAME_SIZE && name[length])
+        length++;
+    return length > 0 && length < BOARD_NAME_SIZE;
+}
+
+static whylate_phase *get_phase(const char *name, unsigned role, bool needs_role)
+{
+    struct whylate_phase *phase = NULL;
+    library_get();
+    if (is_usable_name(name) && role < ROLE_COUNT) {
+        platform_lock();
+        phase = find_or_add(name, (enum phase_role)role);
+        platform_unlock();
+    }
+    if (phase && (!needs_role || phase->role == role))
+        return phase;
+    library_count_loss(LOSS_BAD_NAME);
+    return NULL;
+}
+
+whylate_phase *whylate_phase_get(const char *name)
+{
+    return get_phase(name, ROLE_PLAIN, false);
+}
+
+whylate_phase *whylate_phase_get_as(const char *name, enum whylate_role role)
+{
+    return get_phase(name, (unsigned)role, true);
+}

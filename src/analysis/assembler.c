@@ -12,6 +12,8 @@
 #define PEER_LOG_LAG_NS (50 * MILLISECOND)
 /* The tracer ends a turn within this, and a drain or a report then brings it. */
 #define TRACE_LAG_NS (300 * MILLISECOND)
+/* Some drivers fetch a transmit stamp in deferred work, which can end after the reply has come. */
+#define NIC_LAG_NS (10 * MILLISECOND)
 #define OFFSET_DRIFT_DIVISOR 1000
 
 struct finished {
@@ -139,6 +141,8 @@ static void emit(struct assembler *assembler, const struct leg *local, const str
     assembler->counts.without_peer += !peer;
     assembler->counts.without_tx_stamp += !local->left_ns;
     assembler->counts.without_rx_stamp += !local->arrived_ns;
+    for (enum edge edge = 0; peer && edge < EDGE_COUNT; edge++)
+        assembler->counts.with_peer_nic[edge] += host_log_mark(&assembler->peer, peer, edge).ns > 0;
     sink_message(&assembler->sink, &message);
 }
 
@@ -147,6 +151,9 @@ static bool worth_waiting(const struct assembler *assembler, const struct leg *l
 {
     if (local->read_ns > now_ns - TRACE_LAG_NS && lacks_trace(assembler, local, peer))
         return true;
+    if (local->read_ns > now_ns - NIC_LAG_NS &&
+        host_log_lacks_mark(&assembler->local, local, EDGE_OUT))
+        return true;
     if (!assembler->setup.has_peer || local->read_ns <= now_ns - ASSEMBLER_WAIT_NS)
         return false;
     /* Only a report asked for after the round trip has the peer's retransmits during it. */
@@ -154,8 +161,9 @@ static bool worth_waiting(const struct assembler *assembler, const struct leg *l
         return true;
     if (!peer)
         return local->read_ns > assembler->reported_until_ns - PEER_LOG_LAG_NS;
-    return assembler->peer_stamps_tx && !peer->left_ns &&
-           local->read_ns > assembler->previously_reported_until_ns;
+    bool lacks_tx = (assembler->peer_stamps_tx && !peer->left_ns) ||
+                    host_log_lacks_mark(&assembler->peer, peer, EDGE_OUT);
+    return lacks_tx && local->read_ns > assembler->previously_reported_until_ns;
 }
 
 /* Returns false if the oldest finished round trip should wait. */

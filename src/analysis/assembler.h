@@ -3,7 +3,7 @@
 #ifndef WHYLATE_ANALYSIS_ASSEMBLER_H
 #define WHYLATE_ANALYSIS_ASSEMBLER_H
 
-#include "model/event.h"
+#include "analysis/leg.h"
 #include "model/record.h"
 
 /* A finished round trip waits this long for the peer's part, at most. */
@@ -22,6 +22,7 @@ struct assembler_setup {
 /* How many round trips lacked each part. */
 struct assembler_counts {
     uint64_t messages, without_peer, without_tx_stamp, without_rx_stamp, without_trace;
+    uint64_t with_peer_nic[EDGE_COUNT]; /* these had the peer's hardware stamp */
 };
 
 struct assembler;

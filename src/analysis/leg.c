@@ -1,11 +1,14 @@
 #include "analysis/leg.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/os.h"
 
 #define DELAYS_KEPT 16384
 #define RARE_EVENTS_KEPT 256
+/* A NIC that has given no usable stamp for this long counts as having none. */
+#define MARKS_EXPECTED_NS (5 * SECOND)
 
 bool host_log_init(struct host_log *log, uint32_t capacity)
 {
@@ -20,6 +23,7 @@ bool host_log_init(struct host_log *log, uint32_t capacity)
 void host_log_free(struct host_log *log)
 {
     free(log->legs);
+    free(log->marks);
     free(log->buckets);
     for (size_t i = 0; i < EVENT_THREADS_MAX; i++)
         free(log->delays[i].events);
@@ -57,6 +61,8 @@ static struct leg *open_leg(struct host_log *log, const struct event *event)
     *leg = (struct leg){
         .number = event->amount, .older = *bucket, .flow = event->flow, .thread = event->thread};
     *bucket = log->leg_count++;
+    if (log->marks)
+        memset(log->marks[leg - log->legs], 0, sizeof(*log->marks));
     return leg;
 }
 
@@ -77,8 +83,37 @@ static void remember(struct history *history, size_t capacity, const struct even
     history->events[at & mask] = *event;
 }
 
+static struct leg *add_mark(struct host_log *log, const struct event *event)
+{
+    struct leg *leg = host_log_find(log, event->flow, event->amount, NULL);
+    int64_t bound_ns = (event->end_ns - event->start_ns) / 2;
+    if (!leg || event->start_ns <= 0 || bound_ns > SECOND)
+        return NULL;
+    if (!log->marks)
+        log->marks = calloc(log->capacity, sizeof(*log->marks));
+    if (!log->marks)
+        return NULL;
+    enum edge edge = event->kind == EVENT_NIC_LEFT ? EDGE_OUT : EDGE_IN;
+    log->marked_ns[edge] = event->start_ns + bound_ns;
+    log->marks[leg - log->legs][edge] = (struct nic_mark){log->marked_ns[edge], bound_ns};
+    return leg;
+}
+
+struct nic_mark host_log_mark(const struct host_log *log, const struct leg *leg, enum edge edge)
+{
+    return log->marks ? log->marks[leg - log->legs][edge] : (struct nic_mark){0};
+}
+
+bool host_log_lacks_mark(const struct host_log *log, const struct leg *leg, enum edge edge)
+{
+    return log->marked_ns[edge] && leg->read_ns - log->marked_ns[edge] < MARKS_EXPECTED_NS &&
+           !host_log_mark(log, leg, edge).ns;
+}
+
 struct leg *host_log_add(struct host_log *log, const struct event *event, bool opens)
 {
+    if (event_is_of_nic(event))
+        return add_mark(log, event);
     if (event->kind == EVENT_DELAY)
         remember(&log->delays[event->thread], DELAYS_KEPT, event);
     else if (event->kind > EVENT_DELAY && event->kind < EVENT_KIND_COUNT)

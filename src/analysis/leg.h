@@ -18,6 +18,17 @@ struct leg {
     int64_t empty_ns, arrived_ns, read_ns;
 };
 
+/* Where a message passed between a NIC and the wire. */
+enum edge {
+    EDGE_IN,
+    EDGE_OUT,
+    EDGE_COUNT,
+};
+
+struct nic_mark {
+    int64_t ns, bound_ns; /* `ns` is 0 without a hardware stamp */
+};
+
 /* Recent events of one sort, in the order of their ends. */
 struct history {
     struct event *events;
@@ -28,6 +39,8 @@ struct history {
 /* Zero-initialise. The oldest legs and events are overwritten. */
 struct host_log {
     struct leg *legs;
+    struct nic_mark (*marks)[EDGE_COUNT]; /* beside each leg, once a hardware stamp has come */
+    int64_t marked_ns[EDGE_COUNT];        /* the latest of them */
     uint32_t *buckets;
     uint32_t leg_count, capacity;
     struct history delays[EVENT_THREADS_MAX];
@@ -43,6 +56,10 @@ struct leg *host_log_add(struct host_log *log, const struct event *event, bool o
 /* The newest leg with this number; with `after`, the next older one. */
 struct leg *host_log_find(const struct host_log *log, uint16_t flow, uint64_t number,
                           const struct leg *after);
+
+struct nic_mark host_log_mark(const struct host_log *log, const struct leg *leg, enum edge edge);
+/* Whether the leg has no hardware stamp there, although others of about its time have. */
+bool host_log_lacks_mark(const struct host_log *log, const struct leg *leg, enum edge edge);
 
 /* The position of the first event that ends after `time_ns`; `count` if there is none. */
 uint64_t history_seek(const struct history *history, int64_t time_ns);

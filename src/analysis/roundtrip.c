@@ -1,29 +1,13 @@
 #include "analysis/roundtrip.h"
 
+#include "analysis/trip_end.h"
+
 /* The kernel lets a time daemon trim each clock's rate by 500 ppm. */
 #define RATE_DIFFERENCE_DIVISOR 1000
 /* A shared stamp this soon after an empty poll is as good as the message's own. */
 #define SHARED_STAMP_SLACK_NS (5 * MICROSECOND)
 /* A retransmit costs at least a round trip or a timer; below this it is a coincidence. */
 #define RETRANSMIT_MIN_NS (100 * MICROSECOND)
-/* On one kernel, a packet that meets no relay or queue is stamped as arrived within this. */
-#define DIRECT_HOP_MAX_NS (8 * MICROSECOND)
-/* Delivering a packet, wake-up included, takes its sender less than this unless it is held up. */
-#define DELIVERY_MAX_NS (20 * MICROSECOND)
-
-/* One host's leg, with only the kernel stamps that can be believed. */
-struct end {
-    const struct host_log *log;
-    const struct leg *leg;
-    int64_t left_ns, arrived_ns;
-    bool arrival_vague;           /* the data came at `arrived_ns` or before */
-    bool wake_disputed;           /* the sender may be why the read came late */
-    int64_t delivered_ns;         /* if not 0, the sender's CPU still had the data until then */
-    const struct message *traced; /* if set, its stages stand in for those of the stamps */
-    size_t first_back;            /* the first of those stages after `arrived_ns` */
-    bool is_peer;
-    int64_t to_local_ns; /* added to its times to place them on the local clock */
-};
 
 struct build {
     struct message *message;
@@ -93,17 +77,6 @@ static void use_trace(struct end *end, const struct message *traced, bool has_pe
                             .is_peer = end->is_peer};
 }
 
-/* The outermost stamps of a host. */
-static int64_t outbound_ns(const struct end *end)
-{
-    return end->left_ns ? end->left_ns : end->leg->send_ns;
-}
-
-static int64_t inbound_ns(const struct end *end)
-{
-    return end->arrived_ns ? end->arrived_ns : end->leg->read_ns;
-}
-
 static bool self_was_running(const struct host_log *log, const struct event *delay)
 {
     const struct history *history = &log->rare[EVENT_SELF_BUSY];
@@ -125,14 +98,6 @@ static const char *culprit_of(const struct build *build, const struct end *end,
                 (self_was_running(end->log, delay) ||
                  (parts->same_machine && self_was_running(other, delay)));
     return self ? CULPRIT_SELF : NULL;
-}
-
-/* How much of the delay must have fallen between `from_ns` and `to_ns`. */
-static int64_t delay_within(const struct event *delay, int64_t from_ns, int64_t to_ns)
-{
-    int64_t outside =
-        (delay->end_ns - delay->start_ns) - overlap(delay->start_ns, delay->end_ns, from_ns, to_ns);
-    return max_i64((int64_t)delay->amount - outside, 0);
 }
 
 /* Charges a stage with as much of each delay as must have fallen between `from_ns` and `to_ns`. */
@@ -204,7 +169,7 @@ static bool ran_on_sender(const struct build *build, const struct end *receiver,
     const struct end *sender = receiver->is_peer ? &build->local : &build->peer;
     bool in_stack = stage->first >= STAGE_RX_IP && stage->last <= STAGE_RX_TRANSPORT;
     return in_stack && build->parts->same_machine && sender->leg &&
-           stop_ns <= sender->leg->sent_ns &&
+           receiver->nic[EDGE_IN].state == STAY_UNSEEN && stop_ns <= sender->leg->sent_ns &&
            receiver->arrived_ns - outbound_ns(sender) < DIRECT_HOP_MAX_NS;
 }
 
@@ -283,13 +248,19 @@ static void add_receive(struct build *build, const struct end *end)
 /* Widens the stage between the hosts over whatever a host's missing stamps leave unseen. */
 static void absorb_unseen(struct stage *between, const struct end *end)
 {
+    bool lacks_out = end->nic[EDGE_OUT].state == STAY_MISSING;
+    bool lacks_in = end->nic[EDGE_IN].state == STAY_MISSING;
+    if (lacks_out && between->first > STAGE_TX_NIC)
+        between->first = STAGE_TX_NIC;
+    if (lacks_in && between->last >= STAGE_NETWORK)
+        between->last = STAGE_RX_DRIVER;
     if (!end->left_ns)
         between->first = STAGE_TX_COPY;
     if (!end->arrived_ns)
         between->last = STAGE_RX_COPY;
     else if (end->arrival_vague && between->last != STAGE_RX_COPY)
         between->last = STAGE_RX_QUEUE;
-    if (!end->left_ns || !end->arrived_ns || end->arrival_vague)
+    if (!end->left_ns || !end->arrived_ns || end->arrival_vague || lacks_out || lacks_in)
         between->side = (uint8_t)side_merge(between->side, end->is_peer ? SIDE_PEER : SIDE_LOCAL);
 }
 
@@ -305,12 +276,26 @@ static void add_unseen_delays(struct build *build, const struct end *end, uint8_
     add_delays(build, end, stage, max_i64(end->leg->empty_ns, to_ns - ns), to_ns);
 }
 
+static void add_nic_stay(struct build *build, const struct end *end, enum edge edge)
+{
+    if (end->nic[edge].state != STAY_KNOWN)
+        return;
+    message_add_stage(build->message, end->nic[edge].stage);
+    build->message->bound_ns += end->nic[edge].bound_ns;
+}
+
+static bool has_nic_stamp(const struct end *end)
+{
+    return host_log_mark(end->log, end->leg, EDGE_IN).ns ||
+           host_log_mark(end->log, end->leg, EDGE_OUT).ns;
+}
+
 static void add_between(struct build *build, int64_t ns)
 {
     const struct end *peer = build->peer.leg ? &build->peer : NULL;
     uint8_t id = peer ? STAGE_NETWORK : STAGE_REMOTE;
-    struct stage between = {id, id, peer ? SIDE_NETWORK : SIDE_REMOTE, peer ? STAGE_BOUNDED : 0,
-                            ns};
+    struct stage between = {id, id, peer ? SIDE_NETWORK : SIDE_REMOTE,
+                            peer || has_nic_stamp(&build->local) ? STAGE_BOUNDED : 0, ns};
     absorb_unseen(&between, &build->local);
     if (peer)
         absorb_unseen(&between, peer);
@@ -351,59 +336,6 @@ static int64_t accept_peer(struct build *build, int64_t away_ns)
     return residence;
 }
 
-static int64_t time_lost(const struct end *end, int64_t from_ns, int64_t to_ns)
-{
-    const struct history *history = &end->log->delays[end->leg->thread];
-    int64_t lost = 0;
-    for (uint64_t at = history_seek(history, from_ns);
-         at < history->count && history_at(history, at)->start_ns < to_ns; at++)
-        lost += delay_within(history_at(history, at), from_ns, to_ns);
-    return lost;
-}
-
-static bool arrived_in_send_call(const struct end *sender, const struct end *receiver)
-{
-    return sender->left_ns && !receiver->arrival_vague && receiver->arrived_ns >= sender->left_ns &&
-           receiver->arrived_ns <= sender->leg->sent_ns &&
-           !(receiver->leg->read_flags & EVENT_HELD);
-}
-
-/* A relay would add a read, a send and a second hop, each about as long as the sender's send. */
-static bool is_direct(const struct end *sender, const struct end *receiver)
-{
-    return arrived_in_send_call(sender, receiver) &&
-           receiver->arrived_ns - sender->left_ns <
-               min_i64(2 * (sender->left_ns - sender->leg->send_ns), DIRECT_HOP_MAX_NS);
-}
-
-/*
- * On loopback and veth, the sender's CPU carries the data all the way to the receiver's socket,
- * inside the send call. A stall of that call is the sender's, although the stamps put it in the
- * network or on the receiver.
- */
-static void find_stalled_delivery(struct end *sender, struct end *receiver, bool on_loopback)
-{
-    if (!is_direct(sender, receiver)) {
-        /* A relay would be on both hops. */
-        if (!on_loopback || !arrived_in_send_call(sender, receiver) || !is_direct(receiver, sender))
-            return;
-        if (receiver->arrived_ns - sender->left_ns >= DELIVERY_MAX_NS)
-            sender->left_ns = receiver->arrived_ns;
-    }
-    /* A sender can be switched out only once it has delivered. */
-    const struct leg *send = sender->leg;
-    int64_t arrived_ns = receiver->arrived_ns, read_ns = receiver->leg->read_ns;
-    int64_t delivered_ns =
-        min_i64(send->sent_ns - time_lost(sender, send->send_ns, send->sent_ns), read_ns);
-    bool receiver_waited = time_lost(receiver, arrived_ns, read_ns) > 0;
-    if (delivered_ns - arrived_ns >= max_i64(DELIVERY_MAX_NS, read_ns - delivered_ns) &&
-        !receiver_waited)
-        receiver->delivered_ns = delivered_ns;
-    /* Held up at some point while its wake-up call was due: either end may have made that slow. */
-    else if (send->cpu != receiver->leg->cpu && read_ns - arrived_ns >= 2 * DELIVERY_MAX_NS)
-        receiver->wake_disputed = send->sent_ns - arrived_ns >= (read_ns - arrived_ns) * 4 / 5;
-}
-
 static void add_peer_stages(struct build *build)
 {
     const struct end *peer = &build->peer;
@@ -416,6 +348,19 @@ static void add_peer_stages(struct build *build)
     add_thread_stage(build, peer, STAGE_APP, STAGE_APP, false, peer->leg->read_ns,
                      peer->leg->send_ns);
     add_transmit(build, peer);
+}
+
+/* From this host's last software stamp to its next. */
+static void add_away_stages(struct build *build, int64_t between_ns)
+{
+    between_ns = find_nic_stays(&build->local, &build->peer, between_ns);
+    add_nic_stay(build, &build->local, EDGE_OUT);
+    add_between(build, between_ns);
+    add_nic_stay(build, &build->peer, EDGE_IN);
+    if (build->peer.leg)
+        add_peer_stages(build);
+    add_nic_stay(build, &build->peer, EDGE_OUT);
+    add_nic_stay(build, &build->local, EDGE_IN);
 }
 
 bool roundtrip_build(struct message *message, const struct roundtrip_parts *parts)
@@ -433,7 +378,8 @@ bool roundtrip_build(struct message *message, const struct roundtrip_parts *part
         residence_ns = accept_peer(&build, away_ns);
     }
     const struct leg *peer = build.peer.leg;
-    if (peer && parts->same_machine && !local->traced && !build.peer.traced) {
+    if (peer && parts->same_machine && !local->traced && !build.peer.traced &&
+        !has_nic_stamp(local) && !has_nic_stamp(&build.peer)) {
         bool on_loopback = endpoint_is_loopback(&message->origin.flow.remote);
         find_stalled_delivery(&build.local, &build.peer, on_loopback);
         find_stalled_delivery(&build.peer, &build.local, on_loopback);
@@ -450,9 +396,7 @@ bool roundtrip_build(struct message *message, const struct roundtrip_parts *part
                    local->left_ns);
     else
         add_transmit(&build, local);
-    add_between(&build, away_ns - residence_ns);
-    if (peer)
-        add_peer_stages(&build);
+    add_away_stages(&build, away_ns - residence_ns);
     if (local->traced)
         add_traced(&build, local, local->first_back, local->traced->stage_count, local->arrived_ns,
                    leg->read_ns);

@@ -1,6 +1,7 @@
 #include "sources/ping/ping.h"
 
 #include "cli/commands.h"
+#include "cli/hw_options.h"
 #include "cli/pipeline.h"
 #include "model/event.h"
 #include "sources/ping/protocol.h"
@@ -18,6 +19,7 @@ struct request {
     struct pipeline_settings pipeline;
     int64_t port, bytes, connections, depth, threads;
     int wait, stamps;
+    struct hw_options hw;
     bool udp, ipv4, ipv6, warmup_given;
     char host[256];
 };
@@ -84,6 +86,8 @@ static int check_request(const struct arguments *arguments, struct request *requ
         return usage_error(arguments, "give -n or -d, not both");
     if (request->ipv4 && request->ipv6)
         return usage_error(arguments, "give -4 or -6, not both");
+    if (request->hw.enable && request->stamps == 0)
+        return usage_error(arguments, "give --hw-stamps or --stamps none, not both");
     if (request->udp && request->bytes > UDP_PAYLOAD_MAX)
         return usage_error(arguments,
                            "%s bytes is too large for UDP, which carries at most 65,507; lower -b, "
@@ -168,6 +172,7 @@ static int run(struct arguments *arguments)
         {0, "stamps", "none|socket|trace", "kernel timestamps, which split a round trip into stages; "
          "trace needs privilege, and gives every stage and cause "
          "(default: socket, where the system has them)", OPTION_CHOICE, .target = &request.stamps},
+        OPTIONS_HW_STAMPS(request.hw),
         {0, "warmup", "COUNT|TIME", "unrecorded messages first (default: 200, or 100ms)",
          OPTION_CUSTOM, &request, .parse = option_warmup},
         {0, "retry", "TIME", "wait this long for a server that is not up yet",
@@ -182,6 +187,8 @@ static int run(struct arguments *arguments)
     int result = options_parse(arguments, options, ARRAY_SIZE(options));
     if (result == KEEP_GOING)
         result = check_request(arguments, &request);
+    if (result == KEEP_GOING)
+        result = hw_options_mode(arguments, &request.hw, &ping->hw_mode);
     if (result != KEEP_GOING)
         return result;
     complete_settings(&request);

@@ -1,8 +1,16 @@
 #include "cli/commands.h"
+#include "cli/hw_options.h"
 #include "model/event.h"
 #include "sources/ping/ping.h"
 #include "sources/ping/protocol.h"
 #include "sources/ping/server.h"
+
+static void print_note(void *context, const struct record *record)
+{
+    (void)context;
+    if (record->type == RECORD_NOTE)
+        fprintf(stderr, "whylate: warning: %s\n", record->note.text);
+}
 
 static int serve(const struct server_settings *settings)
 {
@@ -17,6 +25,7 @@ static int serve(const struct server_settings *settings)
                 why_no_counter.text);
     if (server_new(settings, &timebase, &server, &err) != 0)
         return failure(&err);
+    server_report_nics(server, &(struct sink){print_note, NULL});
     struct address address = server_address(server);
     fprintf(stderr, "whylate: listening on %s for TCP and UDP; Ctrl-C stops\n",
             address_name(&address).text);
@@ -32,6 +41,7 @@ static int run(struct arguments *arguments)
     int64_t port = DEFAULT_PORT, bytes = 0, threads = 1, clients = DEFAULT_CLIENTS_MAX;
     int wait = 1;
     bool no_trace = false;
+    struct hw_options hw = {0};
     /* clang-format off */
     const struct option options[] = {
         {'p', "port", "PORT", "for TCP and UDP; 0 takes any that is free (default: 8080)",
@@ -48,11 +58,14 @@ static int run(struct arguments *arguments)
          OPTION_CUSTOM, &settings.cpus, .parse = option_cpu_list},
         {0, "no-trace", NULL, "refuse 'ping --stamps trace', which otherwise makes a privileged "
          "server trace itself and name the tasks that delay it", OPTION_FLAG, .target = &no_trace},
+        OPTIONS_HW_STAMPS(hw),
         {0, "max-clients", "N", "past this many connections, close the longest idle (default: 16,400)",
          OPTION_COUNT, &clients, 2, 1000000, NULL},
     };
     /* clang-format on */
     int result = options_parse(arguments, options, ARRAY_SIZE(options));
+    if (result == KEEP_GOING)
+        result = hw_options_mode(arguments, &hw, &settings.hw_mode);
     if (result != KEEP_GOING)
         return result;
     if (arguments->operand_count)

@@ -1,5 +1,7 @@
 #include "clock/nic_check.h"
 
+#include <stdlib.h>
+
 /* Even under interrupt moderation, some packet in a while passes the NIC faster than this. */
 #define PROMPT_NS (2 * MILLISECOND)
 #define CREDIT 256
@@ -15,7 +17,7 @@ static enum stamp_fate examine(struct nic_check *check, const struct nic_map *ma
         return STAMP_MISSING;
     /* Messages that shared a packet repeat both stamps. */
     bool repeated = nic_ns == check->last_nic_ns;
-    if (repeated && software_ns - check->last_software_ns > MICROSECOND)
+    if (repeated && llabs(software_ns - check->last_software_ns) > MICROSECOND)
         return STAMP_FROZEN;
     if (!repeated) {
         check->last_nic_ns = nic_ns;

@@ -25,6 +25,9 @@ enum event_kind {
     EVENT_SELF_BUSY,
     /* `amount` events of the window did not fit the log. */
     EVENT_DROPPED,
+    /* The NIC's stamps of message `amount`: it passed the wire at some time within the window. */
+    EVENT_NIC_ARRIVED,
+    EVENT_NIC_LEFT,
     EVENT_KIND_COUNT,
 };
 
@@ -53,6 +56,11 @@ struct event {
     uint64_t amount; /* for SENT, LEFT and READ, the message's number in its flow */
     int64_t before_ns, start_ns, end_ns;
 };
+
+static inline bool event_is_of_nic(const struct event *event)
+{
+    return event->kind == EVENT_NIC_ARRIVED || event->kind == EVENT_NIC_LEFT;
+}
 
 #define EVENT_THREADS_MAX 64
 #define EVENT_FLOWS_MAX 16384

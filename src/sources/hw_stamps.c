@@ -1,6 +1,7 @@
 #include "sources/hw_stamps.h"
 
 #include <inttypes.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -9,7 +10,9 @@
 #include "clock/system.h"
 #include "sources/hw_setting.h"
 
-#define SAMPLE_EVERY_NS (50 * MILLISECOND)
+/* Between these, the caller chooses the moment that disturbs least. */
+#define SPAN_MIN_NS (50 * MILLISECOND)
+#define SPAN_MAX_NS (125 * MILLISECOND)
 /* A stamp on sending follows the kernel's; by this long after, it has been taken. */
 #define TX_LAG_NS MILLISECOND
 #define FIRST_SAMPLES 4
@@ -22,13 +25,18 @@ struct hw_stamps {
     struct error why_no_clock;
     enum hw_mode mode;
     bool wanted[NIC_DIRECTIONS], on[NIC_DIRECTIONS];
-    int64_t tried_ns;
-    uint64_t steps_told;
+    int64_t started_ns, tried_ns;
+    uint64_t steps_told, sent;
     enum nic_health fault; /* the worst that its clock has been; NIC_UNSTEADY if never bad */
     double faulty_rate;
     struct nic_check checks[NIC_DIRECTIONS];
     struct nic_map map;
 };
+
+static bool is_sampling(const struct hw_stamps *hw)
+{
+    return hw_stamps_on(hw, NIC_RX) || hw_stamps_on(hw, NIC_TX);
+}
 
 static void sample(struct hw_stamps *hw)
 {
@@ -66,6 +74,20 @@ static int find_interface(const struct hw_request *request, struct interface *in
     return 0;
 }
 
+static void on_hangup(int number)
+{
+    (void)number;
+    stop_request();
+}
+
+/* A closed terminal would otherwise end the process with the NIC's setting still changed. */
+static void stop_on_hangup(void)
+{
+    struct sigaction action;
+    if (sigaction(SIGHUP, NULL, &action) == 0 && action.sa_handler == SIG_DFL)
+        sigaction(SIGHUP, &(struct sigaction){.sa_handler = on_hangup}, NULL);
+}
+
 static int start(struct hw_stamps *hw, struct error *err)
 {
     struct interface *interface = &hw->interface;
@@ -76,6 +98,7 @@ static int start(struct hw_stamps *hw, struct error *err)
         return hw->mode == HW_ENABLE ? code : 0;
     }
     if (hw->mode == HW_ENABLE) {
+        stop_on_hangup();
         code = hw_setting_widen(&hw->setting, interface, hw->wanted[NIC_TX], err);
         if (code)
             return code;
@@ -86,7 +109,8 @@ static int start(struct hw_stamps *hw, struct error *err)
     hw->on[NIC_RX] = interface->is_known ? interface->rx_on : interface->can_rx;
     hw->on[NIC_TX] =
         hw->wanted[NIC_TX] && (interface->is_known ? interface->tx_on : interface->can_tx);
-    for (int i = 0; i < FIRST_SAMPLES && (hw->on[NIC_RX] || hw->on[NIC_TX]); i++) {
+    hw->started_ns = monotonic_now();
+    for (int i = 0; i < FIRST_SAMPLES && is_sampling(hw); i++) {
         if (i > 0)
             nanosleep(&(struct timespec){.tv_nsec = FIRST_SPAN_NS}, NULL);
         sample(hw);
@@ -141,11 +165,20 @@ unsigned hw_stamps_rx_flags(const struct hw_stamps *hw)
                                     : 0;
 }
 
+/* The rate is known only from the time sampled so far, so the first spans are short. */
+int64_t hw_stamps_due_ns(const struct hw_stamps *hw)
+{
+    if (!is_sampling(hw))
+        return INT64_MAX;
+    return hw->tried_ns +
+           clamp_i64((hw->tried_ns - hw->started_ns) / 2, FIRST_SPAN_NS, SPAN_MAX_NS);
+}
+
 void hw_stamps_tick(struct hw_stamps *hw, const struct sink *sink)
 {
-    if (!hw_stamps_on(hw, NIC_RX) && !hw_stamps_on(hw, NIC_TX))
+    if (!is_sampling(hw))
         return;
-    if (monotonic_now() - hw->tried_ns >= SAMPLE_EVERY_NS)
+    if (monotonic_now() >= min_i64(hw->tried_ns + SPAN_MIN_NS, hw_stamps_due_ns(hw)))
         sample(hw);
     if (sink) {
         sink_tally(sink, (struct tally_window){TALLY_CLOCK_STEP,
@@ -167,6 +200,12 @@ bool hw_stamps_convert(struct hw_stamps *hw, enum nic_direction direction, int64
         sample(hw);
     return nic_check_stamp(&hw->checks[direction], &hw->map, direction, nic_ns, software_ns,
                            time) == STAMP_USED;
+}
+
+void hw_stamps_count_sent(struct hw_stamps *hw)
+{
+    if (hw_stamps_on(hw, NIC_TX))
+        hw->sent++;
 }
 
 bool hw_stamps_expected(const struct hw_stamps *hw, enum nic_direction direction,
@@ -193,10 +232,13 @@ static void report_unused(const struct hw_stamps *hw, enum nic_direction directi
         [STAMP_FROZEN] = "not used: they were frozen at one value",
         [STAMP_IMPLAUSIBLE] = "not used: their rate or offset was not that of its clock",
     };
-    const uint64_t *fates = hw->checks[direction].fates;
-    uint64_t all = 0;
+    uint64_t fates[STAMP_FATE_COUNT], all = 0;
     for (size_t fate = 0; fate < STAMP_FATE_COUNT; fate++)
-        all += fates[fate];
+        all += fates[fate] = hw->checks[direction].fates[fate];
+    if (direction == NIC_TX && hw->sent > all) {
+        fates[STAMP_MISSING] += hw->sent - all;
+        all = hw->sent;
+    }
     for (size_t fate = STAMP_MISSING; fate < STAMP_FATE_COUNT; fate++)
         if (fates[fate])
             sink_note(sink, NOTE_WARNING, "%s: %s of %s hardware %s stamps were %s",

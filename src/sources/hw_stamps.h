@@ -39,6 +39,8 @@ unsigned hw_stamps_rx_flags(const struct hw_stamps *hw);
 
 /* Samples the clock if that is due. Call it several times a second. Steps go to `sink`, if any. */
 void hw_stamps_tick(struct hw_stamps *hw, const struct sink *sink);
+/* When a tick is next needed, to keep the error bound small; INT64_MAX for never. */
+int64_t hw_stamps_due_ns(const struct hw_stamps *hw);
 /*
  * Returns whether the stamp can be used. `nic_ns` is 0 for a packet that had none; `software_ns`
  * is the kernel's stamp of it on CLOCK_MONOTONIC. A stamp newer than the last sample costs a new
@@ -46,6 +48,8 @@ void hw_stamps_tick(struct hw_stamps *hw, const struct sink *sink);
  */
 bool hw_stamps_convert(struct hw_stamps *hw, enum nic_direction direction, int64_t nic_ns,
                        int64_t software_ns, struct nic_time *time);
+/* Counts a packet that asked for a transmit stamp: one that is skipped gives no other sign. */
+void hw_stamps_count_sent(struct hw_stamps *hw);
 /* See nic_check_expects(). */
 bool hw_stamps_expected(const struct hw_stamps *hw, enum nic_direction direction,
                         int64_t software_ns);

@@ -6,7 +6,7 @@
 static struct message_tag tag_of(const struct channel *channel, const struct channel_tools *tools,
                                  uint64_t number)
 {
-    return (struct message_tag){tools->log, number, channel->flow};
+    return (struct message_tag){tools->log, number, channel->flow, channel->wire.nic};
 }
 
 /* A full queue or a firewall on this host loses a datagram like any other hop. */
@@ -128,6 +128,7 @@ static void log_reply(struct channel *channel, struct channel_tools *tools, uint
                                              .before_ns = channel->watch.empty_ns,
                                              .start_ns = arrived_ns,
                                              .end_ns = channel->heard_ns});
+    wire_log_nic_arrival(&tag, arrival, arrived_ns);
 }
 
 /* Never past the end of a message: each gets a read, and so a stamp, of its own. */

@@ -1,6 +1,7 @@
 #include "sources/ping/collector.h"
 
 #include "sources/host.h"
+#include "sources/ping/nic_events.h"
 
 /* Threads ask for collection more often than this, unless they are stalled or idle. */
 #define IDLE_COLLECT_NS (200 * MILLISECOND)
@@ -31,9 +32,13 @@ static void end_work(struct collector *collector)
     assembler_add_local(collector->parts.assembler, &collector->busy);
 }
 
-static void take_event(void *assembler, const struct event *event)
+static void take_event(void *context, const struct event *event)
 {
-    assembler_add_local(assembler, event);
+    struct collector *collector = context;
+    struct event converted;
+    event = nic_event_convert(collector->parts.crew->hw, event, &converted);
+    if (event)
+        assembler_add_local(collector->parts.assembler, event);
 }
 
 static void note_thread(struct collector *collector, size_t thread, int64_t started_ns,
@@ -60,7 +65,7 @@ static bool drain_threads(struct collector *collector)
         if (started_ns && !collector->has_tid[i])
             note_thread(collector, i, started_ns, status->tid);
         if (started_ns)
-            event_log_drain(status->log, take_event, collector->parts.assembler);
+            event_log_drain(status->log, take_event, collector);
     }
     self_trace_drain(collector->parts.trace);
     return finished;
@@ -160,8 +165,9 @@ static void collect_while_running(struct collector *collector)
     int64_t collected_ns = monotonic_now();
     for (bool finished = false; !finished;) {
         bool report_ended;
-        bool rang = wait_for_news(collector, collected_ns + IDLE_COLLECT_NS - monotonic_now(),
-                                  &report_ended);
+        struct hw_stamps *hw = collector->parts.crew->hw;
+        int64_t due_ns = min_i64(collected_ns + IDLE_COLLECT_NS, hw_stamps_due_ns(hw));
+        bool rang = wait_for_news(collector, due_ns - monotonic_now(), &report_ended);
         bool overdue = collector->busy.start_ns - collected_ns >= IDLE_COLLECT_NS;
         bool behind = collector->parts.link->asked_ns != 0;
         if (rang || overdue) {
@@ -169,6 +175,7 @@ static void collect_while_running(struct collector *collector)
             finished = drain_threads(collector);
             collected_ns = collector->busy.start_ns;
         }
+        hw_stamps_tick(hw, collector->sink);
         /* With a report on its way, the batch is passed on when that ends. */
         if (report_ended || ((rang || overdue) && (behind || !collector->parts.link->asked_ns))) {
             pass_on(collector, monotonic_now());

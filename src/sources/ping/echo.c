@@ -41,7 +41,8 @@ _Static_assert(SESSIONS_MAX <= 64, "sessions_served has too few bits");
 static struct message_tag tag_of(struct echo *echo, const struct pairing *pairing, uint64_t number)
 {
     echo->sessions_served |= (uint64_t)1 << (pairing->session - echo->shared->sessions.each);
-    return (struct message_tag){pairing->session->logs[echo->index], number, pairing->flow};
+    return (struct message_tag){pairing->session->logs[echo->index], number, pairing->flow,
+                                pairing->nic};
 }
 
 /* Off the timed path: gives each session the evidence, and lets it see what has been logged. */
@@ -145,6 +146,7 @@ static size_t next_read_size(struct echo *echo, struct connection *connection, b
 {
     struct pairing *pairing = &connection->pairing;
     if (connection->received >= OPENING_SIZE && pairing_update(pairing, &echo->shared->sessions)) {
+        connection->wire.nic = pairing->nic;
         wire_start_stamps(&connection->wire, false);
         atomic_store(&connection->paired_flow, pairing->flow);
         atomic_store(&connection->paired_serial, pairing->serial);
@@ -197,8 +199,10 @@ static int echo_stream(struct echo *echo, struct connection *connection)
     connection->received += (size_t)received;
     if (arrival.emptied)
         connection->watch.empty_ns = before_ns;
-    if (tag.log)
+    if (tag.log) {
+        wire_log_nic_arrival(&tag, &arrival, read.start_ns);
         wire_log_retransmits(&connection->wire, &tag, read_ns);
+    }
     atomic_store_explicit(&connection->active_ns, read_ns, memory_order_relaxed);
     return connection->said_hello ? -1 : 1;
 }
@@ -287,7 +291,9 @@ static bool serve_datagram(struct echo *echo)
     sent.start_ns = witness_mark(&echo->witness, STEP_OWN);
     wire_send(&echo->udp, echo->chunk, size, &route, &tag);
     sent.end_ns = witness_mark(&echo->witness, STEP_SEND);
-    event_log_add(tag.log, read_event(echo, &echo->udp_watch, &tag, &arrival, read_ns));
+    struct event read = read_event(echo, &echo->udp_watch, &tag, &arrival, read_ns);
+    event_log_add(tag.log, read);
+    wire_log_nic_arrival(&tag, &arrival, read.start_ns);
     event_log_add(tag.log, sent);
     wire_collect_stamps(&echo->udp, &echo->witness.clock, false);
     return true;

@@ -60,6 +60,13 @@ struct address net_local_address(int fd)
     return address;
 }
 
+struct address net_remote_address(int fd)
+{
+    struct address address = {.size = sizeof(address.v6)};
+    getpeername(fd, &address.any, &address.size);
+    return address;
+}
+
 static void set_option(int fd, int level, int name, int value)
 {
     setsockopt(fd, level, name, &value, sizeof(value));

@@ -31,6 +31,7 @@ int net_resolve(const char *host, uint16_t port, int ip_version, struct address_
 struct endpoint address_endpoint(const struct address *address);
 struct label address_name(const struct address *address);
 struct address net_local_address(int fd);
+struct address net_remote_address(int fd);
 
 /* These return a socket or -errno. -ECANCELED means that a stop was requested. */
 int net_connect(const struct address *address, enum transport transport, int64_t deadline_ns);

@@ -57,6 +57,7 @@ static int start_own_peer(struct run *run, struct address_list *addresses, struc
         .port = run->settings.port,
         .threads = run->settings.threads,
         .clients_max = run->settings.connections + 1,
+        .hw_mode = HW_NEVER,
     };
     place_own_peer(&run->settings, &peer);
     run->own_peer_cannot_spin = peer.wait != run->settings.wait;
@@ -124,7 +125,7 @@ static void note_blind_spots(const struct run *run)
         sink_note(
             sink, NOTE_BLIND_SPOT,
             "On loopback, 'network' is this kernel's own delivery, and any relay on the way.");
-    else
+    else if (!nic_wants(run->crew.hw) && !run->link.peer_nic)
         sink_note(sink, NOTE_BLIND_SPOT,
                   "Without hardware stamps, 'network' includes both NICs, their drivers and their "
                   "interrupt delays.");
@@ -179,6 +180,36 @@ static void note_shortfalls(const struct run *run)
                   "%s %s still unanswered when the run was stopped, and not counted",
                   format_count((uint64_t)abandoned).text,
                   abandoned == 1 ? "message was" : "messages were");
+}
+
+/* Which hardware stamps could be used is known only at the end. */
+static void note_nic_shortfalls(const struct run *run)
+{
+    static const char *const ways[EDGE_COUNT] = {"receive", "transmit"};
+    const struct assembler_counts *counts = assembler_counts(run->assembler);
+    hw_stamps_report(run->crew.hw, run->sink);
+    if ((!nic_wants(run->crew.hw) && !run->link.peer_nic) || counts->messages == 0)
+        return;
+    for (enum edge edge = 0; edge < EDGE_COUNT; edge++) {
+        bool peer_has = run->link.peer_nic & (edge == EDGE_IN ? NIC_WANT_RX : NIC_WANT_TX);
+        uint64_t lacking = counts->messages - counts->without_peer - counts->with_peer_nic[edge];
+        if (peer_has && lacking > 0)
+            sink_note(run->sink, NOTE_WARNING,
+                      "%s of %s round trips had no usable hardware %s stamp from the peer",
+                      format_count(lacking).text, format_count(counts->messages).text, ways[edge]);
+        bool here = hw_stamps_used(run->crew.hw, edge == EDGE_IN ? NIC_RX : NIC_TX) > 0;
+        bool there = counts->with_peer_nic[edge] > 0 || !run->has_peer;
+        if (!here || !there)
+            sink_note(
+                run->sink, NOTE_BLIND_SPOT,
+                "Without hardware %s stamps on %s, '%s' includes that time in the NIC and its "
+                "driver.",
+                ways[edge],
+                here    ? "the peer"
+                : there ? "this host"
+                        : "either host",
+                run->has_peer ? "network" : "remote");
+    }
 }
 
 static int create_pingers(struct run *run, struct error *err)
@@ -281,6 +312,7 @@ static int measure(struct run *run, struct error *err)
     collect(&(struct collection){run->context, &run->crew, run->pingers, &run->link, run->assembler,
                                  run->origins, &run->trace});
     note_shortfalls(run);
+    note_nic_shortfalls(run);
     for (size_t i = 0; i < settings->threads && !code; i++) {
         const struct pinger_status *status = pinger_status(run->pingers[i]);
         code = status->code;
@@ -301,6 +333,8 @@ static int connect_and_measure(struct run *run, struct error *err)
                                run->context->names, (struct sink){take_traced, run}, err);
     if (!code)
         code = dial(settings, &addresses, &run->dialled, err);
+    if (!code && settings->stamps != STAMPS_NONE)
+        code = nic_open_toward(&run->dialled.address, settings->hw_mode, &run->crew.hw, err);
     if (!code)
         code = create_pingers(run, err);
     /* A server that took our data and said nothing gave a result too: no messages. */
@@ -335,6 +369,7 @@ int ping_run(const struct ping_settings *settings, const struct source_context *
     for (size_t i = 0; i < settings->threads; i++)
         pinger_free(run.pingers[i]);
     self_trace_close(&run.trace);
+    hw_stamps_close(run.crew.hw);
     bell_close(&run.crew.batch_ready);
     assembler_free(run.assembler);
     free(run.origins);

@@ -3,6 +3,7 @@
 #define WHYLATE_SOURCES_PING_PING_H
 
 #include "base/os.h"
+#include "sources/hw_stamps.h"
 #include "sources/ping/poller.h"
 #include "sources/source.h"
 
@@ -30,6 +31,7 @@ struct ping_settings {
     enum wait_mode wait;
     struct cpu_list cpus; /* empty for no pinning */
     enum stamp_mode stamps;
+    enum hw_mode hw_mode;
     int64_t retry_ns, timeout_ns;
 };
 

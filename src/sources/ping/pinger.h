@@ -10,6 +10,7 @@ struct crew {
     const struct ping_settings *settings;
     const struct timebase *timebase;
     const struct dialled *dialled;
+    struct hw_stamps *hw; /* the collector's alone, once the threads run */
     struct bell batch_ready;
     atomic_bool failed; /* one thread did, so all stop */
 };

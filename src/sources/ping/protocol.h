@@ -77,6 +77,11 @@ struct join {
 
 /* The fact in a welcome that answers `wants_trace`: "yes", or why not. */
 #define FACT_TRACED "traced"
+/* Present if the peer will give hardware stamps: "rx", "tx" or "rx,tx". */
+#define FACT_HW_STAMPS "hw_stamps"
+/* What is wrong with its NIC's clock, or keeps it from using stamps. */
+#define FACT_HW_WARNING "hw_warning"
+#define FACT_HW_HINT "hw_hint"
 
 void join_write(struct buffer *out, const struct join *join);
 bool join_read(struct cursor body, struct join *join);

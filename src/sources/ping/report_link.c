@@ -1,5 +1,6 @@
 #include "sources/ping/report_link.h"
 
+#include "sources/ping/nic_events.h"
 #include "sources/ping/protocol.h"
 
 /* A server that takes one connection leaves a second unanswered, so this wait is all there is. */
@@ -87,6 +88,18 @@ static int exchange_join(struct report_link *link, const struct dialled *dialled
     return answered ? 0 : -ENOTSUP;
 }
 
+static void take_nic_fact(struct report_link *link, const char *key, const char *value,
+                          const struct sink *sink)
+{
+    if (strcmp(key, FACT_HW_STAMPS) == 0)
+        link->peer_nic =
+            (strstr(value, "rx") ? NIC_WANT_RX : 0) | (strstr(value, "tx") ? NIC_WANT_TX : 0);
+    else if (strcmp(key, FACT_HW_WARNING) == 0)
+        sink_note(sink, NOTE_WARNING, "on the peer, %s", value);
+    else if (strcmp(key, FACT_HW_HINT) == 0)
+        sink_note(sink, NOTE_BLIND_SPOT, "On the peer: %s", value);
+}
+
 static int read_welcome(struct report_link *link, struct frame *frame, const struct sink *sink,
                         struct error *why_not)
 {
@@ -105,8 +118,10 @@ static int read_welcome(struct report_link *link, struct frame *frame, const str
     for (int i = 0; i < FACTS_TAKEN_MAX && cursor_left(&frame->body) > 0; i++) {
         cursor_string(&frame->body, key + prefix, sizeof(key) - prefix);
         cursor_string(&frame->body, value, sizeof(value));
-        if (!frame->body.failed)
-            sink_fact(sink, key, "%s", value);
+        if (frame->body.failed)
+            break;
+        sink_fact(sink, key, "%s", value);
+        take_nic_fact(link, key + prefix, value, sink);
         if (strcmp(key + prefix, FACT_TRACED) == 0)
             error_set(&traced, "%s", value);
     }

@@ -11,6 +11,7 @@ struct report_link {
     int fd; /* -1 when there is no peer to ask */
     /* Set this before opening to ask the peer to trace itself; it is cleared if it will not. */
     struct decoder *trace_decoder;
+    uint8_t peer_nic; /* enum nic_want: the hardware stamps that it said it would give */
     struct buffer input;
     int64_t asked_ns; /* 0 unless a report is on its way */
 };

@@ -7,11 +7,16 @@ struct report {
     struct buffer *out;
     size_t frame;
     struct event_coder coder;
+    struct hw_stamps *hw;
 };
 
 static void add_event(void *context, const struct event *event)
 {
     struct report *report = context;
+    struct event converted;
+    event = nic_event_convert(report->hw, event, &converted);
+    if (!event)
+        return;
     if (report->out->size - report->frame >= EVENT_FRAME_BYTES) {
         frame_end(report->out, report->frame);
         report->frame = frame_begin(report->out, FRAME_EVENTS);
@@ -38,7 +43,8 @@ static void add_retransmits(struct report *report, const struct reporter *report
 static void answer_ask(struct reporter *reporter, const struct reporter_shared *shared)
 {
     struct buffer *out = &reporter->output;
-    struct report report = {.out = out, .frame = frame_begin(out, FRAME_EVENTS)};
+    struct report report = {
+        .out = out, .frame = frame_begin(out, FRAME_EVENTS), .hw = reporter->hw};
     int64_t now = monotonic_now();
     if (shared->busy_count - reporter->busy_told > BUSY_KEPT)
         reporter->busy_told = shared->busy_count - BUSY_KEPT;
@@ -69,6 +75,35 @@ static void answer_trace_request(struct reporter *reporter, struct reporter_shar
     buffer_string(&reporter->output, why_not.text);
 }
 
+static struct session *open_session(struct reporter *reporter, struct reporter_shared *shared,
+                                    const struct join *join)
+{
+    struct address client = net_remote_address(reporter->watch.fd);
+    struct error unused;
+    if (shared->may_use_nic)
+        nic_open_toward(&client, HW_IF_ON, &reporter->hw, &unused);
+    return sessions_open(shared->sessions, join, nic_wants(reporter->hw));
+}
+
+static void tell_nic_note(void *out, const struct record *record)
+{
+    if (record->type != RECORD_NOTE)
+        return;
+    buffer_string(out, record->note.kind == NOTE_WARNING ? FACT_HW_WARNING : FACT_HW_HINT);
+    buffer_string(out, record->note.text);
+}
+
+static void describe_nic(struct reporter *reporter)
+{
+    static const char *const names[] = {NULL, "rx", "tx", "rx,tx"};
+    uint8_t wants = nic_wants(reporter->hw);
+    if (wants) {
+        buffer_string(&reporter->output, FACT_HW_STAMPS);
+        buffer_string(&reporter->output, names[wants]);
+    }
+    hw_stamps_report(reporter->hw, &(struct sink){tell_nic_note, &reporter->output});
+}
+
 static void answer_join(struct reporter *reporter, struct reporter_shared *shared,
                         struct cursor body)
 {
@@ -79,7 +114,7 @@ static void answer_join(struct reporter *reporter, struct reporter_shared *share
         refusal = "it speaks another version of the protocol, so upgrade the older whylate";
     else if (!valid)
         refusal = "the request was malformed";
-    else if ((reporter->session = sessions_open(shared->sessions, &join)) == NULL)
+    else if ((reporter->session = open_session(reporter, shared, &join)) == NULL)
         refusal = "it is reporting to too many clients already";
 
     struct buffer *out = &reporter->output;
@@ -91,6 +126,7 @@ static void answer_join(struct reporter *reporter, struct reporter_shared *share
         buffer_add(out, shared->facts.data, shared->facts.size);
         if (join.wants_trace)
             answer_trace_request(reporter, shared);
+        describe_nic(reporter);
         wire_want_arrival_stamps(reporter->watch.fd);
         reporter->busy_told = shared->busy_count;
     }
@@ -145,6 +181,7 @@ void reporter_close(struct reporter *reporter, struct reporter_shared *shared)
 {
     shared->is_tracing &= !reporter->trace;
     trace_report_close(reporter->trace);
+    hw_stamps_close(reporter->hw);
     if (reporter->session)
         session_close(reporter->session);
     net_close(&reporter->watch.fd);

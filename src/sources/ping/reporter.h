@@ -10,7 +10,7 @@
 struct reporter_shared {
     struct echo_shared *echoes;
     struct sessions *sessions;
-    bool may_trace, is_tracing;
+    bool may_trace, is_tracing, may_use_nic;
     struct buffer facts; /* the body of a welcome, after its version */
     struct connection **connections;
     size_t connection_count;
@@ -24,6 +24,7 @@ struct reporter {
     struct watch watch;
     struct session *session;
     struct trace_report *trace;
+    struct hw_stamps *hw; /* of the interface that leads to its client */
     struct buffer input, output;
     size_t output_sent;
     uint64_t busy_told;

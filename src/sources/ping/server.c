@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "sources/host.h"
+#include "sources/hw_set.h"
 #include "sources/ping/reporter.h"
 
 #define CHUNK_MIN (64 * KIB) /* holds any datagram */
@@ -25,6 +26,7 @@ struct server {
     struct watch listener, returned_watch, stop_watch, outside_stop_watch;
     int64_t accept_again_ns; /* 0 while accepting */
     struct reporter_shared reports;
+    struct hw_set turned_on; /* holds the settings; each reporter tracks a clock of its own */
     size_t connections_max;
     struct reporter reporters[REPORTERS_MAX]; /* free where the watch has no owner */
 };
@@ -171,7 +173,7 @@ static int64_t check_timers(struct server *server, int64_t now_ns)
         if (at->watch.owner && now_ns >= deadline_ns)
             drop_reporter(server, at);
         else if (at->watch.owner)
-            next_ns = min_i64(next_ns, deadline_ns);
+            next_ns = min_i64(next_ns, min_i64(deadline_ns, hw_stamps_due_ns(at->hw)));
     }
     if (server->accept_again_ns && now_ns >= server->accept_again_ns)
         set_accepting(server, true);
@@ -206,6 +208,8 @@ void server_run(struct server *server)
             .kind = EVENT_SELF_BUSY, .cpu = (int16_t)os_current_cpu(), .start_ns = monotonic_now()};
         for (size_t i = 0; i < count; i++)
             serve(server, ready[i]);
+        for (size_t i = 0; i < REPORTERS_MAX; i++)
+            hw_stamps_tick(server->reporters[i].hw, NULL);
         busy.end_ns = monotonic_now();
         server->reports.busy[server->reports.busy_count++ % BUSY_KEPT] = busy;
         timeout_ns = check_timers(server, busy.end_ns);
@@ -295,6 +299,13 @@ static int start_threads(struct server *server, struct error *err)
     return code;
 }
 
+static int turn_on_hw_stamps(struct server *server, struct error *err)
+{
+    struct endpoint local = address_endpoint(&server->address);
+    struct hw_request request = {HW_ENABLE, interface_receiving(&local), true};
+    return hw_set_open(&server->turned_on, &request, err);
+}
+
 static int prepare(struct server *server, const struct timebase *timebase, struct error *err)
 {
     const struct server_settings *settings = &server->settings;
@@ -307,6 +318,7 @@ static int prepare(struct server *server, const struct timebase *timebase, struc
     server->shared.sessions.threads = settings->threads;
     server->reports.echoes = &server->shared;
     server->reports.may_trace = settings->may_trace;
+    server->reports.may_use_nic = settings->hw_mode != HW_NEVER;
     server->reports.sessions = &server->shared.sessions;
     server->reports.connections = calloc(server->connections_max, sizeof(struct connection *));
     struct sink facts = {keep_fact, &server->reports.facts};
@@ -320,6 +332,8 @@ static int prepare(struct server *server, const struct timebase *timebase, struc
         code = bell_open(&server->shared.returned_bell, err);
     if (!code)
         code = start_threads(server, err);
+    if (!code && settings->hw_mode == HW_ENABLE)
+        code = turn_on_hw_stamps(server, err);
     if (code)
         return code;
     server->listener.wanted = WANT_READ;
@@ -354,6 +368,12 @@ struct address server_address(const struct server *server)
     return server->address;
 }
 
+void server_report_nics(struct server *server, const struct sink *sink)
+{
+    for (size_t i = 0; i < server->turned_on.count; i++)
+        hw_stamps_report(server->turned_on.each[i], sink);
+}
+
 int server_thread_number(struct server *server, uint32_t tid)
 {
     return echo_thread_number(&server->shared, tid);
@@ -383,6 +403,7 @@ void server_free(struct server *server)
     for (size_t i = 0; i < REPORTERS_MAX; i++)
         if (server->reporters[i].watch.owner)
             reporter_close(&server->reporters[i], &server->reports);
+    hw_set_close(&server->turned_on);
     sessions_free(&server->shared.sessions);
     buffer_free(&server->reports.facts);
     free(server->reports.connections);

@@ -4,6 +4,7 @@
 
 #include "base/os.h"
 #include "clock/timebase.h"
+#include "sources/hw_stamps.h"
 #include "sources/ping/net.h"
 #include "sources/ping/poller.h"
 
@@ -16,6 +17,7 @@ struct server_settings {
     size_t threads;
     size_t clients_max; /* past this many connections, the longest idle is closed */
     bool may_trace;     /* its own threads, for a client that asks */
+    enum hw_mode hw_mode;
     enum wait_mode wait;
     struct cpu_list cpus;
 };
@@ -26,6 +28,8 @@ struct server;
 int server_new(const struct server_settings *settings, const struct timebase *timebase,
                struct server **out, struct error *err);
 struct address server_address(const struct server *server);
+/* What is amiss with the hardware stamps that it turned on. */
+void server_report_nics(struct server *server, const struct sink *sink);
 /* The number of the echo thread with this id, or -1. */
 int server_thread_number(struct server *server, uint32_t tid);
 /* Accepts and reports, on the calling thread, until server_stop(). */

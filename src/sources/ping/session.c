@@ -5,7 +5,7 @@
 /* Sessions are refused sooner than let their logs outgrow this. */
 #define LOG_BYTES_MAX (512 * MIB)
 
-struct session *sessions_open(struct sessions *sessions, const struct join *join)
+struct session *sessions_open(struct sessions *sessions, const struct join *join, uint8_t nic)
 {
     size_t affordable = LOG_BYTES_MAX / (sessions->threads * sizeof(struct event_log));
     size_t at = 0;
@@ -25,6 +25,7 @@ struct session *sessions_open(struct sessions *sessions, const struct join *join
     atomic_store(&session->first_token, join->first_token);
     atomic_store(&session->flow_count, join->flow_count);
     atomic_store(&session->message_size, join->message_size);
+    atomic_store(&session->nic, nic);
     atomic_store(&session->serial, atomic_load(&sessions->opened) + 1);
     atomic_fetch_add(&sessions->opened, 1);
     return session;
@@ -55,6 +56,7 @@ void pairing_search(struct pairing *pairing, struct sessions *sessions)
         pairing->serial = serial;
         pairing->flow = (uint16_t)flow;
         pairing->message_size = (size_t)atomic_load(&session->message_size);
+        pairing->nic = (uint8_t)atomic_load(&session->nic);
         return;
     }
 }

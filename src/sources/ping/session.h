@@ -14,6 +14,7 @@
 struct session {
     atomic_uint_fast64_t serial; /* 0 while closed */
     atomic_uint_fast64_t first_token, flow_count, message_size;
+    atomic_uint nic; /* enum nic_want */
     struct event_log *logs[EVENT_THREADS_MAX];
 };
 
@@ -32,10 +33,11 @@ struct pairing {
     struct session *session;
     size_t message_size;
     uint16_t flow;
+    uint8_t nic;
 };
 
 /* NULL when all are taken or memory is short. */
-struct session *sessions_open(struct sessions *sessions, const struct join *join);
+struct session *sessions_open(struct sessions *sessions, const struct join *join, uint8_t nic);
 void session_close(struct session *session);
 void sessions_free(struct sessions *sessions);
 

@@ -13,6 +13,15 @@
 /* A stamp read this soon after an empty poll is close enough, even if it is of later data. */
 #define JUST_EMPTY_NS (5 * MICROSECOND)
 #define ARRIVAL_STAMPS (SOF_TIMESTAMPING_SOFTWARE | SOF_TIMESTAMPING_RX_SOFTWARE)
+/* These only report what a NIC has stamped anyway. */
+#define HARDWARE_STAMPS \
+    (SOF_TIMESTAMPING_RAW_HARDWARE | SOF_TIMESTAMPING_RX_HARDWARE | SOF_TIMESTAMPING_OPT_TX_SWHW)
+
+/* Places in a struct scm_timestamping. */
+enum {
+    SOFTWARE_STAMP = 0,
+    HARDWARE_STAMP = 2,
+};
 
 struct control {
     _Alignas(struct cmsghdr) uint8_t bytes[256];
@@ -46,10 +55,16 @@ static bool retransmit_count(int fd, uint32_t *count)
     return true;
 }
 
+static uint32_t transmit_stamps(uint8_t nic)
+{
+    return SOF_TIMESTAMPING_TX_SOFTWARE | ((nic & NIC_WANT_TX) ? SOF_TIMESTAMPING_TX_HARDWARE : 0);
+}
+
 int wire_start_stamps(struct wire *wire, bool shared)
 {
     unsigned flags = ARRIVAL_STAMPS | SOF_TIMESTAMPING_OPT_ID | SOF_TIMESTAMPING_OPT_TSONLY |
-                     (shared ? 0 : SOF_TIMESTAMPING_TX_SOFTWARE);
+                     (shared || wire->nic ? HARDWARE_STAMPS : 0) |
+                     (shared ? 0 : transmit_stamps(wire->nic));
     wire_collect_stamps(wire, NULL, true);
     /* TCP keys count from the first unacknowledged byte, which must hold still while we ask. */
     int code, unacknowledged;
@@ -61,14 +76,17 @@ int wire_start_stamps(struct wire *wire, bool shared)
     wire->stamping = code == 0;
     wire->next_key = (uint32_t)unacknowledged;
     wire->awaited_count = 0;
+    wire->awaits_nic = false;
+    memset(wire->awaited, 0, sizeof(wire->awaited));
     return code;
 }
 
-static int64_t software_stamp(const struct cmsghdr *header)
+static int64_t stamp_in(const struct cmsghdr *header, size_t place)
 {
     struct timespec stamp;
-    memcpy(&stamp, CMSG_DATA(header), sizeof(stamp));
-    return stamp.tv_sec * SECOND + stamp.tv_nsec;
+    memcpy(&stamp, CMSG_DATA(header) + place * sizeof(stamp), sizeof(stamp));
+    /* A broken NIC can give any value. */
+    return (uint64_t)stamp.tv_sec >> 32 ? 0 : stamp.tv_sec * SECOND + stamp.tv_nsec;
 }
 
 static bool is_control(const struct cmsghdr *header, int level, int type)
@@ -111,11 +129,13 @@ int64_t wire_receive(struct wire *wire, void *data, size_t size, struct route *r
         route->control_size = 0;
     }
     for (struct cmsghdr *at = CMSG_FIRSTHDR(&message); at; at = CMSG_NXTHDR(&message, at)) {
-        if (is_control(at, SOL_SOCKET, SCM_TIMESTAMPING))
-            arrival->realtime_ns = software_stamp(at);
-        else if (route && (is_control(at, IPPROTO_IP, IP_PKTINFO) ||
-                           is_control(at, IPPROTO_IPV6, IPV6_PKTINFO)))
+        if (is_control(at, SOL_SOCKET, SCM_TIMESTAMPING)) {
+            arrival->realtime_ns = stamp_in(at, SOFTWARE_STAMP);
+            arrival->nic_ns = stamp_in(at, HARDWARE_STAMP);
+        } else if (route && (is_control(at, IPPROTO_IP, IP_PKTINFO) ||
+                             is_control(at, IPPROTO_IPV6, IPV6_PKTINFO))) {
             keep_local_address(route, at);
+        }
     }
     return received;
 }
@@ -130,7 +150,7 @@ void wire_check_queue(const struct wire *wire, int64_t since_empty_ns, struct ar
 }
 
 static ssize_t send_by_route(const struct wire *wire, const void *data, size_t size,
-                             const struct route *route, bool stamped)
+                             const struct route *route, const struct message_tag *stamped)
 {
     struct control control;
     size_t used = route->control_size;
@@ -139,7 +159,7 @@ static ssize_t send_by_route(const struct wire *wire, const void *data, size_t s
         struct cmsghdr request = {.cmsg_len = CMSG_LEN(sizeof(uint32_t)),
                                   .cmsg_level = SOL_SOCKET,
                                   .cmsg_type = SO_TIMESTAMPING};
-        uint32_t flags[2] = {SOF_TIMESTAMPING_TX_SOFTWARE};
+        uint32_t flags[2] = {transmit_stamps(stamped->nic)};
         memcpy(control.bytes + used, &request, sizeof(request));
         memcpy(control.bytes + used + CMSG_LEN(0), flags, sizeof(flags));
         used += CMSG_SPACE(sizeof(uint32_t));
@@ -173,8 +193,8 @@ int64_t wire_send(struct wire *wire, const void *data, size_t size, const struct
     bool stamped = wire->stamping && (tag || !route);
     /* MSG_EOR keeps TCP from merging two messages, which would lose the first one's stamp. */
     int flags = MSG_NOSIGNAL | (stamped && tag && wire->is_stream ? MSG_EOR : 0);
-    ssize_t sent =
-        route ? send_by_route(wire, data, size, route, stamped) : send(wire->fd, data, size, flags);
+    ssize_t sent = route ? send_by_route(wire, data, size, route, stamped ? tag : NULL)
+                         : send(wire->fd, data, size, flags);
     if (sent < 0) {
         int code = last_error();
         /* Whether a datagram that failed used up a key depends on where, so count afresh. */
@@ -188,52 +208,90 @@ int64_t wire_send(struct wire *wire, const void *data, size_t size, const struct
         if (wire->awaited_count == AWAITED_MAX)
             forget_oldest(wire);
         wire->awaited[(wire->awaited_first + wire->awaited_count++) % AWAITED_MAX] =
-            (struct awaited){*tag, wire->next_key - 1};
+            (struct awaited){*tag, wire->next_key - 1, 0};
+        wire->awaits_nic = tag->nic & NIC_WANT_TX;
     }
     return sent;
 }
 
-/* Returns false when the queue is empty. `realtime_ns` stays 0 for an entry that is no stamp. */
-static bool read_error_queue(int fd, uint32_t *key, int64_t *realtime_ns)
+/* Both times are 0 for an entry that is no stamp. */
+struct departure {
+    uint32_t key;
+    int64_t realtime_ns, nic_ns;
+};
+
+/* Returns false when the queue is empty. */
+static bool read_error_queue(int fd, struct departure *departure)
 {
     struct control control;
     struct msghdr message = {.msg_control = control.bytes, .msg_controllen = sizeof(control.bytes)};
     if (recvmsg(fd, &message, MSG_ERRQUEUE) < 0)
         return false;
     struct sock_extended_err entry = {0};
-    int64_t stamp = 0;
+    const struct cmsghdr *stamps = NULL;
     for (struct cmsghdr *at = CMSG_FIRSTHDR(&message); at; at = CMSG_NXTHDR(&message, at)) {
         if (is_control(at, SOL_SOCKET, SCM_TIMESTAMPING))
-            stamp = software_stamp(at);
+            stamps = at;
         else if (is_control(at, IPPROTO_IP, IP_RECVERR) ||
                  is_control(at, IPPROTO_IPV6, IPV6_RECVERR))
             memcpy(&entry, CMSG_DATA(at), sizeof(entry));
     }
     bool is_stamp = entry.ee_origin == SO_EE_ORIGIN_TIMESTAMPING && entry.ee_info == SCM_TSTAMP_SND;
-    *key = entry.ee_data;
-    *realtime_ns = is_stamp ? stamp : 0;
+    *departure = (struct departure){.key = entry.ee_data};
+    if (is_stamp && stamps) {
+        departure->realtime_ns = stamp_in(stamps, SOFTWARE_STAMP);
+        departure->nic_ns = stamp_in(stamps, HARDWARE_STAMP);
+    }
     return true;
+}
+
+/* Ends the wait for a key's hardware stamp, and logs it if there is one. */
+static void settle_nic_stamp(struct wire *wire, uint32_t key, int64_t nic_ns)
+{
+    for (uint32_t age = 1; age <= AWAITED_MAX - wire->awaited_count; age++) {
+        struct awaited *sent = &wire->awaited[(wire->awaited_first - age) % AWAITED_MAX];
+        if (sent->key != key || !sent->left_ns)
+            continue;
+        if (nic_ns)
+            event_log_add(sent->tag.log, nic_event(EVENT_NIC_LEFT, sent->tag.flow, sent->tag.number,
+                                                   nic_ns, sent->left_ns));
+        sent->left_ns = 0;
+        wire->awaits_nic &= age > 1 || wire->awaited_count > 0;
+        return;
+    }
+}
+
+static void take_software_stamp(struct wire *wire, uint32_t key, int64_t left_ns)
+{
+    /* Older keys that are still awaited never got a stamp. */
+    while (wire->awaited_count && (int32_t)(oldest_awaited(wire)->key - key) < 0)
+        forget_oldest(wire);
+    struct awaited *awaited = oldest_awaited(wire);
+    if (!wire->awaited_count || awaited->key != key) {
+        /* A retransmit repeats its key, and its hardware stamp must not pass for the first's. */
+        if (wire->nic & NIC_WANT_TX)
+            settle_nic_stamp(wire, key, 0);
+        return;
+    }
+    event_log_add(awaited->tag.log, (struct event){.kind = EVENT_LEFT,
+                                                   .flow = awaited->tag.flow,
+                                                   .amount = awaited->tag.number,
+                                                   .start_ns = left_ns});
+    if (awaited->tag.nic & NIC_WANT_TX)
+        awaited->left_ns = left_ns;
+    forget_oldest(wire);
 }
 
 void wire_collect_stamps(struct wire *wire, const struct timebase *timebase, bool all)
 {
-    uint32_t key;
-    int64_t realtime_ns;
-    while ((all || wire->awaited_count) && read_error_queue(wire->fd, &key, &realtime_ns)) {
-        if (!realtime_ns || !timebase)
-            continue;
-        /* Older keys that are still awaited never got a stamp; a repeated key matches nothing. */
-        while (wire->awaited_count && (int32_t)(oldest_awaited(wire)->key - key) < 0)
-            forget_oldest(wire);
-        const struct awaited *awaited = oldest_awaited(wire);
-        if (!wire->awaited_count || awaited->key != key)
-            continue;
-        event_log_add(awaited->tag.log,
-                      (struct event){.kind = EVENT_LEFT,
-                                     .flow = awaited->tag.flow,
-                                     .amount = awaited->tag.number,
-                                     .start_ns = timebase_from_realtime(timebase, realtime_ns)});
-        forget_oldest(wire);
+    struct departure departure;
+    while ((all || wire->awaited_count || wire->awaits_nic) &&
+           read_error_queue(wire->fd, &departure)) {
+        if (timebase && departure.nic_ns)
+            settle_nic_stamp(wire, departure.key, departure.nic_ns);
+        else if (timebase && departure.realtime_ns)
+            take_software_stamp(wire, departure.key,
+                                timebase_from_realtime(timebase, departure.realtime_ns));
     }
 }
 

@@ -1,10 +1,12 @@
-/* A socket on the timed path, with the kernel's software stamps of what it sends and receives. */
+/* A socket on the timed path, with the kernel's and the NIC's stamps of what it sends and receives.
+ */
 #ifndef WHYLATE_SOURCES_PING_WIRE_H
 #define WHYLATE_SOURCES_PING_WIRE_H
 
 #include "clock/timebase.h"
 #include "sources/ping/event_log.h"
 #include "sources/ping/net.h"
+#include "sources/ping/nic_events.h"
 
 #define AWAITED_MAX 64
 
@@ -13,16 +15,20 @@ struct message_tag {
     struct event_log *log;
     uint64_t number;
     uint16_t flow;
+    uint8_t nic; /* enum nic_want */
 };
 
 struct wire {
     int fd;
     bool is_stream, stamping;
+    uint8_t nic;       /* enum nic_want; on a shared socket, each message's tag says instead */
+    bool awaits_nic;   /* for the last message sent */
     uint32_t next_key; /* the kernel's count of bytes, or of stamped datagrams */
     uint32_t awaited_first, awaited_count;
     struct awaited {
         struct message_tag tag;
         uint32_t key;
+        int64_t left_ns; /* from its software stamp, until its hardware stamp comes */
     } awaited[AWAITED_MAX];
     /* Atomic, because a server's control thread looks at them too. */
     atomic_uint_fast32_t retransmits;
@@ -38,6 +44,7 @@ struct route {
 
 struct arrival {
     int64_t realtime_ns; /* 0 without a stamp */
+    int64_t nic_ns;      /* on the NIC's clock; 0 without a hardware stamp */
     bool more_queued;    /* so the stamp may be that of later data */
     bool emptied;        /* the read is known to have left nothing */
 };
@@ -61,6 +68,15 @@ void wire_check_queue(const struct wire *wire, int64_t since_empty_ns, struct ar
 /* If all of it goes and `tag` is given, the last byte's stamp is awaited for that message. */
 int64_t wire_send(struct wire *wire, const void *data, size_t size, const struct route *route,
                   const struct message_tag *tag);
+
+/* After the message's EVENT_READ: logs its hardware stamp, or the lack of one, if it wants one. */
+static inline void wire_log_nic_arrival(const struct message_tag *tag,
+                                        const struct arrival *arrival, int64_t arrived_ns)
+{
+    if (tag->nic & NIC_WANT_RX)
+        event_log_add(tag->log, nic_event(EVENT_NIC_ARRIVED, tag->flow, tag->number,
+                                          arrival->nic_ns, arrived_ns));
+}
 
 /* Logs the awaited stamps that have come. `all` also empties the queue of repeated ones. */
 void wire_collect_stamps(struct wire *wire, const struct timebase *timebase, bool all);

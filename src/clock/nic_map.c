@@ -1,5 +1,6 @@
 #include "clock/nic_map.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 /* The rate is taken over this long: its error then adds little to a bound. */
@@ -202,4 +203,15 @@ const char *nic_health_name(enum nic_health health)
 {
     static const char *const names[] = {"unsteady", "running", "frozen", "wrong_rate"};
     return names[health];
+}
+
+struct label nic_fault_text(enum nic_health health, const struct nic_rate *rate)
+{
+    struct label label = {"keeps no steady rate"};
+    if (health == NIC_FROZEN)
+        label = (struct label){"is frozen"};
+    else if (health == NIC_WRONG_RATE)
+        snprintf(label.text, sizeof(label.text), "runs at the wrong rate, %.4g times the true one",
+                 1 + rate->raw_drift);
+    return label;
 }

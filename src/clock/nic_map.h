@@ -8,7 +8,7 @@
 #ifndef WHYLATE_CLOCK_NIC_MAP_H
 #define WHYLATE_CLOCK_NIC_MAP_H
 
-#include "base/util.h"
+#include "base/units.h"
 
 #define NIC_SAMPLES_KEPT 1024
 /* No NIC holds a packet this long, so a stamp further from the kernel's is of another clock. */
@@ -77,5 +77,7 @@ enum stamp_fate nic_map_convert(const struct nic_map *map, int64_t nic_ns, int64
 
 /* "running", "frozen" and so on. */
 const char *nic_health_name(enum nic_health health);
+/* Completes "its clock ...", for any health but NIC_RUNNING. */
+struct label nic_fault_text(enum nic_health health, const struct nic_rate *rate);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "base/util.h"
 
-static int64_t read_clock(clockid_t clock)
+int64_t system_clock_now(int clock)
 {
     struct timespec now;
     clock_gettime(clock, &now);
@@ -13,17 +13,17 @@ static int64_t read_clock(clockid_t clock)
 
 int64_t monotonic_now(void)
 {
-    return read_clock(CLOCK_MONOTONIC);
+    return system_clock_now(CLOCK_MONOTONIC);
 }
 
 int64_t realtime_now(void)
 {
-    return read_clock(CLOCK_REALTIME);
+    return system_clock_now(CLOCK_REALTIME);
 }
 
 int64_t raw_now(void)
 {
-    return read_clock(CLOCK_MONOTONIC_RAW);
+    return system_clock_now(CLOCK_MONOTONIC_RAW);
 }
 
 struct clock_offset system_clock_offset(int64_t (*now)(void))

@@ -4,6 +4,10 @@
 
 #include <stdint.h>
 
+#define CLOCKSOURCE_PATH "/sys/devices/system/clocksource/clocksource0/current_clocksource"
+
+/* Any clock of clock_gettime(). */
+int64_t system_clock_now(int clock);
 int64_t monotonic_now(void);
 int64_t realtime_now(void);
 /* As monotonic_now(), at a rate that no time daemon changes. */

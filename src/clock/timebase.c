@@ -133,8 +133,7 @@ static void *visit_cpu(void *argument)
 static bool kernel_trusts_counter(void)
 {
     char source[64];
-    os_read_text("/sys/devices/system/clocksource/clocksource0/current_clocksource", source,
-                 sizeof(source));
+    os_read_text(CLOCKSOURCE_PATH, source, sizeof(source));
     return strcmp(source, "tsc") == 0 || strcmp(source, "arch_sys_counter") == 0;
 }
 

@@ -25,7 +25,7 @@ void host_describe(const struct sink *sink, const struct timebase *timebase)
     static const struct {
         const char *key, *path;
     } files[] = {
-        {"host.clocksource", "/sys/devices/system/clocksource/clocksource0/current_clocksource"},
+        {"host.clocksource", CLOCKSOURCE_PATH},
         {"host.governor", "/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"},
         {"host.idle_driver", "/sys/devices/system/cpu/cpuidle/current_driver"},
         {"host.isolated_cpus", "/sys/devices/system/cpu/isolated"},

@@ -28,7 +28,7 @@ struct hw_stamps {
     int64_t started_ns, tried_ns;
     uint64_t steps_told, sent;
     enum nic_health fault; /* the worst that its clock has been; NIC_UNSTEADY if never bad */
-    double faulty_rate;
+    struct nic_rate faulty_rate;
     struct nic_check checks[NIC_DIRECTIONS];
     struct nic_map map;
 };
@@ -48,7 +48,7 @@ static void sample(struct hw_stamps *hw)
     enum nic_health health = nic_map_latest(&hw->map)->health;
     if (health == NIC_FROZEN || health == NIC_WRONG_RATE) {
         hw->fault = health;
-        hw->faulty_rate = 1 + hw->map.rate.raw_drift;
+        hw->faulty_rate = hw->map.rate;
     }
 }
 
@@ -270,19 +270,11 @@ static void report_clock(const struct hw_stamps *hw, const struct sink *sink)
 {
     const char *name = hw->interface.name;
     const struct nic_span *latest = nic_map_latest(&hw->map);
-    if (hw->fault == NIC_FROZEN)
-        sink_note(sink, NOTE_WARNING, "%s: its clock is frozen, so its stamps cannot be used",
-                  name);
-    else if (hw->fault == NIC_WRONG_RATE)
-        sink_note(sink, NOTE_WARNING,
-                  "%s: its clock runs at the wrong rate, %.3f times the true one, so its stamps "
-                  "cannot be used",
-                  name, hw->faulty_rate);
-    else if (latest && !hw->map.has_rate)
-        sink_note(sink, NOTE_WARNING,
-                  "%s: its clock keeps no steady rate, so its stamps cannot be used", name);
     if (!latest)
         return;
+    if (hw->fault != NIC_UNSTEADY || !hw->map.has_rate)
+        sink_note(sink, NOTE_WARNING, "%s: its clock %s, so its hardware stamps cannot be used",
+                  name, nic_fault_text(hw->fault, &hw->faulty_rate).text);
     int64_t realtime_ns = latest->end.monotonic_ns + system_clock_offset(realtime_now).ns;
     char key[64];
     snprintf(key, sizeof(key), "nic.%s", name);

@@ -6,6 +6,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 debian=$root/scripts/debian.sh
 # shellcheck source=scripts/packages.sh
 . "$root/scripts/packages.sh"
+# shellcheck source=scripts/guest-nics.sh
+. "$root/scripts/guest-nics.sh"
 PATH=$PATH:/usr/sbin:/sbin
 
 all_kernels=(5.10 6.1 6.12 newest)
@@ -18,8 +20,9 @@ declare -A sources=(
 )
 kernels=()
 seconds=1200
-cpus=2
-emulation=()
+cpus=
+icount=
+nics=
 export WHYLATE=${WHYLATE:-$root/build/bin/whylate}
 
 usage() {
@@ -30,13 +33,16 @@ Boots each kernel in turn under QEMU's software emulation, and runs COMMAND in i
 
   --kernel NAME       one of: ${all_kernels[*]} (default: all)
   --timeout SECONDS   for each guest, from boot to power-off (default: $seconds)
-  --cpus N            the guest's CPUs (default: $cpus)
+  --cpus N            the guest's CPUs (default: 2)
   --icount            one CPU, whose time is its count of instructions: this machine's load
                       does not show in it
-  COMMAND             default: every tests/guests/test_*.py. For one of them:
+  --nics              kernel $nic_kernel with NICs that have clocks: the test NIC, igb and e1000e,
+                      each a pair on a wire of its own; implies --icount unless --cpus is given
+  COMMAND             default: every tests/guests/test_*.py, or with --nics, nic_*.py. For one:
                       -- python3 tests/e2e/run.py test_netem
 
-A guest has no network but loopback. It sees this machine's files read-only, with an
+With no options, a --nics guest follows the others.
+A guest can reach no network. It sees this machine's files read-only, with an
 empty, writable /tmp, /var/tmp and /run; what those hide is under /run/host. WHYLATE is the
 program's path, and WHYLATE_GUEST the kernel's name. The exit status is that of the first
 failure: COMMAND's own, 124 for a timeout, or 125 for a guest that crashed.
@@ -64,20 +70,24 @@ parse_arguments() {
             [[ ${2:-} =~ ^[1-9][0-9]?$ ]] || usage_error "--cpus takes a number from 1 to 99"
             cpus=$2
             ;;
-        --icount)
-            cpus=1 emulation=(-icount "shift=0,sleep=off")
-            shift
-            continue
-            ;;
+        --icount) icount=yes && shift && continue ;;
+        --nics) nics=yes && shift && continue ;;
         -h | --help) usage && exit ;;
         *) usage_error "unknown option '$1'" ;;
         esac
         shift 2
     done
-    [ ${#kernels[@]} -gt 0 ] || kernels=("${all_kernels[@]}")
-    command=("${@:2}")
+    [ -z "$nics" ] || [ ${#kernels[@]} -eq 0 ] || usage_error "--nics chooses its own kernel"
+    [ -z "$icount" ] || [ "${cpus:-1}" = 1 ] || usage_error "--icount allows one CPU only"
+    [ -n "$nics" ] || [ ${#kernels[@]} -gt 0 ] || kernels=("${all_kernels[@]}")
+    given_command=("${@:2}")
+}
+
+# choose_command PREFIX: what was given, or else the tests whose names start so.
+choose_command() {
+    command=("${given_command[@]}")
     if [ ${#command[@]} -eq 0 ]; then
-        mapfile -t command < <(basename -s .py "$root"/tests/guests/test_*.py)
+        mapfile -t command < <(basename -s .py "$root/tests/guests/$1"_*.py)
         command=(/usr/bin/python3 "$root/tests/e2e/run.py" "${command[@]}")
     fi
 }
@@ -102,7 +112,9 @@ fetch_kernel() {
 
 # make_initramfs NAME: prints an archive of guest-init.sh and all that it reads.
 make_initramfs() {
-    local kernel=$cache/kernels/$1 tree=$work/$1 module count=10
+    local kernel=$cache/kernels/$1 tree module count=10
+    tree=$(mktemp -d -p "$work")
+    chmod 755 "$tree"
     mkdir -p "$tree"/{bin,dev,modules}
     cp "$busybox/bin/busybox" "$tree/bin/"
     cp "$root/scripts/guest-init.sh" "$tree/init"
@@ -119,7 +131,8 @@ make_initramfs() {
     {
         printf 'export %q\n' HOME=/tmp LANG=C.UTF-8 PATH=/run/guest/bin:/usr/sbin:/usr/bin:/sbin:/bin \
             PYTHONPATH="$root/tests/guests:$root/tests/e2e" PYTHONDONTWRITEBYTECODE=1 \
-            PYTHONUNBUFFERED=1 WHYLATE="$WHYLATE" WHYLATE_GUEST="$1"
+            PYTHONUNBUFFERED=1 WHYLATE="$WHYLATE" WHYLATE_GUEST="$1" \
+            WHYLATE_TEST_NIC="${test_nic:-}"
         printf 'cd %q && exec --' "$PWD"
         printf ' %q' "${command[@]}"
     } >"$tree/command"
@@ -128,19 +141,21 @@ make_initramfs() {
 
 # boot NAME: the serial ports carry the kernel's log, the command's output and its exit status.
 boot() {
+    local machine=(-smp "${cpus:-2}")
+    [ -z "$icount" ] || machine=(-smp 1 -icount "shift=0,sleep=off")
     # With thread=multi, QEMU 7.2 crashes guests that patch kernel text, as tracing does.
     # Without tsc=reliable, 5.10 and 6.1 fall back to the slow HPET clock.
-    timeout --foreground --kill-after 5 "$seconds" qemu-system-x86_64 \
-        -accel tcg,thread=single -M q35 -cpu max -smp "$cpus" -m 1024 "${emulation[@]}" \
+    timeout --foreground --kill-after 5 "$seconds" "${qemu[@]}" \
+        -accel tcg,thread=single -M q35 -cpu max -m 1024 "${machine[@]}" \
         -nodefaults -display none -no-reboot -nic none \
         -serial "file:$work/console" -serial file:/dev/stdout -serial "file:$work/status" \
         -kernel "$cache/kernels/$1/vmlinuz" -initrd "$work/initramfs" \
         -append "console=ttyS0 quiet panic=-1 oops=panic mitigations=off tsc=reliable" \
         -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
-        </dev/null | cat
+        "${devices[@]}" </dev/null | cat
 }
 
-# run_guest NAME: adds a line to results, and sets exit_status at the first failure.
+# run_guest NAME [TITLE]: adds a line to results, and sets exit_status at the first failure.
 run_guest() {
     local release status=0 outcome start=$SECONDS
     release=$(ls "$cache/kernels/$1/lib/modules")
@@ -162,11 +177,12 @@ run_guest() {
         say "the end of the kernel's log:"
         tail -n 60 "$work/console" >&2
     fi
-    results+=("$(printf '%-7s %-24s %4d s  %s' "$1" "$release" $((SECONDS - start)) "$outcome")")
+    results+=("$(printf '%-7s %-24s %4d s  %s' "${2:-$1}" "$release" $((SECONDS - start)) "$outcome")")
     [ "$exit_status" != 0 ] || exit_status=$status
 }
 
 parse_arguments "$@"
+[ $# -gt 0 ] || nics=yes
 [ "$(uname -m)" = x86_64 ] || die "the guests run this machine's programs, so it must be x86-64"
 need qemu-system-x86_64=qemu-system-x86 depmod=kmod cpio=cpio xz=xz-utils ip=iproute2
 busybox=$("$debian" unpack bookworm busybox-static)
@@ -177,9 +193,18 @@ done
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 trap 'exit 130' INT
-results=() exit_status=0
+results=() exit_status=0 qemu=(qemu-system-x86_64) devices=()
+choose_command test
 for name in "${kernels[@]}"; do
     run_guest "$name"
 done
+if [ -n "$nics" ]; then
+    fetch_kernel "$nic_kernel"
+    test_nic=$(build_test_nic)
+    add_emulated_nics
+    [ -n "$cpus" ] || icount=yes
+    choose_command nic
+    run_guest "$nic_kernel" nics
+fi
 printf '%s\n' "${results[@]}"
 exit "$exit_status"

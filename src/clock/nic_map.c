@@ -80,7 +80,9 @@ static bool settle(struct nic_map *map, const struct nic_sample *sample, int64_t
     const struct nic_sample *last = sample_at(map, map->count - 1);
     struct nic_rate recent = rate_between(before, last);
     bool has_new_rate = kept_rate(&recent, last, sample, bound_ns);
-    if (map->has_rate && kept_rate(&map->rate, last, sample, bound_ns)) {
+    /* After several surprises, a span could match the old rate by chance. */
+    bool was_steady = span_at(map, map->count - 2)->health != NIC_UNSTEADY;
+    if (was_steady && kept_rate(&map->rate, last, sample, bound_ns)) {
         map->rate_origin = map->count - 1;
         if (!has_new_rate) {
             map->steps++;
@@ -89,12 +91,16 @@ static bool settle(struct nic_map *map, const struct nic_sample *sample, int64_t
         }
         return true;
     }
-    if (has_new_rate) {
-        map->has_rate = true;
-        map->rate = recent;
-        map->rate_origin = map->count - 2;
-    }
-    return has_new_rate;
+    if (!has_new_rate || map->count < 3)
+        return false;
+    /* Two like steps in a row would pass for a rate, so it takes three spans. */
+    struct nic_rate earlier = rate_between(sample_at(map, map->count - 3), before);
+    if (!kept_rate(&earlier, before, last, &(int64_t){0}))
+        return false;
+    map->has_rate = true;
+    map->rate = recent;
+    map->rate_origin = map->count - 3;
+    return true;
 }
 
 static enum nic_health judge_span(struct nic_map *map, const struct nic_sample *sample,

@@ -13,7 +13,7 @@
 #include "sources/interface.h"
 
 #define SPAN_NS (25 * MILLISECOND)
-#define ROUNDS_MIN 4
+#define ROUNDS_MIN 6
 #define COST_BATCHES 8
 #define RESOLUTION_READS 16
 

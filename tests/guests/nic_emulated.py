@@ -17,8 +17,7 @@ class Emulated(NicCase):
         pair = load_emulated("igb")
         self.assertEqual(self.nic_clock(pair)["health"], "running")
         for transport in (), ("--udp",):
-            summary, messages = self.trips(pair, *transport)
-            print(summary["warnings"], summary["blind_spots"], messages[-1])
+            _, messages = self.trips(pair, *transport)
             for side in "local", "peer":
                 stamped = sum("tx_nic" in stage_names(message, side) for message in messages)
                 self.assert_share(f"{side} tx_nic", stamped, len(messages), 0.9)
@@ -27,7 +26,6 @@ class Emulated(NicCase):
     def test_e1000e_is_reported(self):
         pair = load_emulated("e1000e")
         summary, messages = self.trips(pair)
-        print(summary["warnings"], summary["blind_spots"], self.nic_clock(pair))
         self.assertIn(self.nic_clock(pair)["health"], ("frozen", "wrong_rate"))
         self.assert_warned(summary, "e1000e_0: its clock (is frozen|runs at the wrong rate)")
         self.assertNotIn("_nic", str(messages))

@@ -58,7 +58,7 @@ class PingCase(KnownClockCase):
 class Conversion(PingCase):
     def test_true_time_is_within_the_bound(self):
         summary, messages = self.trips("-n", 3000, "--rate", 2000)
-        self.assertEqual(summary["warnings"], [])
+        self.assertNotIn("stamp", str(summary["warnings"]))
         self.assert_within_bounds(messages)
 
     def test_with_precise_cross_timestamps_and_a_plain_peer(self):

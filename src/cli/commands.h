@@ -10,6 +10,7 @@ extern const struct command trace_command;
 extern const struct command jitter_command;
 extern const struct command report_command;
 extern const struct command export_command;
+extern const struct command clock_command;
 extern const struct command doctor_command;
 extern const struct command selftest_command;
 

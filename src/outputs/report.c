@@ -299,7 +299,7 @@ static void put_tallies(const struct terminal *terminal, const struct summary *s
         [TALLY_DROPPED] = "events dropped by whylate (the verdicts that needed them are unknown)",
         [TALLY_DUPLICATE] = "duplicated",
         [TALLY_REORDERED] = "reordered",
-        [TALLY_CLOCK_STEP] = "wall-clock steps seen (the kernel's stamps near them were not used)",
+        [TALLY_CLOCK_STEP] = "steps of the wall clock or a NIC's (stamps near them were not used)",
         [TALLY_SOCKET_DROP] = "packets dropped here, by a full socket",
     };
     bool any = false;

@@ -2,28 +2,18 @@
 #include <linux/ethtool.h>
 #include <linux/net_tstamp.h>
 #include <linux/sockios.h>
-#include <net/if.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include "sources/doctor/exam.h"
+#include "sources/interface.h"
 
 #define PHYSICAL_MAX 32
 #define VIRTUAL_MAX 4 /* a container host has hundreds */
 
 int ask_ethtool(const char *name, void *request)
 {
-    struct ifreq interface = {.ifr_data = request};
-    snprintf(interface.ifr_name, sizeof(interface.ifr_name), "%s", name);
-    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return last_error();
-    int code = ioctl(fd, SIOCETHTOOL, &interface) == 0 ? 0 : last_error();
-    close(fd);
-    return code;
+    return interface_ioctl(name, SIOCETHTOOL, request);
 }
 
 static void check_stamps(struct exam *exam, const char *name, bool physical)

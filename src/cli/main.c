@@ -5,7 +5,7 @@
 #include "cli/commands.h"
 
 static const struct command *const commands[] = {
-    &ping_command,   &serve_command,  &trace_command,  &jitter_command,
+    &ping_command,   &serve_command,  &trace_command,  &jitter_command,   &import_command,
     &report_command, &export_command, &doctor_command, &selftest_command,
 };
 

@@ -7,6 +7,7 @@
 
 #include "clock/timebase.h"
 #include "sources/doctor/exam.h"
+#include "sources/import/import.h"
 
 static void check_counter(struct exam *exam)
 {
@@ -86,10 +87,24 @@ static void check_steal(struct exam *exam)
     }
 }
 
+static void check_import(struct exam *exam)
+{
+    struct label missing = import_missing_libraries();
+    exam_begin(exam, SECTION_MEASURING, "import", "import");
+    if (!missing.text[0]) {
+        exam_conclude(exam, FINDING_OK, "reads captures, and gzip and zstd files");
+        return;
+    }
+    exam_remedy(exam, "install libpcap-dev, zlib1g-dev and libzstd-dev, then build whylate again");
+    exam_conclude(exam, FINDING_MISSING, "this build lacks %s, so some files cannot be read",
+                  missing.text);
+}
+
 void examine_measuring(struct exam *exam)
 {
     check_counter(exam);
     check_socket_stamps(exam);
     check_queue_waits(exam);
     check_steal(exam);
+    check_import(exam);
 }

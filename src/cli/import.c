@@ -1,0 +1,129 @@
+#include "sources/import/import.h"
+
+#include <arpa/inet.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "base/os.h"
+#include "cli/commands.h"
+#include "cli/pipeline.h"
+
+/* "10.0.0.1:80" or "[::1]:80". Returns what follows it, or NULL. */
+static const char *parse_endpoint(const char *text, struct endpoint *endpoint)
+{
+    char host[INET6_ADDRSTRLEN], port[6];
+    int length = 0;
+    bool is_ipv6 = *text == '[';
+    if ((is_ipv6 ? sscanf(text, "[%45[^]]]:%5[0-9]%n", host, port, &length)
+                 : sscanf(text, "%45[^:]:%5[0-9]%n", host, port, &length)) != 2)
+        return NULL;
+    long number = strtol(port, NULL, 10);
+    *endpoint = (struct endpoint){.port = (uint16_t)number, .ip_version = is_ipv6 ? 6 : 4};
+    bool valid = inet_pton(is_ipv6 ? AF_INET6 : AF_INET, host, endpoint->address) == 1;
+    return valid && number <= UINT16_MAX ? text + length : NULL;
+}
+
+static int option_lines(const char *text, void *target, struct error *err)
+{
+    struct feed_settings *feed = target;
+    const char *at = parse_endpoint(text, &feed->lines[0]);
+    at = at && *at == ',' ? parse_endpoint(at + 1, &feed->lines[1]) : NULL;
+    if (!at || *at || memcmp(&feed->lines[0], &feed->lines[1], sizeof(feed->lines[0])) == 0)
+        return fail(
+            err, -EINVAL,
+            "'%s' is not two destinations; write them like 224.0.31.1:14310,224.0.32.1:15310",
+            text);
+    feed->has_lines = true;
+    return 0;
+}
+
+static int open_file(const char *path, struct import_settings *settings, struct error *err)
+{
+    bool is_stdin = strcmp(path, "-") == 0;
+    struct stat status;
+    settings->title = is_stdin ? "standard input" : path;
+    if (!is_stdin && stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        return fail(err, -EISDIR, "%s is a directory; name one file in it", path);
+    settings->file = is_stdin ? stdin : fopen(path, "rb");
+    if (settings->file)
+        return 0;
+    int code = last_error();
+    return fail(err, code, "cannot open %s: %s; check the path", path, strerror(-code));
+}
+
+static int run_source(const void *settings, const struct source_context *context, struct error *err)
+{
+    return import_run(settings, context, err);
+}
+
+static int import_file(const struct arguments *arguments, struct import_settings *settings,
+                       const struct pipeline_settings *pipeline)
+{
+    if (arguments->operand_count != 1)
+        return usage_error(arguments, arguments->operand_count
+                                          ? "import one file at a time; record each with -o, and "
+                                            "'whylate report' joins them"
+                                          : "name a file, or - for standard input");
+    if (settings->feed.has_lines && !settings->feed.layout.fields[FIELD_SEQUENCE].size)
+        return usage_error(arguments, "--lines are merged by sequence number, so give --feed");
+    struct error err;
+    if (open_file(arguments->operands[0], settings, &err) != 0)
+        return failure(&err);
+    int result = pipeline->recording && os_is_destination(settings->file, pipeline->recording)
+                     ? usage_error(arguments, "-o would overwrite the file that is being read")
+                     : pipeline_run_source(arguments, pipeline, run_source, settings);
+    if (settings->file != stdin)
+        fclose(settings->file);
+    return result;
+}
+
+static int run(struct arguments *arguments)
+{
+    struct import_settings settings = {0};
+    struct pipeline_settings pipeline = {.is_import = true};
+    int64_t port = 0;
+    int vantage = VANTAGE_AUTO, link_mode = 0;
+    /* clang-format off */
+    const struct option options[] = {
+        {0, "feed", FEED_VALUE_NAME, "captures: " FEED_HELP,
+         OPTION_CUSTOM, &settings.feed.layout, .parse = feed_layout_option},
+        {0, "lines", "A,B", "captures: the ADDR:PORT of a feed's two lines (default: any two that "
+         "carry the same packets)", OPTION_CUSTOM, &settings.feed, .parse = option_lines},
+        {'p', "port", "PORT", "captures: only packets with this port, which for TCP is the "
+         "server's", OPTION_INTEGER, &port, 1, UINT16_MAX, NULL},
+        {0, "at", "auto|client|server", "captures: the end of TCP connections that it was made on "
+         "(default: auto, from their handshakes)", OPTION_CHOICE, .target = &vantage},
+        {0, "link", "auto|turns", "captures: pair TCP requests with replies by turns unless they "
+         "overlap, or always (default: auto)", OPTION_CHOICE, .target = &link_mode},
+        {0, "columns", "MAP", "CSV: the file's own names, and units, for seq, stream, send_ts, "
+         "hw_ts, sw_ts, app_ts, tx_app_ts and tx_hw_ts, as in hw_ts=nic_time:us,app_ts=t2",
+         OPTION_CUSTOM, &settings.columns, .parse = column_choices_option},
+        {0, "unit", "ns|us|ms|s", "CSV: the unit of columns that name none (default: ns)",
+         OPTION_CUSTOM, &settings.columns, .parse = column_unit_option},
+        {0, "decimal", "auto|point|comma", "CSV: the decimal mark (default: auto)",
+         OPTION_CHOICE, .target = &settings.columns.decimal_mark},
+        {0, "same-clock", NULL, "CSV: the NIC's stamps are known to be on the host's clock",
+         OPTION_FLAG, .target = &settings.same_clock},
+        OPTION_RECORD(pipeline),
+        OPTION_SPIKE(pipeline, "auto"),
+        OPTIONS_SUMMARY(pipeline),
+    };
+    /* clang-format on */
+    int result = options_parse(arguments, options, ARRAY_SIZE(options));
+    if (result != KEEP_GOING)
+        return result;
+    settings.port = (uint16_t)port;
+    settings.vantage = vantage;
+    settings.always_pairs = link_mode == 1;
+    return import_file(arguments, &settings, &pipeline);
+}
+
+const struct command import_command = {
+    .name = "import",
+    .synopsis = "FILE [OPTIONS]",
+    .summary = "Analyse a packet capture, a sockperf log or a CSV file of your own stamps",
+    .examples = "  whylate import feed.pcap.gz --feed iex\n"
+                "  tcpdump -w - port 6379 | whylate import - --port 6379\n"
+                "  whylate import stamps.csv --columns hw_ts=nic,app_ts=read:us -o stamps.wlat\n",
+    .run = run,
+};

@@ -1,0 +1,40 @@
+/* An input as lines of text, whatever their endings, byte-order marks and colour codes. */
+#ifndef WHYLATE_SOURCES_IMPORT_LINE_READER_H
+#define WHYLATE_SOURCES_IMPORT_LINE_READER_H
+
+#include "sources/import/input.h"
+
+#define LINE_BYTES_MAX (64 * KIB)
+
+struct line_reader {
+    struct input *input;
+    enum {
+        TEXT_BYTES,
+        TEXT_UTF16_LE,
+        TEXT_UTF16_BE,
+    } encoding;
+    int half_unit;      /* the first byte of a UTF-16 unit, or -1 */
+    struct buffer held; /* as UTF-8 */
+    size_t used;        /* of `held` */
+    bool keeps;         /* what has been used, for line_reader_rewind() */
+
+    /* The latest line. */
+    uint64_t number;
+    bool has_ending;
+    size_t length;
+    char text[LINE_BYTES_MAX + 1];
+};
+
+bool looks_like_text(struct cursor head);
+
+/* Until line_reader_rewind(), everything that is read stays in memory. */
+void line_reader_open(struct line_reader *lines, struct input *input);
+void line_reader_rewind(struct line_reader *lines);
+void line_reader_close(struct line_reader *lines);
+/*
+ * Returns 1, 0 at the end, -E2BIG for a line that is too long, or -ENOMEM. With `append`, the new
+ * line joins the latest, after a space.
+ */
+int line_reader_next(struct line_reader *lines, bool append);
+
+#endif

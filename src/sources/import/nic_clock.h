@@ -1,0 +1,24 @@
+/*
+ * The delay between a NIC's stamp and the host's, in a file that has no reading of both clocks at
+ * once. It is taken as it stands while the clocks look in step, and above its minimum from then on.
+ */
+#ifndef WHYLATE_SOURCES_IMPORT_NIC_CLOCK_H
+#define WHYLATE_SOURCES_IMPORT_NIC_CLOCK_H
+
+#include "model/record.h"
+#include "sources/feed/floor.h"
+
+/* Zero-initialise, and set the name. */
+struct nic_clock {
+    const char *name; /* of its column */
+    bool is_known, is_relative;
+    int64_t whole_seconds_ns; /* in every delay, as between TAI and UTC */
+    int64_t first_floor_ns;   /* while in step, and without those seconds */
+};
+
+/* Takes the next run of delays, which overlaps the previous run. */
+void nic_clock_study(struct nic_clock *clock, struct floor *delays, const struct sink *sink);
+/* One of those delays, without the clocks' part. Negative if the stamps are out of order. */
+int64_t nic_clock_delay(const struct nic_clock *clock, const struct floor *delays, size_t at);
+
+#endif

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#define COMPARED_MAX 128
 #define BUCKETS 4096
 #define NAMES_MAX 65536
 #define BYTES_MAX (16 * MIB)
@@ -53,4 +54,20 @@ const char *names_keep(struct names *names, const char *text)
     names->count++;
     names->bytes += size;
     return name->text;
+}
+
+size_t edit_distance(const char *typed, size_t typed_length, const char *known)
+{
+    size_t row[COMPARED_MAX + 1], length = min_size(strlen(known), COMPARED_MAX);
+    for (size_t j = 0; j <= length; j++)
+        row[j] = j;
+    for (size_t i = 0; i < typed_length; i++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 0; j < length; j++) {
+            size_t replaced = diagonal + (typed[i] != known[j]);
+            diagonal = row[j + 1];
+            row[j + 1] = min_size(replaced, min_size(row[j], row[j + 1]) + 1);
+        }
+    }
+    return row[length];
 }

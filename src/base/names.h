@@ -13,6 +13,9 @@ void names_free(struct names *names);
 /* Never NULL: a full table answers with a fixed text that says so. */
 const char *names_keep(struct names *names, const char *text);
 
+/* How many edits apart two words are, to suggest what was meant. */
+size_t edit_distance(const char *typed, size_t typed_length, const char *known);
+
 /* Either may be NULL. */
 static inline bool same_name(const char *a, const char *b)
 {

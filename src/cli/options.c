@@ -8,7 +8,6 @@
 #include "outputs/text.h"
 
 #define HELP_INDENT 30
-#define WORD_MAX 32
 
 static void print_error(const char *text)
 {
@@ -66,22 +65,6 @@ static int print_help(const struct command *command, const struct option *option
     struct error err;
     error_set(&err, "cannot write the help: %s; send it elsewhere", strerror(-code));
     return failure(&err);
-}
-
-size_t edit_distance(const char *typed, size_t typed_length, const char *known)
-{
-    size_t row[WORD_MAX + 1], length = min_size(strlen(known), WORD_MAX);
-    for (size_t j = 0; j <= length; j++)
-        row[j] = j;
-    for (size_t i = 0; i < typed_length; i++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 0; j < length; j++) {
-            size_t replaced = diagonal + (typed[i] != known[j]);
-            diagonal = row[j + 1];
-            row[j + 1] = min_size(replaced, min_size(row[j], row[j + 1]) + 1);
-        }
-    }
-    return row[length];
 }
 
 static int parse_choice(const struct option *option, const char *text, struct error *err)

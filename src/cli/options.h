@@ -3,6 +3,7 @@
 #define WHYLATE_CLI_OPTIONS_H
 
 #include "base/error.h"
+#include "base/names.h"
 
 enum option_type {
     OPTION_FLAG,     /* bool */
@@ -61,9 +62,6 @@ int options_parse(struct arguments *arguments, const struct option *options, siz
 /* These print, and return the exit code. */
 int usage_error(const struct arguments *arguments, const char *format, ...) PRINTF_LIKE(2, 3);
 int failure(const struct error *err);
-
-/* How many edits apart two words are, to suggest what was meant. */
-size_t edit_distance(const char *typed, size_t typed_length, const char *known);
 
 /* For OPTION_CUSTOM. */
 int option_cpu_list(const char *text, void *list, struct error *err);

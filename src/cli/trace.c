@@ -86,6 +86,8 @@ static int run(struct arguments *arguments)
          "always, or never (default: auto)", OPTION_CHOICE, .target = &link_mode},
         {0, "packets", NULL, "print every packet, with its time at each hook",
          OPTION_FLAG, .target = &settings.shows_packets},
+        {0, "no-uprobes", NULL, "leave the GC markers of Java and Python unprobed",
+         OPTION_FLAG, .target = &settings.skips_uprobes},
         OPTION_RECORD(pipeline),
         OPTION_SPIKE(pipeline, "auto"),
         OPTIONS_SUMMARY(pipeline),

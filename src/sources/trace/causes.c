@@ -2,8 +2,6 @@
 
 #include "base/os.h"
 
-/* Less than this explains nothing, and would only swell recordings. */
-#define CHARGE_MIN_NS 500
 #define SYMBOLS_MIN_NS (5 * MICROSECOND)
 /*
  * Steal is known only between ticks, so it is placed by its size. The kernel's own steps are short,

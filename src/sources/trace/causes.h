@@ -5,6 +5,9 @@
 #include "model/message.h"
 #include "sources/trace/ledger.h"
 
+/* Less than this explains nothing, and would only swell recordings. */
+#define CHARGE_MIN_NS 500
+
 struct charges {
     struct ledger *ledger;
     struct message *message;

@@ -9,8 +9,6 @@
 #define DOUBTFUL_REPLY_WAIT_NS (10 * SECOND)
 #define CLOSED_KEPT_NS SECOND
 #define IDLE_KEPT_NS (120 * SECOND)
-/* Stolen time shows at the next tick. */
-#define EVIDENCE_LAG_NS (12 * MILLISECOND)
 
 static void explain(struct pairer *pairer, const struct turn *turn, struct message *message)
 {

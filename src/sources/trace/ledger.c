@@ -40,6 +40,7 @@ static void thread_free(struct ledger *ledger, struct thread_record **link)
     timeline_free(&thread->calls);
     timeline_free(&thread->faults);
     timeline_free(&thread->stacks);
+    timeline_free(&thread->spans);
     timeline_free(&thread->pauses);
     free(thread);
     ledger->thread_count--;

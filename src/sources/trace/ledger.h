@@ -10,6 +10,8 @@
 #define STILL_GOING INT64_MAX
 #define THREAD_BUCKETS 4096
 #define STACKS_KEPT 512
+/* Stolen time shows at the next tick. */
+#define EVIDENCE_LAG_NS (12 * MILLISECOND)
 
 struct interrupt {
     struct span span;
@@ -95,6 +97,7 @@ struct thread_record {
     bool has_symbols;   /* its process has been noted */
     int64_t seen_ns, exited_ns;
     struct timeline stretches, calls, faults, stacks;
+    struct timeline spans;  /* of libwhylate, kept by phase/span_blame.c */
     struct timeline pauses; /* of its process, if it is the main thread */
     uint64_t throttled_total_ns;
     struct trace_wake early_wake; /* one that came while it was still on its way to sleep */

@@ -10,7 +10,6 @@
 #include "base/buffer.h"
 #include "base/os.h"
 
-#define INITIAL_PID_NAMESPACE 0xeffffffcU
 #define PID_LIMIT ((uint32_t)TASK_PAGES * TASK_PAGE_SIZE)
 #define CGROUP_ROOT "/sys/fs/cgroup"
 #define TCP_LISTEN_STATE 10

@@ -5,6 +5,8 @@
 #include "sources/trace/probes.h"
 #include "sources/trace/trace.h"
 
+#define INITIAL_PID_NAMESPACE 0xeffffffcU
+
 struct selection {
     const struct trace_settings *settings;
     char cgroup_path[1024];

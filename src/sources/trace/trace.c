@@ -6,6 +6,7 @@
 #include "base/buffer.h"
 #include "base/os.h"
 #include "sources/host.h"
+#include "sources/phase/insight.h"
 #include "sources/trace/child.h"
 #include "sources/trace/tracer.h"
 
@@ -17,6 +18,7 @@ struct run {
     const struct source_context *context;
     const struct sink *sink;
     struct tracer *tracer;
+    struct insight *insight;
     struct child child;
 };
 
@@ -101,6 +103,7 @@ static void follow(struct run *run)
             sampled = now;
             sink_clock(run->sink, host_clock_sample(&clock));
         }
+        insight_drain(run->insight);
         tracer_drain(run->tracer);
         if (now - rested >= REST_NS) {
             rested = now;
@@ -127,10 +130,15 @@ int trace_run(const struct trace_settings *settings, const struct source_context
               struct error *err)
 {
     struct run run = {.settings = settings, .context = context, .sink = &context->sink};
+    run.insight = insight_new(settings, context);
+    if (!run.insight)
+        return fail_memory(err);
     /* Forked first, so that it has none of the tracer's memory or limits. */
     int code = settings->command ? child_fork(&run.child, settings->command, err) : 0;
     if (!code)
-        code = tracer_open(settings, context, &run.tracer, err);
+        code = tracer_open(settings, insight_context(run.insight), &run.tracer, err);
+    if (!code)
+        code = insight_start(run.insight, run.tracer, run.child.pid, err);
     if (!code && settings->command) {
         tracer_select(run.tracer, run.child.pid);
         code = child_release(&run.child, err);
@@ -141,10 +149,12 @@ int trace_run(const struct trace_settings *settings, const struct source_context
         describe_sight(&run);
         context->announce(run.sink->context, "tracing; Ctrl-C ends it and prints the summary");
         follow(&run);
+        insight_drain(run.insight);
         struct tracer_counts counts = tracer_finish(run.tracer);
         if (counts.messages == 0)
             explain_silence(&run, &counts);
     }
+    insight_free(run.insight);
     tracer_close(run.tracer);
     if (!child_stop(&run.child) && !code && settings->command)
         note_command_end(&run);

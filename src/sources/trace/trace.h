@@ -25,6 +25,7 @@ struct trace_settings {
 
     enum link_mode link_mode;
     bool shows_packets;
+    bool skips_uprobes;      /* so collections are not seen */
     bool threads_only;       /* no messages: only the ledger is kept */
     bool replies_are_prompt; /* so a turn ends soon after its reply, not a second later */
     int64_t duration_ns;     /* 0 for no limit */

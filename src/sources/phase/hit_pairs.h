@@ -1,0 +1,21 @@
+/* Pairs each thread's probe hits into spans, through recursion, longjmp and lost hits. */
+#ifndef WHYLATE_SOURCES_PHASE_HIT_PAIRS_H
+#define WHYLATE_SOURCES_PHASE_HIT_PAIRS_H
+
+#include "sources/phase/sites.h"
+#include "sources/phase/uprobes_abi.h"
+
+#define PAIR_SETS 1024
+#define PAIR_WAYS 4
+
+/* Zero-initialise. */
+struct hit_pairs {
+    struct open_spans *threads[PAIR_SETS][PAIR_WAYS];
+    uint64_t abandoned; /* spans that began and will get no end */
+};
+
+void hit_pairs_free(struct hit_pairs *pairs);
+/* Returns when the span began that this hit ends, or 0. `role` is that of any site of its slot. */
+int64_t hit_pairs_add(struct hit_pairs *pairs, const struct uprobe_hit *hit, enum site_role role);
+
+#endif

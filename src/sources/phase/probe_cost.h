@@ -1,0 +1,29 @@
+/* Measures what a pair of probes costs, on an empty function of whylate's own. */
+#ifndef WHYLATE_SOURCES_PHASE_PROBE_COST_H
+#define WHYLATE_SOURCES_PHASE_PROBE_COST_H
+
+#include "sources/phase/uprobes.h"
+
+#define PROBE_COST_SLOT (UPROBE_SLOTS - 1)
+
+struct probe_cost {
+    int64_t added_ns;  /* to the program, for each span */
+    int64_t inside_ns; /* the part of that which the span's time includes */
+};
+
+/* Zero-initialise. */
+struct probe_costs {
+    struct buffer links; /* for uprobes_detach(); these probes never fire again */
+    size_t count;
+    struct known_cost {
+        void (*function)(void);
+        struct probe_cost cost;
+    } known[4];
+};
+
+/* For a site like this one in the open file. It discards all hits, so attach the rest afterwards.
+ */
+int probe_cost_measure(struct probe_costs *costs, struct uprobes *uprobes, int fd,
+                       const struct site *like, struct probe_cost *cost, struct error *err);
+
+#endif

@@ -1,0 +1,107 @@
+#include "sources/phase/probe_plan.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define FILES_MAX 4096
+/* A smaller file with a runtime's name is only its launcher. */
+#define RUNTIME_BYTES_MIN ((off_t)MIB)
+
+static const struct wanted runtimes[RUNTIME_COUNT] = {
+    {.text = "CPython", .provider = "python", .name = "gc__start", .end_name = "gc__done"},
+    {.text = "Java (HotSpot)", .provider = "hotspot", .name = "gc__begin", .end_name = "gc__end"},
+};
+
+const char *runtime_name(size_t slot)
+{
+    return runtimes[slot - WANTED_MAX].text;
+}
+
+static bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+bool wanted_in_file(const struct wanted *wanted, int fd, const char *name)
+{
+    struct stat named, given;
+    size_t length = strlen(wanted->file);
+    if (!strchr(wanted->file, '/'))
+        return length == 0 || (starts_with(name, wanted->file) && strchr(".-", name[length]));
+    return stat(wanted->file, &named) == 0 && fstat(fd, &given) == 0 &&
+           named.st_dev == given.st_dev && named.st_ino == given.st_ino;
+}
+
+static bool wants_functions(const struct probe_plan *plan, int fd, const char *name)
+{
+    for (size_t i = 0; i < plan->wanted->count; i++)
+        if (!plan->wanted->each[i].provider[0] && wanted_in_file(&plan->wanted->each[i], fd, name))
+            return true;
+    return false;
+}
+
+static void find_sites(struct probe_plan *plan, struct planned_file *file, int fd, const char *name,
+                       off_t bytes)
+{
+    struct catalog catalog = {0};
+    if (catalog_read(&catalog, fd, wants_functions(plan, fd, name))) {
+        struct error unused;
+        for (uint8_t i = 0; i < RUNTIME_COUNT && plan->wants_gc; i++)
+            sites_find(&catalog, &runtimes[i], (uint8_t)(WANTED_MAX + i), &file->sites, &unused);
+        file->is_unmarked_runtime = plan->wants_gc && !file->sites.size &&
+                                    bytes >= RUNTIME_BYTES_MIN &&
+                                    (starts_with(name, "libjvm.") || starts_with(name, "python") ||
+                                     starts_with(name, "libpython"));
+        for (size_t i = 0; i < plan->wanted->count; i++)
+            if (wanted_in_file(&plan->wanted->each[i], fd, name))
+                sites_find(&catalog, &plan->wanted->each[i], (uint8_t)i, &file->sites,
+                           &plan->refusals[i]);
+        file->has_exceptions = catalog.has_exceptions && !starts_with(name, "libc.");
+    }
+    catalog_close(&catalog);
+}
+
+struct planned_file *probe_plan_file(struct probe_plan *plan, int fd, const char *name)
+{
+    struct stat status;
+    if (fstat(fd, &status) != 0)
+        return NULL;
+    struct planned_file **link = &plan->files;
+    while (*link && ((*link)->inode != status.st_ino || (*link)->device != status.st_dev))
+        link = &(*link)->next;
+    if (*link || plan->file_count == FILES_MAX || (*link = calloc(1, sizeof(**link))) == NULL)
+        return *link;
+    struct planned_file *file = *link;
+    plan->file_count++;
+    file->device = status.st_dev;
+    file->inode = status.st_ino;
+    snprintf(file->name, sizeof(file->name), "%s", name);
+    find_sites(plan, file, fd, name, status.st_size);
+    file->fd = file->sites.size ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
+    return file;
+}
+
+const struct site *probe_plan_site(const struct probe_plan *plan, size_t slot,
+                                   const struct planned_file **file)
+{
+    for (*file = plan->files; *file; *file = (*file)->next)
+        for (size_t i = 0; i < planned_site_count(*file); i++)
+            if (planned_site(*file, i)->slot == slot)
+                return planned_site(*file, i);
+    return NULL;
+}
+
+void probe_plan_free(struct probe_plan *plan)
+{
+    for (struct planned_file *file; (file = plan->files) != NULL;) {
+        plan->files = file->next;
+        if (file->fd >= 0)
+            close(file->fd);
+        buffer_free(&file->sites);
+        free(file);
+    }
+}

@@ -1,0 +1,40 @@
+/* Times functions, markers and garbage collections in other processes, through uprobes. */
+#ifndef WHYLATE_SOURCES_PHASE_PROBER_H
+#define WHYLATE_SOURCES_PHASE_PROBER_H
+
+#include "base/buffer.h"
+#include "model/record.h"
+#include "sources/phase/wanted.h"
+#include "sources/trace/ledger.h"
+
+struct probed_span {
+    int64_t start_ns, end_ns;
+    uint32_t pid, tid;
+    uint16_t cpu;
+    uint8_t wanted; /* its place among them */
+};
+
+struct prober_settings {
+    const struct wanted_probes *wanted;
+    size_t pid_count;
+    const uint32_t *pids;
+    char **command;        /* if set, the last pid has been forked to run it, and still waits */
+    struct ledger *ledger; /* gets the collections; if NULL, they are not looked for */
+};
+
+struct prober;
+
+/* Fails if something wanted is not found, or cannot be probed. What `settings` points to must last.
+ */
+int prober_open(const struct prober_settings *settings, struct prober **out, struct error *err);
+void prober_close(struct prober *prober);
+/* Probes whatever the process has mapped since the last look. */
+void prober_look_at(struct prober *prober, uint32_t pid);
+/* Appends a struct probed_span to `spans` for each wanted span, and tells the sink any news. */
+void prober_drain(struct prober *prober, const struct sink *sink, struct buffer *spans);
+/* The probes' places and cost. */
+void prober_describe(const struct prober *prober, const struct sink *sink);
+/* Warns of what was wanted and never ran. */
+void prober_finish(const struct prober *prober, const struct sink *sink);
+
+#endif

@@ -1,0 +1,242 @@
+#include "sources/phase/sites.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/names.h"
+
+#define NAME_SIZE 512
+
+/* "_ZN4book5matchEi" gives "book::match". Templates and operators stay as they are. */
+static bool unmangle(const char *symbol, char *name)
+{
+    if (strncmp(symbol, "_Z", 2) != 0)
+        return false;
+    bool is_nested = symbol[2] == 'N';
+    const char *at = symbol + 2 + strspn(symbol + 2, "NKL");
+    size_t size = 0;
+    while (isdigit((unsigned char)*at) && (is_nested || size == 0)) {
+        char *part;
+        size_t length = strtoul(at, &part, 10);
+        if (length >= NAME_SIZE || size + length + 3 > NAME_SIZE || strnlen(part, length) < length)
+            return false;
+        at = part + length + (is_nested && part[length] == 'L');
+        bool is_rust_hash = length == 17 && part[0] == 'h' && *at == 'E';
+        if (!is_rust_hash)
+            size += (size_t)snprintf(name + size, NAME_SIZE - size, "%s%.*s", size ? "::" : "",
+                                     (int)length, part);
+    }
+    return size > 0 && (!is_nested || *at == 'E');
+}
+
+/* The name that a programmer would write; false for a piece of a function, such as "f.cold". */
+static bool plain_name(const char *symbol, char *name)
+{
+    if (strstr(symbol, ".cold") || strstr(symbol, ".part."))
+        return false;
+    /* What follows is a version, or marks a copy that the compiler specialised. */
+    size_t length = strcspn(symbol, "@");
+    static const char *const copies[] = {".constprop.", ".isra.", ".lto_priv.", ".llvm."};
+    for (size_t i = 0; i < ARRAY_SIZE(copies); i++) {
+        const char *copy = strstr(symbol, copies[i]);
+        length = copy ? min_size(length, (size_t)(copy - symbol)) : length;
+    }
+    if (!unmangle(symbol, name))
+        snprintf(name, NAME_SIZE, "%.*s", (int)min_size(length, NAME_SIZE - 1), symbol);
+    return true;
+}
+
+static bool ends_with(const char *text, const char *end)
+{
+    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
+}
+
+static bool is_function(const struct place *place, const char *wanted, bool in_any_scope)
+{
+    char name[NAME_SIZE];
+    if (place->provider || !plain_name(place->name, name))
+        return false;
+    if (strcmp(place->name, wanted) == 0 || strcmp(name, wanted) == 0)
+        return true;
+    return in_any_scope && ends_with(name, wanted) &&
+           name[strlen(name) - strlen(wanted) - 1] == ':';
+}
+
+static void add_site(struct buffer *sites, const struct place *place, enum site_role role,
+                     uint8_t slot)
+{
+    const struct site *each = (const struct site *)sites->data;
+    for (size_t i = 0; i < sites->size / sizeof(*each); i++)
+        if (each[i].offset == place->offset && each[i].slot == slot)
+            return;
+    struct site site = {place->offset, place->semaphore, (uint8_t)role, slot};
+    buffer_add(sites, &site, sizeof(site));
+}
+
+static const char *why_untimeable(const struct catalog *catalog, const struct place *place)
+{
+    if (catalog->is_go)
+        return "it is in a Go program, which a probe on its return would crash; use libwhylate";
+    if (place->is_indirect)
+        return "it only chooses among versions for different CPUs; name one of those, or its "
+               "caller";
+    return place->is_entry ? "the program starts there, and it never returns; try main" : NULL;
+}
+
+static int find_function(const struct catalog *catalog, const struct wanted *wanted, uint8_t slot,
+                         struct buffer *sites, struct error *err)
+{
+    size_t before = sites->size;
+    for (int in_any_scope = 0; in_any_scope <= 1 && sites->size == before; in_any_scope++) {
+        for (size_t i = 0; i < catalog_count(catalog); i++) {
+            const struct place *place = catalog_at(catalog, i);
+            if (!is_function(place, wanted->name, in_any_scope))
+                continue;
+            const char *why = why_untimeable(catalog, place);
+            if (why) {
+                sites->size = before;
+                return fail(err, -ENOTSUP, "cannot time '%.200s': %s", wanted->name, why);
+            }
+            add_site(sites, place, SITE_FUNCTION, slot);
+        }
+    }
+    return 0;
+}
+
+static bool is_marker(const struct place *place, const char *provider, const char *name)
+{
+    return same_name(place->provider, provider) && strcmp(place->name, name) == 0;
+}
+
+static bool has_marker(const struct catalog *catalog, const char *provider, const char *name)
+{
+    for (size_t i = 0; i < catalog_count(catalog); i++)
+        if (is_marker(catalog_at(catalog, i), provider, name))
+            return true;
+    return false;
+}
+
+struct marker_pair {
+    char names[2][2 * MARKER_NAME_SIZE];
+};
+
+static bool has_pair(const struct catalog *catalog, const char *provider,
+                     const struct marker_pair *pair)
+{
+    return has_marker(catalog, provider, pair->names[0]) &&
+           has_marker(catalog, provider, pair->names[1]);
+}
+
+/* The wanted name may be either marker of the pair, or what the two have in common. */
+static bool find_pair(const struct catalog *catalog, const struct wanted *wanted,
+                      struct marker_pair *pair)
+{
+    static const char *const endings[][2] = {
+        {"start", "done"},   {"start", "end"},  {"start", "stop"},   {"start", "finish"},
+        {"begin", "end"},    {"begin", "done"}, {"entry", "return"}, {"entry", "exit"},
+        {"enter", "return"}, {"enter", "exit"}, {"enter", "leave"},
+    };
+    static const char *const joints[] = {"__", "_"};
+    bool is_whole = has_marker(catalog, wanted->provider, wanted->name);
+    for (size_t i = 0; i < ARRAY_SIZE(endings); i++) {
+        for (size_t way = 0; way < 2; way++) {
+            if (is_whole && !ends_with(wanted->name, endings[i][way]))
+                continue;
+            size_t stem = strlen(wanted->name) - (is_whole ? strlen(endings[i][way]) : 0);
+            for (size_t end = 0; end < 2; end++)
+                snprintf(pair->names[end], sizeof(pair->names[end]), "%.*s%s%s",
+                         (int)min_size(stem, MARKER_NAME_SIZE), wanted->name,
+                         is_whole ? "" : joints[way], endings[i][end]);
+            if (has_pair(catalog, wanted->provider, pair))
+                return true;
+        }
+    }
+    return false;
+}
+
+static void add_markers(const struct catalog *catalog, const char *provider, const char *name,
+                        enum site_role role, uint8_t slot, struct buffer *sites)
+{
+    for (size_t i = 0; i < catalog_count(catalog); i++)
+        if (is_marker(catalog_at(catalog, i), provider, name))
+            add_site(sites, catalog_at(catalog, i), role, slot);
+}
+
+static void find_markers(const struct catalog *catalog, const struct wanted *wanted, uint8_t slot,
+                         struct buffer *sites)
+{
+    struct marker_pair pair;
+    snprintf(pair.names[0], sizeof(pair.names[0]), "%.*s", MARKER_NAME_SIZE, wanted->name);
+    snprintf(pair.names[1], sizeof(pair.names[1]), "%s", wanted->end_name);
+    if (strcmp(wanted->name, wanted->end_name) == 0) {
+        add_markers(catalog, wanted->provider, wanted->name, SITE_LONE, slot, sites);
+    } else if (wanted->end_name[0] ? has_pair(catalog, wanted->provider, &pair)
+                                   : find_pair(catalog, wanted, &pair)) {
+        /* Ends first, so that no span is left open by a probe that is not there yet. */
+        add_markers(catalog, wanted->provider, pair.names[1], SITE_END, slot, sites);
+        add_markers(catalog, wanted->provider, pair.names[0], SITE_BEGIN, slot, sites);
+    } else if (!wanted->end_name[0]) {
+        add_markers(catalog, wanted->provider, wanted->name, SITE_LONE, slot, sites);
+    }
+}
+
+int sites_find(const struct catalog *catalog, const struct wanted *wanted, uint8_t slot,
+               struct buffer *sites, struct error *err)
+{
+    if (!wanted->provider[0])
+        return find_function(catalog, wanted, slot, sites, err);
+    find_markers(catalog, wanted, slot, sites);
+    return 0;
+}
+
+static void keep_if_near(struct near_matches *near, const char *name, size_t distance)
+{
+    struct near_match match = {.distance = distance};
+    if ((size_t)snprintf(match.name, sizeof(match.name), "%s", name) >= sizeof(match.name))
+        return;
+    size_t at = near->count;
+    for (size_t i = near->count; i-- > 0;) {
+        if (strcmp(near->each[i].name, name) == 0)
+            return;
+        at = distance < near->each[i].distance ? i : at;
+    }
+    if (at == NEAR_MATCHES_MAX)
+        return;
+    near->count = min_size(near->count + 1, NEAR_MATCHES_MAX);
+    memmove(&near->each[at + 1], &near->each[at], (near->count - 1 - at) * sizeof(match));
+    near->each[at] = match;
+}
+
+/* In quarters of an edit: a name that holds all of what was typed counts each extra letter as one.
+ */
+static size_t distance_between(const char *typed, const char *name)
+{
+    size_t length = strlen(typed);
+    if (length >= 3 && strcasestr(name, typed))
+        return min_size(strlen(name) - length, 8);
+    return 4 * edit_distance(typed, length, name);
+}
+
+void near_matches_add(struct near_matches *near, const struct catalog *catalog,
+                      const struct wanted *wanted)
+{
+    bool wants_marker = wanted->provider[0];
+    for (size_t i = 0; i < catalog_count(catalog); i++) {
+        const struct place *place = catalog_at(catalog, i);
+        char name[NAME_SIZE];
+        if (wants_marker && place->provider) {
+            /* Markers are few, so the nearest are worth listing however far they are. */
+            snprintf(name, sizeof(name), "%s:%s", place->provider, place->name);
+            keep_if_near(near, name,
+                         distance_between(wanted->provider, place->provider) +
+                             distance_between(wanted->name, place->name));
+        } else if (!wants_marker && !place->provider && plain_name(place->name, name)) {
+            const char *last_part = strrchr(name, ':');
+            size_t distance = distance_between(
+                wanted->name, last_part && !strchr(wanted->name, ':') ? last_part + 1 : name);
+            if (distance <= 4 * max_size(2, strlen(wanted->name) / 3))
+                keep_if_near(near, name, distance);
+        }
+    }
+}

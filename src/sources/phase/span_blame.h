@@ -1,0 +1,38 @@
+/* Names the span of libwhylate in which a message's extra time in the program went. */
+#ifndef WHYLATE_SOURCES_PHASE_SPAN_BLAME_H
+#define WHYLATE_SOURCES_PHASE_SPAN_BLAME_H
+
+#include "model/message.h"
+#include "sources/trace/ledger.h"
+
+#define BLAME_SERVICES 128
+#define BLAME_PHASES_MAX 48
+
+/* What is usual in one message of a service. */
+struct usual_times {
+    const char *service;
+    uint32_t kind;
+    uint64_t message_count;
+    int64_t total_ns;
+    size_t phase_count;
+    struct usual_phase {
+        const char *name;
+        int64_t ns; /* in all of its spans; 0 for one that most messages skip */
+    } phases[BLAME_PHASES_MAX];
+};
+
+/* Zero-initialise. */
+struct span_blame {
+    bool has_spans;
+    struct usual_times services[BLAME_SERVICES];
+};
+
+/* A thread's spans come in the order of their ends. `name` is a kept one: it compares by address.
+ */
+void span_blame_add(struct span_blame *blame, struct ledger *ledger, uint32_t tid, const char *name,
+                    struct span span);
+/* Learns from every message. If a span held one up, gives a copy that says so, and true. */
+bool span_blame_judge(struct span_blame *blame, struct ledger *ledger,
+                      const struct message *message, struct message *named);
+
+#endif

@@ -1,0 +1,31 @@
+/* The functions and USDT markers that the user asked to have timed. */
+#ifndef WHYLATE_SOURCES_PHASE_WANTED_H
+#define WHYLATE_SOURCES_PHASE_WANTED_H
+
+#include "base/error.h"
+
+#define WANTED_MAX 8
+#define MARKER_NAME_SIZE 128
+
+/* Zero-initialise. */
+struct wanted_probes {
+    size_t count;
+    struct wanted {
+        const char *text;  /* as typed: the name of its spans */
+        char file[1024];   /* a path, or the start of a file's name; empty for any */
+        char provider[64]; /* empty for a function */
+        char name[512];
+        char end_name[MARKER_NAME_SIZE]; /* empty unless a second marker was named */
+    } each[WANTED_MAX];
+};
+
+#define WANTED_FUNCTION_HELP \
+    "time a function of an unmodified program, as NAME or FILE:NAME; may be repeated"
+#define WANTED_USDT_HELP \
+    "time from a USDT marker to its partner, as python:gc or app:first,second; may be repeated"
+
+/* For OPTION_CUSTOM. The target is a struct wanted_probes, and keeps `text`. */
+int wanted_function_option(const char *text, void *target, struct error *err);
+int wanted_usdt_option(const char *text, void *target, struct error *err);
+
+#endif

@@ -1,0 +1,262 @@
+#include "sources/phase/watch.h"
+
+#include <dirent.h>
+#include <stdlib.h>
+
+#include "base/buffer.h"
+#include "base/os.h"
+#include "sources/phase/board_search.h"
+#include "sources/phase/prober.h"
+#include "sources/phase/roster.h"
+#include "sources/trace/causes.h"
+#include "sources/trace/tracer.h"
+
+/* A span this long is always explained, so that its baseline learns what is usual for it. */
+#define EXPLAINED_MIN_NS (3 * MICROSECOND)
+/* Fields of /proc/PID/stat, counted from the state. */
+#define STAT_CPU_FIELD 36
+
+struct span_watch {
+    const struct watch_settings *settings;
+    const struct source_context *context;
+    struct trace_settings trace_settings;
+    struct tracer *tracer;
+    struct tracer_view view;
+    struct error why_no_tracer;
+    struct prober *prober;
+    struct roster roster;
+    struct buffer probed; /* struct probed_span: waiting for their evidence */
+    uint64_t sequences[WANTED_MAX];
+};
+
+/* -1 unless it is running, or ready to. */
+static int cpu_of_running(uint32_t pid, uint32_t tid)
+{
+    char path[64], text[1024];
+    snprintf(path, sizeof(path), "/proc/%u/task/%u/stat", (unsigned)pid, (unsigned)tid);
+    const char *at = os_read_text(path, text, sizeof(text)) ? strrchr(text, ')') : NULL;
+    if (!at || strncmp(at, ") R", 3) != 0)
+        return -1;
+    for (int field = 0; at && field <= STAT_CPU_FIELD; field++)
+        at = strchr(at + 1, ' ');
+    return at ? (int)strtol(at, NULL, 10) : -1;
+}
+
+/* A thread that keeps its CPU is in no switch, so the ledger must be told where it is. */
+static void meet_running_threads(struct span_watch *watch, uint32_t pid)
+{
+    char path[64];
+    snprintf(path, sizeof(path), "/proc/%u/task", (unsigned)pid);
+    DIR *threads = opendir(path);
+    struct ledger *ledger = watch->view.ledger;
+    for (const struct dirent *entry; threads && (entry = readdir(threads)) != NULL;) {
+        uint32_t tid = (uint32_t)strtoul(entry->d_name, NULL, 10);
+        int cpu = tid && !ledger_thread(ledger, tid) ? cpu_of_running(pid, tid) : -1;
+        if (cpu >= 0 && (size_t)cpu < ledger->cpu_count)
+            ledger_add_call(ledger, tid, pid, (uint16_t)cpu,
+                            (struct socket_call){.span = {watch->view.started_ns, 0}});
+    }
+    if (threads)
+        closedir(threads);
+}
+
+static void open_tracer(struct span_watch *watch)
+{
+    const struct watch_settings *settings = watch->settings;
+    struct trace_settings *trace = &watch->trace_settings;
+    trace->threads_only = true;
+    trace->pid_count = min_size(settings->pid_count, TRACE_PIDS_MAX);
+    memcpy(trace->pids, settings->pids, trace->pid_count * sizeof(*trace->pids));
+    if (!settings->skips_causes &&
+        tracer_open(trace, watch->context, &watch->tracer, &watch->why_no_tracer) == 0)
+        watch->view = tracer_view(watch->tracer);
+}
+
+/* With their descendants. */
+static void meet_processes(struct span_watch *watch)
+{
+    struct buffer pids = {0};
+    buffer_add(&pids, watch->settings->pids, watch->settings->pid_count * sizeof(uint32_t));
+    for (size_t i = 0; i < min_size(pids.size / sizeof(uint32_t), ROSTER_MAX); i++) {
+        uint32_t pid = process_of_thread(((const uint32_t *)pids.data)[i]);
+        if (!pid || pid == os_process_id())
+            continue;
+        roster_add(&watch->roster, pid, 0);
+        if (watch->tracer)
+            meet_running_threads(watch, pid);
+        process_children(pid, &pids);
+    }
+    buffer_free(&pids);
+}
+
+int span_watch_open(const struct watch_settings *settings, const struct source_context *context,
+                    struct span_watch **out, struct error *err)
+{
+    struct span_watch *watch = calloc(1, sizeof(*watch));
+    if (!watch)
+        return fail_memory(err);
+    watch->settings = settings;
+    watch->context = context;
+    open_tracer(watch);
+    meet_processes(watch);
+    struct prober_settings probing = {&settings->probes, settings->pid_count, settings->pids,
+                                      settings->command, watch->view.ledger};
+    int code =
+        watch->tracer || settings->probes.count ? prober_open(&probing, &watch->prober, err) : 0;
+    if (code)
+        span_watch_close(watch);
+    else
+        *out = watch;
+    return code;
+}
+
+void span_watch_describe(struct span_watch *watch)
+{
+    const struct sink *sink = &watch->context->sink;
+    if (watch->prober)
+        prober_describe(watch->prober, sink);
+    if (watch->why_no_tracer.text[0])
+        sink_note(sink, NOTE_WARNING, "slow spans get no cause from the kernel, because %s",
+                  watch->why_no_tracer.text);
+    if (!watch->tracer)
+        return;
+    for (size_t i = 0; i < watch->view.support->count; i++) {
+        const struct hook_status *status = &watch->view.support->hooks[i];
+        if (!status->hook)
+            sink_note(sink, NOTE_BLIND_SPOT, "No hook here shows %s, so %s.", status->stamp,
+                      status->without);
+    }
+    sink_note(sink, NOTE_BLIND_SPOT, "'app_work' may hide cache misses%s.",
+              os_is_virtual() ? ", and pauses that the hypervisor does not report" : "");
+}
+
+/* Keeps the kernel reporting on the threads that it has shown, and notes their processes. */
+static void attend_to_threads(struct span_watch *watch, int64_t now_ns)
+{
+    const struct ledger *ledger = watch->view.ledger;
+    for (size_t i = 0; i < THREAD_BUCKETS; i++) {
+        for (struct thread_record *thread = ledger->threads[i]; thread; thread = thread->next) {
+            const struct stretch *last = timeline_last(&thread->stretches);
+            if (!last || !thread->pid || thread->exited_ns)
+                continue;
+            roster_add(&watch->roster, thread->pid, now_ns);
+            tracer_watch_stack(watch->tracer, thread->tid);
+            if (last->state == THREAD_RUNNING) {
+                tracer_watch_cpu(watch->tracer, last->cpu);
+                thread->seen_ns = watch->view.reached_ns;
+            }
+        }
+    }
+}
+
+static bool look_at(void *context, uint32_t pid)
+{
+    struct span_watch *watch = context;
+    if (watch->tracer)
+        symbols_note_process(watch->view.ledger->symbols, pid);
+    if (watch->prober)
+        prober_look_at(watch->prober, pid);
+    return process_is_running(pid);
+}
+
+static void emit_probed(struct span_watch *watch, int64_t until_ns)
+{
+    const struct probed_span *spans = (const struct probed_span *)watch->probed.data;
+    size_t done = 0;
+    for (; done < watch->probed.size / sizeof(*spans) && spans[done].end_ns <= until_ns; done++) {
+        const struct probed_span *span = &spans[done];
+        struct message message;
+        message_reset(&message);
+        message.origin.service = watch->settings->probes.each[span->wanted].text;
+        message.origin.kind = KIND_SPAN;
+        message.origin.pid = span->pid;
+        message.origin.tid = span->tid;
+        message.sequence = watch->sequences[span->wanted]++;
+        message.start_ns = span->start_ns;
+        message_add_stage(&message, (struct stage){STAGE_APP, STAGE_APP, SIDE_LOCAL, 0,
+                                                   span->end_ns - span->start_ns});
+        span_watch_explain(watch, &message);
+        sink_message(&watch->context->sink, &message);
+    }
+    if (done)
+        buffer_drop_front(&watch->probed, done * sizeof(*spans));
+}
+
+int64_t span_watch_drain(struct span_watch *watch)
+{
+    roster_visit(&watch->roster, monotonic_now(), look_at, watch);
+    int64_t ready_ns = monotonic_now();
+    if (watch->prober)
+        prober_drain(watch->prober, &watch->context->sink, &watch->probed);
+    if (watch->tracer) {
+        tracer_drain(watch->tracer);
+        watch->view = tracer_view(watch->tracer);
+        attend_to_threads(watch, ready_ns);
+        ready_ns = min_i64(ready_ns, watch->view.reached_ns + watch->view.clock_offset_ns) -
+                   EVIDENCE_LAG_NS;
+    }
+    emit_probed(watch, ready_ns);
+    return ready_ns;
+}
+
+void span_watch_finish(struct span_watch *watch)
+{
+    if (watch->prober)
+        prober_drain(watch->prober, &watch->context->sink, &watch->probed);
+    if (watch->tracer) {
+        tracer_finish(watch->tracer);
+        watch->view = tracer_view(watch->tracer);
+    }
+    emit_probed(watch, INT64_MAX);
+    if (watch->prober)
+        prober_finish(watch->prober, &watch->context->sink);
+}
+
+void span_watch_close(struct span_watch *watch)
+{
+    if (!watch)
+        return;
+    prober_close(watch->prober);
+    tracer_close(watch->tracer);
+    buffer_free(&watch->probed);
+    free(watch);
+}
+
+bool span_watch_has_causes(const struct span_watch *watch)
+{
+    return watch->tracer != NULL;
+}
+
+void span_watch_add_pause(struct span_watch *watch, uint32_t pid, struct pause pause)
+{
+    pause.span.start_ns -= watch->view.clock_offset_ns;
+    pause.span.end_ns -= watch->view.clock_offset_ns;
+    if (watch->tracer)
+        ledger_add_pause(watch->view.ledger, pid, &pause);
+}
+
+/* Returns whether symbols would name some culprit better. */
+static bool charge_span(const struct span_watch *watch, struct message *span, bool name_symbols)
+{
+    struct charges charges = {
+        .ledger = watch->view.ledger, .message = span, .name_symbols = name_symbols};
+    span->evidence_count = 0;
+    message_shift(span, -watch->view.clock_offset_ns);
+    struct span window = {span->start_ns, message_end(span)};
+    if (ledger_lost_events(charges.ledger, window.start_ns, window.end_ns))
+        span->flags |= MESSAGE_EVIDENCE_LOST;
+    else if (window.end_ns <= watch->view.reached_ns)
+        charge_thread(&charges, span->origin.tid, DUTY_PROGRAM, window);
+    message_shift(span, watch->view.clock_offset_ns);
+    return charges.wants_symbols;
+}
+
+void span_watch_explain(struct span_watch *watch, struct message *span)
+{
+    const struct source_context *context = watch->context;
+    if (!watch->tracer || span->total_ns < CHARGE_MIN_NS ||
+        (span->total_ns < EXPLAINED_MIN_NS && !context->may_be_spike(context->sink.context, span)))
+        return;
+    if (charge_span(watch, span, false) && context->may_be_spike(context->sink.context, span))
+        charge_span(watch, span, true);
+}

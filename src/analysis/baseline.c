@@ -69,8 +69,12 @@ static int64_t percentile_of(int64_t *values, size_t count, size_t percent)
 static void set_threshold(struct baseline *baseline, const struct rule *rule)
 {
     const struct profile *profile = &baseline->profile;
-    baseline->margin_ns =
-        max_i64(4 * (profile->p50 - profile->p10), min_i64(MARGIN_FLOOR_NS, profile->p50));
+    int64_t floor_ns = min_i64(MARGIN_FLOOR_NS, profile->p50);
+    /* A relative stage leaves out the usual time, so a small median does not mean a fast path. */
+    for (size_t i = 0; i < profile->part_count; i++)
+        if (profile->parts[i].stage_flags & STAGE_RELATIVE)
+            floor_ns = MARGIN_FLOOR_NS;
+    baseline->margin_ns = max_i64(4 * (profile->p50 - profile->p10), floor_ns);
     switch (rule->kind) {
     case RULE_AUTO:
         baseline->threshold_ns = profile->p90 + baseline->margin_ns;

@@ -18,6 +18,18 @@ static bool same_flow(const struct stall *stall, const struct origin *origin)
            memcmp(&stall->flow, &origin->flow, sizeof(stall->flow)) == 0;
 }
 
+/* Many of a feed's packets are on their way at once, so only time on the stalled side is a wait. */
+static int64_t could_wait_from(const struct message *message, enum side side)
+{
+    int64_t at_ns = message->start_ns;
+    for (size_t i = 0; message->place.order && i < message->stage_count; i++) {
+        if (message->stages[i].side == side)
+            return at_ns;
+        at_ns += message->stages[i].ns;
+    }
+    return message->start_ns;
+}
+
 const struct stall *episodes_follow(struct episodes *episodes, const struct message *message,
                                     int64_t normal_ns)
 {
@@ -30,7 +42,8 @@ const struct stall *episodes_follow(struct episodes *episodes, const struct mess
     int64_t own_ns = end - stall->last_end_ns;
     /* Datagrams overtake each other: one that left before the head did not queue behind it. */
     bool behind = message->start_ns >= stall->head_end_ns - stall->head_total_ns;
-    bool waited = behind && message->start_ns < stall->last_end_ns && own_ns >= 0;
+    bool waited =
+        behind && could_wait_from(message, stall->blame.side) < stall->last_end_ns && own_ns >= 0;
     bool mostly_waited = own_ns <= max_i64(normal_ns, message->total_ns / 2);
     bool draining =
         since_head < 0 || message->total_ns < stall->head_total_ns - since_head / DRAIN_DIVISOR;

@@ -186,6 +186,11 @@ static bool find_verdict(struct judge *judge, const struct baseline *baseline,
     int64_t excess = message->total_ns - normal->p50;
 
     const struct stall *ahead = episodes_follow(&judge->episodes, message, baseline->threshold_ns);
+    /* A feed's packet that was late elsewhere only happened to be on its way at the time. */
+    if (ahead && message->place.order) {
+        verdict_make(verdict, message, normal, excess);
+        ahead = verdict->main.side == ahead->blame.side ? ahead : NULL;
+    }
     if (ahead) {
         *verdict = (struct verdict){.excess_ns = excess,
                                     .main = ahead->blame,

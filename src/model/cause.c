@@ -49,8 +49,9 @@ static const struct cause_info causes[] = {
     [CAUSE_PATH_DELAY] = {"path_delay", 0, "both hosts were normal",
                           "check switches, proxies and links between the hosts, then NIC "
                           "coalescing ('ethtool -c')"},
-    [CAUSE_SENDER_LATE] = {"sender_late", 0, "the message left after its time",
-                           "give the sender a quiet CPU (--wait spin --cpu), or lower the rate"},
+    [CAUSE_SENDER_LATE] =
+        {"sender_late", 0, "the message left after its time",
+         "give the sender a quiet CPU (for ping, --wait spin --cpu), or lower the rate"},
 };
 _Static_assert(ARRAY_SIZE(causes) == CAUSE_COUNT, "a cause has no row");
 

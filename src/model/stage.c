@@ -39,7 +39,7 @@ static const struct side_info sides[] = {
                    "it, suspect the peer's hypervisor or firmware, and see 'whylate doctor' there"},
     [SIDE_REMOTE] = {"remote", "remote", "in the network or on the far host",
                      "to tell the network from the far host, run 'whylate serve' there and keep "
-                     "one message in flight"},
+                     "one message in flight; a feed needs send times (--feed)"},
 };
 _Static_assert(ARRAY_SIZE(sides) == SIDE_COUNT, "a side has no row");
 

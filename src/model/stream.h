@@ -35,6 +35,9 @@ enum stream_figure {
     FIGURE_RESETS,
     FIGURE_FIRST_SEQUENCE,
     FIGURE_LAST_SEQUENCE,
+    FIGURE_ARRIVAL_GAP_P50,
+    FIGURE_ARRIVAL_GAP_P99,
+    FIGURE_ARRIVAL_GAP_MAX,
     /* From here on, only for a line of a pair: the packets that both had, and it had first. */
     FIGURE_WON,
     FIGURE_LEAD_P50,

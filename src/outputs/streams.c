@@ -13,6 +13,29 @@ static int column_width(const struct summary *summary, size_t shown, enum stream
     return (int)width + 2;
 }
 
+/* Three figures: a median, a p99 and a maximum. */
+static void put_spread(struct buffer *out, const uint64_t *figures)
+{
+    buffer_printf(out, "%s (p99 %s, max %s)\n", format_duration((int64_t)figures[0]).text,
+                  format_duration((int64_t)figures[1]).text,
+                  format_duration((int64_t)figures[2]).text);
+}
+
+static void put_arrival_gaps(struct buffer *out, const struct summary *summary, size_t shown)
+{
+    const char *lead = "\n";
+    for (size_t i = 0; i < shown; i++) {
+        const struct stream_totals *stream = &summary->streams[i];
+        if (stream->figures[FIGURE_PACKETS] < 2)
+            continue;
+        buffer_printf(out, "%s  ", lead);
+        put_plain(out, stream->name);
+        buffer_puts(out, ": a packet every ");
+        put_spread(out, &stream->figures[FIGURE_ARRIVAL_GAP_P50]);
+        lead = "";
+    }
+}
+
 static void put_race(struct buffer *out, const struct stream_totals *line)
 {
     const uint64_t *figures = line->figures;
@@ -22,10 +45,8 @@ static void put_race(struct buffer *out, const struct stream_totals *line)
         buffer_puts(out, " never won\n");
         return;
     }
-    buffer_printf(out, " won %s, by %s (p99 %s, max %s)\n", format_count(figures[FIGURE_WON]).text,
-                  format_duration((int64_t)figures[FIGURE_LEAD_P50]).text,
-                  format_duration((int64_t)figures[FIGURE_LEAD_P99]).text,
-                  format_duration((int64_t)figures[FIGURE_LEAD_MAX]).text);
+    buffer_printf(out, " won %s, by ", format_count(figures[FIGURE_WON]).text);
+    put_spread(out, &figures[FIGURE_LEAD_P50]);
 }
 
 static void put_races(struct buffer *out, const struct summary *summary, size_t shown)
@@ -66,5 +87,6 @@ void report_streams(const struct terminal *terminal, const struct summary *summa
     }
     if (summary->stream_count > shown)
         buffer_printf(out, "  %zu more streams are in --json.\n", summary->stream_count - shown);
+    put_arrival_gaps(out, summary, shown);
     put_races(out, summary, shown);
 }

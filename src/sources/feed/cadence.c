@@ -89,7 +89,7 @@ static bool is_slower_here(const struct cadence *cadence, const struct sample *s
         before += i < at && excess(cadence, samples, at - i) > cadence->margin_ns;
         after += at + i < count && excess(cadence, samples, at + i) > cadence->margin_ns;
     }
-    return before + after >= NEIGHBOURS;
+    return before + after >= NEIGHBOURS - 1;
 }
 
 int64_t cadence_overdue(const struct cadence *cadence, const struct sample *samples, size_t count,

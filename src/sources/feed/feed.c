@@ -2,9 +2,8 @@
 
 #include <stdlib.h>
 
-#include "base/buffer.h"
+#include "sources/feed/closing.h"
 #include "sources/feed/received.h"
-#include "sources/feed/streams.h"
 
 /* Packets are sorted into streams this much later, when it is known whether the layout fits. */
 #define UNSORTED_MAX 256
@@ -19,7 +18,8 @@ struct feed {
     bool failed;
     struct error failure;
     int64_t tallies[TALLY_COUNT], tallied_ns, now_ns;
-    uint64_t lost, lost_here, drops;
+    struct losses lost;
+    uint64_t drops;
     struct streams streams;
     struct survey_room room;
     struct held ring[HELD_MAX];
@@ -46,8 +46,8 @@ static void tally_losses(struct feed *feed, const struct losses *lost)
     feed->tallies[TALLY_LOST] += (int64_t)lost->numbers;
     feed->tallies[TALLY_GAP] += (int64_t)lost->gaps;
     feed->tallies[TALLY_LOST_HERE] += (int64_t)lost->numbers_here;
-    feed->lost += lost->numbers;
-    feed->lost_here += lost->numbers_here;
+    feed->lost.numbers += lost->numbers;
+    feed->lost.numbers_here += lost->numbers_here;
 }
 
 static void collect_losses(struct feed *feed, struct stream *stream, int64_t seen_before_ns)
@@ -139,6 +139,8 @@ static void emit_oldest(struct feed *feed)
         .behind_ns = -1,
         .order = ORDER_UNNUMBERED,
     };
+    if (earlier)
+        histogram_add(&stream->arrival_gaps, message->place.gap_ns, 1);
     message->sequence = packet->header.has_sequence ? packet->header.sequence : earlier;
     if (packet->header.has_sequence)
         number_packet(feed, packet, &message->place);
@@ -166,23 +168,17 @@ static void relate_to_latest(struct held *packet, const struct stream *stream)
                     coverage_distance(&stream->sequencer.coverage, before->sequence + before->count,
                                       header->sequence) == 0);
     packet->sample.follows = in_turn && packet->point == latest->point &&
-                             packet->point != ARRIVED_UNTIMED && packet->drops == latest->drops;
+                             packet->point != ARRIVED_UNTIMED && packet->drops == latest->drops &&
+                             packet->unseen == latest->unseen;
     packet->sample.media_step = header->media_clock - before->media_clock;
     packet->sample.clock_stepped =
         llabs(packet->wall_offset_ns - latest->wall_offset_ns) > CLOCK_STEP_MIN_NS;
 }
 
-static bool layout_fits(const struct feed *feed, const struct destination *destination)
-{
-    const struct feed_layout *layout = &feed->settings.layout;
-    return !layout->format ||
-           fit_holds(&destination->fit, layout, feed->streams.destination_count == 1);
-}
-
 static void sort_next(struct feed *feed)
 {
     struct held *packet = &feed->ring[feed->sorted % HELD_MAX];
-    if (!layout_fits(feed, packet->destination))
+    if (!streams_layout_fits(&feed->streams, &feed->settings.layout, packet->destination))
         packet->header = (struct feed_header){0};
     struct stream *stream = streams_find(&feed->streams, &feed->settings, packet, &feed->failure);
     if (!stream) {
@@ -211,8 +207,8 @@ static int outcome(const struct feed *feed, struct error *err)
 
 static uint32_t digest_of(const struct feed_packet *packet)
 {
-    uint64_t digest = packet->message->bytes;
-    size_t size = min_size(packet->captured, DIGEST_BYTES);
+    uint64_t digest = packet->message->bytes + (uint64_t)packet->header.sent_ns;
+    size_t size = packet->payload ? min_size(packet->captured, DIGEST_BYTES) : 0;
     for (size_t at = 0; at + sizeof(digest) <= size; at += sizeof(digest)) {
         uint64_t word;
         memcpy(&word, packet->payload + at, sizeof(word));
@@ -240,6 +236,7 @@ int feed_add(struct feed *feed, const struct feed_packet *packet, struct error *
     if (feed->added - feed->emitted == HELD_MAX)
         emit_oldest(feed);
     destination->drops += packet->dropped_before;
+    destination->unseen += packet->unseen_before;
     feed_count_drops(feed, packet->dropped_before);
 
     size_t at = feed->added++ % HELD_MAX;
@@ -250,7 +247,8 @@ int feed_add(struct feed *feed, const struct feed_packet *packet, struct error *
         .sample.arrival_ns = packet->message->start_ns,
         .wall_offset_ns = packet->wall_offset_ns,
         .drops = destination->drops,
-        .digest = packet->payload ? digest_of(packet) : 0,
+        .unseen = destination->unseen,
+        .digest = packet->payload || layout->format ? digest_of(packet) : 0,
         .point = packet->point,
         .message = &feed->messages[at],
     };
@@ -291,108 +289,6 @@ bool feed_is_wrong(const struct feed *feed)
     return feed->streams.destination_count > 0;
 }
 
-static void send_stream(const struct feed *feed, struct stream *stream)
-{
-    const struct sink *sink = &feed->settings.sink;
-    const struct sequencer *sequencer = &stream->sequencer;
-    uint64_t *figures = stream->totals.figures;
-    figures[FIGURE_LAST_SEQUENCE] = sequencer->head;
-    if (stream->lines) {
-        const struct histogram *leads = &stream->lines->leads[stream->line];
-        figures[FIGURE_WON] = leads->count;
-        figures[FIGURE_LEAD_P50] = (uint64_t)histogram_percentile(leads, 50);
-        figures[FIGURE_LEAD_P99] = (uint64_t)histogram_percentile(leads, 99);
-        figures[FIGURE_LEAD_MAX] = (uint64_t)leads->max;
-    }
-    sink->put(sink->context, &(struct record){.type = RECORD_STREAM, .stream = &stream->totals});
-    if (feed->settings.layout.format == FEED_CUSTOM && sequencer->one_a_packet &&
-        figures[FIGURE_GAPS] > 8 + figures[FIGURE_PACKETS] / 4)
-        sink_note(sink, NOTE_WARNING,
-                  "%s: the sequence skips very often. If it counts messages and a packet can hold "
-                  "several, --feed is wrong: add the count, as in count=u16be@18",
-                  stream->totals.name);
-}
-
-static void tell_blind_spots(const struct feed *feed, const struct stream *stream)
-{
-    const struct sink *sink = &feed->settings.sink;
-    const struct survey *survey = &stream->survey;
-    if (survey->has_one_way)
-        sink_note(sink, NOTE_BLIND_SPOT,
-                  "'network' starts at the sender's own stamp, so it includes the rest of the "
-                  "sender's stack%s",
-                  survey->is_relative ? "" : ", and any steady offset between the two clocks");
-    else if (survey->cadence.period_ns)
-        sink_note(sink, NOTE_BLIND_SPOT,
-                  "without send times, a long gap cannot tell the network from the sender");
-    else
-        sink_note(sink, NOTE_BLIND_SPOT,
-                  "without send times or a steady rate, nothing says when a packet was due, so the "
-                  "gaps between packets get no verdict");
-}
-
-static void tell_of_losses(const struct feed *feed, bool any_pair)
-{
-    const struct sink *sink = &feed->settings.sink;
-    if (feed->settings.has_lines && !any_pair && feed->added > 0)
-        sink_note(sink, NOTE_WARNING,
-                  "the two lines were not merged: one of them was silent, or their stream ids "
-                  "differ");
-    if (feed->drops == 0)
-        return;
-    struct error split = {""};
-    if (feed->lost > 0)
-        error_set(&split, ": of the %s lost sequence numbers, %s were lost here and %s upstream",
-                  format_count(feed->lost).text, format_count(feed->lost_here).text,
-                  format_count(feed->lost - feed->lost_here).text);
-    sink_note(sink, NOTE_WARNING,
-              "socket overflow on this host dropped %s packets%s. Raise net.core.rmem_max, or give "
-              "the reader a CPU of its own",
-              format_count(feed->drops).text, split.text);
-}
-
-static struct error describe_misfit(const struct feed *feed, const struct destination *destination)
-{
-    const struct feed_layout *layout = &feed->settings.layout;
-    enum feed_format likely = fit_likely_format(&destination->fit);
-    struct error text, remedy = {"check the format, and the offsets and byte order of a layout"};
-    if (likely != FEED_NONE && likely != layout->format)
-        error_set(&remedy, "they look like --feed %s", feed_format_name(likely));
-    error_set(&text,
-              "the packets to %s do not match --feed %s (%s), so they are timed but not "
-              "numbered; %s",
-              endpoint_name(&destination->endpoint).text, layout->text,
-              destination->fit.readable * 2 > destination->fit.tried
-                  ? "their sequence numbers do not count up"
-                  : "they lack its header",
-              remedy.text);
-    return text;
-}
-
-static int check_layout(const struct feed *feed, struct error *err)
-{
-    const struct destination *busiest = NULL;
-    size_t misfits = 0, count = feed->streams.destination_count;
-    for (size_t i = 0; i < count; i++) {
-        const struct destination *destination = feed->streams.destinations[i];
-        if (layout_fits(feed, destination))
-            continue;
-        misfits++;
-        if (!busiest || destination->fit.packets > busiest->fit.packets)
-            busiest = destination;
-    }
-    if (!busiest)
-        return 0;
-    struct error text = describe_misfit(feed, busiest);
-    if (misfits == count)
-        return fail(err, -EPROTO, "wrong --feed: %s", text.text);
-    struct error more = {""};
-    if (misfits > 1)
-        error_set(&more, ". Nor do those to %zu more destinations", misfits - 1);
-    sink_note(&feed->settings.sink, NOTE_WARNING, "%s%s", text.text, more.text);
-    return 0;
-}
-
 int feed_finish(struct feed *feed, struct error *err)
 {
     while (feed->sorted < feed->added)
@@ -400,16 +296,7 @@ int feed_finish(struct feed *feed, struct error *err)
     while (feed->emitted < feed->sorted)
         emit_oldest(feed);
     send_tallies(feed, INT64_MAX);
-    bool any_pair = false;
-    for (size_t i = 0; i < feed->streams.count; i++) {
-        struct stream *stream = feed->streams.all[i];
-        any_pair |= stream->lines != NULL;
-        if (stream->sequencer.coverage.started)
-            send_stream(feed, stream);
-        if (stream->key.is_feed || !feed->settings.layout.format)
-            tell_blind_spots(feed, stream);
-    }
-    tell_of_losses(feed, any_pair);
-    int code = check_layout(feed, err);
+    closing_report(&feed->streams, &feed->settings, &feed->lost, feed->drops);
+    int code = closing_check_layout(&feed->streams, &feed->settings, err);
     return code ? code : outcome(feed, err);
 }

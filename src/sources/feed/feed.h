@@ -30,8 +30,9 @@ struct feed_settings {
 enum arrival_point {
     ARRIVED_AT_KERNEL, /* also a capture's stamp */
     ARRIVED_AT_NIC,
-    ARRIVED_AT_READ, /* so the time before it cannot be split between the network and this host */
-    ARRIVED_UNTIMED, /* the stamp is void, and the packet is only counted */
+    ARRIVED_PAST_NIC, /* at the kernel, though the NIC should have stamped it */
+    ARRIVED_AT_READ,  /* so the time before it cannot be split between the network and this host */
+    ARRIVED_UNTIMED,  /* the stamp is void, and the packet is only counted */
 };
 
 struct feed_packet {
@@ -50,6 +51,8 @@ struct feed_packet {
     struct feed_header header;
     /* Packets that the receiving socket dropped since the previous one. */
     uint32_t dropped_before;
+    /* The source may have missed packets that did come, so numbers skipped here are not lost. */
+    bool unseen_before;
 };
 
 static inline bool is_multicast(const struct endpoint *endpoint)

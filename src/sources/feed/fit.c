@@ -5,18 +5,20 @@
 #define RETRY_EVERY 1024
 /* Less than the step of a counter that is read one byte off. */
 #define SKIP_MAX 200
+#define NEIGHBOURS 4
 
-static bool continues(const struct fit *fit, const struct feed_header *header)
+static bool continues(const struct fit *fit, const struct feed_header *header, bool has_payload)
 {
-    for (size_t i = fit->tried; i-- > 0;) {
+    for (size_t i = fit->tried, compared = 0; i-- > 0 && compared < NEIGHBOURS;) {
         const struct feed_header *earlier = &fit->headers[i];
-        if (earlier->has_sequence && earlier->stream == header->stream &&
-            header->sequence > earlier->sequence &&
-            header->sequence - earlier->sequence - earlier->count < SKIP_MAX)
+        if (!earlier->has_sequence || earlier->stream != header->stream)
+            continue;
+        compared++;
+        uint64_t skipped = header->sequence - earlier->sequence - earlier->count;
+        /* Constant bytes look like heartbeats, so those count only if nothing else can tell. */
+        if (earlier->count > 0 ? skipped < SKIP_MAX
+                               : skipped == 0 && !has_payload && header->sequence > 0)
             return true;
-        /* Without stream ids, far more packets could match by chance. */
-        if (header->stream == 0 && fit->tried - i >= 8)
-            break;
     }
     return false;
 }
@@ -53,7 +55,7 @@ void fit_try(struct fit *fit, const struct feed_layout *layout, const struct fee
     for (enum feed_format format = FEED_MOLDUDP64; payload && format < FEED_CUSTOM; format++)
         fit->well_formed[format] += feed_is_well_formed(format, payload, captured, size);
     fit->readable += header->has_sequence || header->has_time;
-    fit->in_sequence += header->has_sequence && continues(fit, header);
+    fit->in_sequence += header->has_sequence && continues(fit, header, payload);
     fit->headers[fit->tried++] = *header;
     if (fit->tried == FIT_TRIAL) {
         fit->proven = trial_passes(fit, layout);

@@ -33,7 +33,8 @@ struct held {
     struct timing timing;
     int64_t wall_offset_ns;
     uint64_t drops;  /* by the destination's socket, up to now */
-    uint32_t digest; /* of the payload; 0 without one */
+    uint64_t unseen; /* times that the source may have missed some of its packets */
+    uint32_t digest; /* of what is known of the payload; 0 if nothing is */
     enum arrival_point point;
     struct message *message;
 };

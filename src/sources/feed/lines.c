@@ -68,8 +68,13 @@ static void cover(struct lines *lines, size_t line, const struct held *packet,
     if (*restarts < lines->restarts && now_ns - lines->restart_ns > LAG_MAX_NS &&
         llabs(ahead) < RACES_MAX)
         *restarts = lines->restarts;
-    if (*restarts == lines->restarts)
-        coverage_add(coverage, ahead, packet->header.count, step->dropped_here, now_ns);
+    if (*restarts != lines->restarts)
+        return;
+    if (step->follows_unseen && ahead > 0) {
+        coverage->next += (uint64_t)ahead;
+        ahead = 0;
+    }
+    coverage_add(coverage, ahead, packet->header.count, step->dropped_here, now_ns);
 }
 
 int64_t lines_take(struct lines *lines, size_t line, const struct held *packet,

@@ -19,7 +19,7 @@ static struct stage far_stage(const struct message *message, const struct held *
                               bool usually_at_nic, enum stage_id id, enum side side)
 {
     struct stage stage = {.first = (uint8_t)id, .last = (uint8_t)id, .side = (uint8_t)side};
-    if (packet->point == ARRIVED_AT_READ ||
+    if (packet->point == ARRIVED_AT_READ || packet->point == ARRIVED_PAST_NIC ||
         (packet->point == ARRIVED_AT_KERNEL && usually_at_nic)) {
         stage.last = packet->point == ARRIVED_AT_READ ? STAGE_RX_COPY : STAGE_RX_DRIVER;
         stage.side = SIDE_UNKNOWN;

@@ -79,13 +79,18 @@ struct step sequencer_take(struct sequencer *sequencer, const struct held *packe
     bool restarts = false;
     if (drops > 0 && ((coverage->next + drops - header->sequence) & coverage->mask) == 0)
         step.ahead = (int64_t)drops; /* however often a short number has wrapped meanwhile */
-    else if (step.ahead > DROPOUT_MAX && is_detour(coverage, packet))
+    else if ((step.ahead > DROPOUT_MAX || step.ahead < -GAP_MAX) && is_detour(coverage, packet))
         return (struct step){.order = ORDER_UNNUMBERED};
     else if (step.ahead != 0)
         restarts = step.ahead < 0 ? restarts_behind(sequencer, packet, -step.ahead)
                                   : restarts_ahead(sequencer, packet, step.ahead);
     if (restarts) {
         restart(sequencer, packet);
+        step.ahead = 0;
+    }
+    step.follows_unseen = packet->unseen != sequencer->unseen;
+    if (step.follows_unseen && step.ahead > 0) {
+        coverage->next += (uint64_t)step.ahead;
         step.ahead = 0;
     }
     step.order = coverage_add(coverage, step.ahead, header->count, step.dropped_here,
@@ -97,6 +102,7 @@ struct step sequencer_take(struct sequencer *sequencer, const struct held *packe
         sequencer->head = header->sequence;
         sequencer->head_ns = packet->sample.arrival_ns;
         sequencer->drops = packet->drops;
+        sequencer->unseen = packet->unseen;
     }
     sequencer->latest_sent_ns = max_i64(sequencer->latest_sent_ns, header->sent_ns);
     return step;

@@ -10,13 +10,13 @@ struct sequencer {
     bool one_a_packet; /* so a count of dropped packets is a count of numbers */
     uint64_t head;     /* the furthest packet's number */
     int64_t head_ns, first_ns, latest_sent_ns;
-    uint64_t drops;
+    uint64_t drops, unseen;
     struct coverage coverage;
 };
 
 struct step {
     enum order order; /* ORDER_UNNUMBERED for a stray, whose number is not the stream's */
-    bool wrapped;
+    bool wrapped, follows_unseen;
     int64_t ahead; /* of the number that was expected */
     uint64_t dropped_here;
 };

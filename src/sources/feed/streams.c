@@ -12,6 +12,7 @@ void streams_free(struct streams *streams)
     for (size_t i = 0; i < streams->count; i++) {
         if (streams->all[i]->line == 0)
             lines_free(streams->all[i]->lines);
+        histogram_free(&streams->all[i]->arrival_gaps);
         free(streams->all[i]);
     }
     for (size_t i = 0; i < streams->destination_count; i++)
@@ -139,6 +140,12 @@ struct stream *streams_find(struct streams *streams, const struct feed_settings 
         open_stream(found, settings, packet);
     }
     return streams->last = found;
+}
+
+bool streams_layout_fits(const struct streams *streams, const struct feed_layout *layout,
+                         const struct destination *destination)
+{
+    return !layout->format || fit_holds(&destination->fit, layout, streams->destination_count == 1);
 }
 
 bool streams_is_successor(const struct streams *streams, const struct stream *stream)

@@ -9,7 +9,7 @@
 struct destination {
     struct destination *next_in_bucket;
     struct endpoint endpoint;
-    uint64_t drops;
+    uint64_t drops, unseen;
     size_t numbered_streams;
     struct fit fit;
 };
@@ -31,6 +31,7 @@ struct stream {
     struct held latest;           /* the last to be sorted into it; its pointers are not used */
     bool has_latest;
     int64_t emitted_ns; /* the arrival of the last packet to leave */
+    struct histogram arrival_gaps;
     bool gave_absolute;
     uint64_t nic_stamped;
     struct stream *other_line;
@@ -55,6 +56,9 @@ struct destination *streams_destination(struct streams *streams, const struct en
                                         struct error *err);
 struct stream *streams_find(struct streams *streams, const struct feed_settings *settings,
                             const struct held *packet, struct error *err);
+
+bool streams_layout_fits(const struct streams *streams, const struct feed_layout *layout,
+                         const struct destination *destination);
 
 /* For a stream's first packet to leave: whether it takes over from one that has ended. */
 bool streams_is_successor(const struct streams *streams, const struct stream *stream);

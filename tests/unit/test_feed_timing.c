@@ -1,0 +1,215 @@
+/* Whose fault a late packet is, with simulated clocks that agree and that do not. */
+#include "feed_rig.h"
+
+#define PLANT (20 * US)
+
+/* The sender's clock, against ours. */
+struct world {
+    int64_t period_ns, one_way_ns, offset_ns;
+    int64_t ppm, slew_ppm; /* the slew is added in the middle third */
+    int64_t step_ns;       /* after a fifth, and back after four fifths */
+    size_t count;
+    bool is_irregular, is_live, has_no_times;
+    bool expects_relative;
+};
+
+enum plant {
+    NOTHING,
+    ON_PATH,
+    ON_HOST,
+    AT_SENDER,
+};
+
+static int64_t clock_error(const struct world *world, int64_t elapsed_ns)
+{
+    int64_t third = world->period_ns * (int64_t)world->count / 3;
+    bool stepped = elapsed_ns > third * 3 / 5 && elapsed_ns < third * 12 / 5;
+    return world->offset_ns + elapsed_ns * world->ppm / 1000000 +
+           clamp_i64(elapsed_ns - third, 0, third) * world->slew_ppm / 1000000 +
+           (stepped ? world->step_ns : 0);
+}
+
+static bool is_right(const struct world *world, enum plant plant, const struct result *result)
+{
+    if (plant == ON_HOST)
+        return result->side == SIDE_LOCAL;
+    if (plant != NOTHING && world->has_no_times)
+        return result->side == SIDE_REMOTE;
+    if (plant == ON_PATH)
+        return result->side == SIDE_NETWORK && result->cause == CAUSE_PATH_DELAY;
+    return plant == AT_SENDER && result->side == SIDE_PEER && result->cause == CAUSE_SENDER_LATE;
+}
+
+/* No verdict may be wrong, nor given where nothing was planted. */
+static void simulate(struct world world)
+{
+    static enum plant plants[RIG_PACKETS];
+    struct rig *rig = rig_new(world.has_no_times ? "seq=u64le@0" : TIMED, false);
+    uint64_t seed = 42;
+    int64_t due_ns = 0, flushed_ns = 0;
+    world.count = world.count ? world.count : 12000;
+    for (size_t i = 0; i < world.count; i++) {
+        enum plant plant = i > 20 && i % 7 == 0 && random_chance(&seed, 20)
+                               ? 1 + random_below(&seed, world.is_irregular ? 2 : 3)
+                               : NOTHING;
+        plants[i] = plant;
+        due_ns += world.is_irregular ? 25 * US + random_below(&seed, 2 * world.period_ns - 50 * US)
+                                     : world.period_ns;
+        int64_t left_ns = due_ns + random_below(&seed, 500) + (plant == AT_SENDER ? PLANT : 0);
+        int64_t path_ns = world.one_way_ns + random_below(&seed, 1000);
+        rig_send(rig, (struct made_up){
+                          .sequence = i + 1,
+                          .sent_ns = EPOCH + left_ns + clock_error(&world, left_ns),
+                          .arrival_ns = EPOCH + left_ns + path_ns + (plant == ON_PATH ? PLANT : 0),
+                          .host_ns =
+                              3 * US + random_below(&seed, 1000) + (plant == ON_HOST ? PLANT : 0)});
+        if (world.is_live && due_ns - flushed_ns > 20 * MILLISECOND)
+            feed_flush(rig->feed, EPOCH + (flushed_ns = due_ns), &rig->err);
+    }
+    rig_finish(rig);
+    int64_t planted = 0, right = 0, wrong = 0;
+    for (size_t i = 0; i < world.count; i++) {
+        const struct result *result = &rig->results[i];
+        planted += plants[i] != NOTHING;
+        right += result->is_spike && is_right(&world, plants[i], result);
+        wrong += result->is_spike && !is_right(&world, plants[i], result);
+    }
+    if (wrong > 0 || right * 100 < planted * 99)
+        print_error(
+            "period %lld, offset %lld, %d ppm, slew %d, step %lld, live %d: of %d, %d right "
+            "and %d wrong\n",
+            (long long)world.period_ns, (long long)world.offset_ns, (int)world.ppm,
+            (int)world.slew_ppm, (long long)world.step_ns, world.is_live, (int)planted, (int)right,
+            (int)wrong);
+    assert_int_equal(wrong, 0);
+    assert_true(planted > 0 && right * 100 >= planted * 99);
+    assert_int_equal(rig->summary.shift_count, 0);
+    assert_int_equal(rig->results[world.count - 1].is_relative, world.expects_relative);
+    rig_free(rig);
+}
+
+TEST(clocks_that_agree_give_absolute_times)
+{
+    simulate((struct world){.period_ns = MILLISECOND, .one_way_ns = 30 * US});
+    simulate((struct world){.period_ns = MILLISECOND, .one_way_ns = 30 * US, .is_irregular = true});
+    /* Many packets are on their way at once, and none waits for another. */
+    simulate((struct world){.period_ns = 50 * US, .one_way_ns = 5 * MILLISECOND});
+}
+
+TEST(offset_drift_slew_and_steps_fool_no_verdict)
+{
+    static const struct world clocks[] = {
+        {.offset_ns = 5 * MILLISECOND},
+        {.offset_ns = -3 * SECOND, .ppm = 100},
+        {.offset_ns = -5 * MILLISECOND, .ppm = -100},
+        {.offset_ns = -50 * MILLISECOND, .ppm = 100, .slew_ppm = -500},
+        {.offset_ns = 2 * SECOND, .ppm = -40, .slew_ppm = 500, .step_ns = -MILLISECOND},
+        {.offset_ns = 2 * SECOND, .ppm = 20, .step_ns = 50 * US},
+    };
+    static const int64_t periods[] = {100 * US, MILLISECOND, 5 * MILLISECOND};
+    for (size_t i = 0; i < ARRAY_SIZE(clocks) * ARRAY_SIZE(periods) * 2; i++) {
+        struct world world = clocks[i % ARRAY_SIZE(clocks)];
+        world.period_ns = periods[i / ARRAY_SIZE(clocks) % ARRAY_SIZE(periods)];
+        world.is_live = world.is_irregular = i >= ARRAY_SIZE(clocks) * ARRAY_SIZE(periods);
+        world.one_way_ns = 30 * US;
+        world.expects_relative = true;
+        simulate(world);
+    }
+}
+
+TEST(a_step_of_the_senders_clock_is_no_spike)
+{
+    for (int64_t sign = -1; sign <= 1; sign += 2)
+        simulate((struct world){.period_ns = MILLISECOND,
+                                .one_way_ns = 900 * US,
+                                .step_ns = sign * 200 * US,
+                                .expects_relative = true});
+}
+
+TEST(whole_seconds_of_tai_are_taken_out)
+{
+    for (int64_t seconds = -37; seconds <= 37; seconds += 73) {
+        struct rig *rig = rig_new(TIMED, false);
+        for (uint64_t i = 1; i < 50; i++)
+            rig_send(rig, (struct made_up){.sequence = i,
+                                           .sent_ns = rig->now_ns + 950 * US + seconds * SECOND});
+        rig_finish(rig);
+        assert_int_equal(rig->results[7].total_ns, 50 * US);
+        assert_true(rig_said(rig, "TAI"));
+        rig_free(rig);
+    }
+}
+
+TEST(a_long_gap_in_a_regular_stream_is_remote)
+{
+    simulate((struct world){.period_ns = MILLISECOND, .has_no_times = true});
+    simulate((struct world){
+        .period_ns = 20 * MILLISECOND, .has_no_times = true, .count = 900, .is_live = true});
+}
+
+static uint64_t spikes_in(int64_t (*gap)(uint64_t *seed, size_t i), size_t skip_every)
+{
+    struct rig *rig = rig_new("seq=u64le@0", false);
+    uint64_t seed = 3;
+    int64_t now_ns = EPOCH;
+    for (size_t i = 1; i < 6000; i++) {
+        now_ns += gap(&seed, i);
+        if (i % skip_every)
+            rig_send(rig, (struct made_up){.sequence = i, .arrival_ns = now_ns});
+    }
+    rig_finish(rig);
+    uint64_t spikes = rig->summary.spikes;
+    rig_free(rig);
+    return spikes;
+}
+
+static int64_t any_gap(uint64_t *seed, size_t i)
+{
+    return i % 500 ? random_wide(seed, 20) : SECOND;
+}
+
+static int64_t bursts(uint64_t *seed, size_t i)
+{
+    return i % 40 ? 2 * US : MILLISECOND + random_below(seed, MILLISECOND);
+}
+
+static int64_t slowing(uint64_t *seed, size_t i)
+{
+    return random_below(seed, US) + (i < 5800 ? MILLISECOND : 3 * MILLISECOND);
+}
+
+TEST(other_gaps_get_no_verdict)
+{
+    assert_int_equal(spikes_in(any_gap, SIZE_MAX), 0);
+    assert_int_equal(spikes_in(bursts, SIZE_MAX), 0);
+    assert_int_equal(spikes_in(slowing, SIZE_MAX), 0);
+    assert_int_equal(spikes_in(slowing, 97), 0);
+}
+
+TEST(without_its_nic_stamp_a_late_packet_has_no_side)
+{
+    struct rig *rig = rig_new(TIMED, false);
+    for (uint64_t i = 0; i < 300; i++)
+        rig_send(rig, (struct made_up){.sequence = i,
+                                       .sent_ns = rig->now_ns + 970 * US,
+                                       .arrival_ns = rig->now_ns + 1000 * US + (i == 200) * PLANT,
+                                       .point = i == 200 ? ARRIVED_AT_KERNEL : ARRIVED_AT_NIC});
+    rig_finish(rig);
+    assert_true(rig->results[200].is_spike);
+    assert_int_equal(rig->results[200].side, SIDE_UNKNOWN);
+    rig_free(rig);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(clocks_that_agree_give_absolute_times),
+        cmocka_unit_test(offset_drift_slew_and_steps_fool_no_verdict),
+        cmocka_unit_test(a_step_of_the_senders_clock_is_no_spike),
+        cmocka_unit_test(whole_seconds_of_tai_are_taken_out),
+        cmocka_unit_test(a_long_gap_in_a_regular_stream_is_remote),
+        cmocka_unit_test(other_gaps_get_no_verdict),
+        cmocka_unit_test(without_its_nic_stamp_a_late_packet_has_no_side),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

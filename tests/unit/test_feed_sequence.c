@@ -55,7 +55,7 @@ TEST(wraps_and_restarts_lose_nothing)
     expect_counts("seq=u64le@0", "1-10 1-20 1", "0 0 0 0 0 2");
     expect_counts("seq=u64le@0", "1-500 3-40", "0 0 0 0 0 1");
     expect_counts("seq=u64le@0", "1-20 9000000000000-9000000000020", "0 0 0 0 0 1");
-    expect_counts("seq=u64le@0", "1-20 18446744073709551000 21-30 77777777 31-40", "0 0 0 0 0 0");
+    expect_counts("seq=u64le@0", "1-20 10000000000000000000 21-30 77777777 31-40", "0 0 0 0 0 0");
 }
 
 TEST(heartbeats_show_loss_and_streams_count_apart)

@@ -21,14 +21,14 @@ struct teller {
 };
 
 /* Returns the index of the first held packet. */
-static size_t gather(const struct survey *survey, const struct held *first,
+static size_t gather(const struct survey *survey, const struct held *first, bool review,
                      struct survey_room *room)
 {
     size_t held = 0;
     for (const struct held *packet = first; packet; packet = packet->next)
         held++;
     size_t past = min_size(min_size(survey->history_count, HISTORY_MAX),
-                           max_size(2 * held, 2 * FLOOR_WINDOW_MIN));
+                           review ? HISTORY_MAX : 2 * max_size(held, FLOOR_WINDOW_MIN));
     for (size_t i = 0; i < past; i++)
         room->samples[i] = survey->history[(survey->history_count - past + i) % HISTORY_MAX];
     room->count = past;
@@ -204,9 +204,9 @@ static struct timing timing_of(const struct survey *survey, const struct survey_
 void survey_stream(struct survey *survey, struct held *first, struct survey_room *room,
                    const char *name, const struct sink *sink)
 {
-    size_t past = gather(survey, first, room), held = room->count - past;
-    bool has_times = room->floor.count > 0;
     bool review = survey->unreviewed >= REVIEW_EVERY || survey->history_count < REVIEW_EVERY;
+    size_t past = gather(survey, first, review, room), held = room->count - past;
+    bool has_times = room->floor.count > 0;
     if (review) {
         survey->cadence = cadence_find(room->samples, room->count, has_times);
         survey->unreviewed = 0;

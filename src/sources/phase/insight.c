@@ -53,7 +53,7 @@ static void on_entry(void *context, const struct board_entry *entry)
     } else {
         struct span span = {entry->start_ns - offset, entry->end_ns - offset};
         ledger_add_pause(insight->view.ledger, entry->pid,
-                         &(struct pause){span, entry->name, entry->tid, entry->role == ROLE_GC});
+                         &(struct pause){span, entry->name, entry->tid, entry->role == ROLE_GC, 0});
     }
 }
 

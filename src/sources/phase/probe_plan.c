@@ -11,14 +11,16 @@
 /* A smaller file with a runtime's name is only its launcher. */
 #define RUNTIME_BYTES_MIN ((off_t)MIB)
 
-static const struct wanted runtimes[RUNTIME_COUNT] = {
-    {.text = "CPython", .provider = "python", .name = "gc__start", .end_name = "gc__done"},
-    {.text = "Java (HotSpot)", .provider = "hotspot", .name = "gc__begin", .end_name = "gc__end"},
+static const struct runtime runtimes[RUNTIME_COUNT] = {
+    {{.text = "CPython", .provider = "python", .name = "gc__start", .end_name = "gc__done"}, 0},
+    /* Its markers lie inside a safepoint. */
+    {{.text = "Java (HotSpot)", .provider = "hotspot", .name = "gc__begin", .end_name = "gc__end"},
+     500 * MICROSECOND},
 };
 
-const char *runtime_name(size_t slot)
+const struct runtime *runtime_of(size_t slot)
 {
-    return runtimes[slot - WANTED_MAX].text;
+    return &runtimes[slot - WANTED_MAX];
 }
 
 static bool starts_with(const char *text, const char *start)
@@ -51,7 +53,8 @@ static void find_sites(struct probe_plan *plan, struct planned_file *file, int f
     if (catalog_read(&catalog, fd, wants_functions(plan, fd, name))) {
         struct error unused;
         for (uint8_t i = 0; i < RUNTIME_COUNT && plan->wants_gc; i++)
-            sites_find(&catalog, &runtimes[i], (uint8_t)(WANTED_MAX + i), &file->sites, &unused);
+            sites_find(&catalog, &runtimes[i].markers, (uint8_t)(WANTED_MAX + i), &file->sites,
+                       &unused);
         file->is_unmarked_runtime = plan->wants_gc && !file->sites.size &&
                                     bytes >= RUNTIME_BYTES_MIN &&
                                     (starts_with(name, "libjvm.") || starts_with(name, "python") ||

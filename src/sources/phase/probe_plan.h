@@ -8,6 +8,11 @@
 #define RUNTIME_COUNT 2
 #define PLAN_SLOTS (WANTED_MAX + RUNTIME_COUNT)
 
+struct runtime {
+    struct wanted markers; /* their text is its name */
+    int64_t margin_ns;     /* as in struct pause */
+};
+
 struct planned_file {
     struct planned_file *next;
     uint64_t device, inode;
@@ -37,7 +42,7 @@ bool wanted_in_file(const struct wanted *wanted, int fd, const char *name);
 const struct site *probe_plan_site(const struct probe_plan *plan, size_t slot,
                                    const struct planned_file **file);
 /* For a slot after the wanted ones. */
-const char *runtime_name(size_t slot);
+const struct runtime *runtime_of(size_t slot);
 
 static inline size_t planned_site_count(const struct planned_file *file)
 {

@@ -251,9 +251,11 @@ static void take_hit(void *context, const struct uprobe_hit *hit)
     int64_t start_ns = hit_pairs_add(&prober->pairs, hit, prober->roles[hit->slot]);
     int64_t end_ns = max_i64((int64_t)hit->time_ns, start_ns), offset = prober->clock_offset_ns;
     if (start_ns && hit->slot >= WANTED_MAX) {
+        const struct runtime *runtime = runtime_of(hit->slot);
         ledger_add_pause(
             prober->settings.ledger, hit->pid,
-            &(struct pause){{start_ns, end_ns}, runtime_name(hit->slot), hit->tid, true});
+            &(struct pause){
+                {start_ns, end_ns}, runtime->markers.text, hit->tid, true, runtime->margin_ns});
     } else if (start_ns) {
         struct probed_span span = {start_ns + offset, end_ns + offset, hit->pid,
                                    hit->tid,          hit->cpu,        hit->slot};

@@ -9,39 +9,50 @@ struct sweep {
     struct charges *charges;
     const struct thread_record *thread;
     enum duty duty;
-    int64_t charged_ns; /* everything before this is done */
+    struct span left; /* of the window, still to be charged */
 };
 
-static bool was_preempted(const struct stretch *stretch)
+/* The collector's own helpers, which often take its CPU, are part of the collection. */
+static int64_t time_of_strangers(const struct cpu_record *cpu, uint32_t pid, struct span window)
 {
-    return stretch->state == THREAD_WAITING && !stretch->was_woken &&
-           stretch->span.end_ns != STILL_GOING;
+    int64_t ns = 0;
+    struct walk walk = walk_over(&cpu->runs, window.start_ns, window.end_ns);
+    for (const struct run *run; (run = walk_next(&walk)) != NULL;)
+        ns += run->is_idle || run->pid == pid ? 0 : span_length(walk.shared);
+    return ns;
 }
 
 /* A collection that was mostly kept from its CPU is long only for that reason. */
-static bool was_starved(const struct thread_record *collector, struct span window)
+static bool was_starved(const struct ledger *ledger, const struct thread_record *collector,
+                        struct span window)
 {
-    int64_t waited_ns = 0;
+    int64_t kept_ns = 0;
     struct walk walk = walk_over(&collector->stretches, window.start_ns, window.end_ns);
-    for (const struct stretch *stretch; (stretch = walk_next(&walk)) != NULL;)
-        waited_ns += was_preempted(stretch) ? span_length(walk.shared) : 0;
-    return waited_ns * 4 > span_length(window) * 3;
+    for (const struct stretch *wait; (wait = walk_next(&walk)) != NULL;) {
+        if (wait->state != THREAD_WAITING || wait->was_woken)
+            continue;
+        kept_ns += wait->cgroup ? span_length(walk.shared)
+                                : time_of_strangers(&ledger->cpus[wait->from_cpu], collector->pid,
+                                                    walk.shared);
+    }
+    return kept_ns * 4 > span_length(window) * 3;
 }
 
 static void charge_held(struct sweep *sweep, const struct pause *pause, struct span held)
 {
     struct charges *charges = sweep->charges;
-    held.start_ns = max_i64(held.start_ns, sweep->charged_ns);
+    held.start_ns = max_i64(held.start_ns, sweep->left.start_ns);
+    held.end_ns = min_i64(held.end_ns, sweep->left.end_ns);
     if (span_length(held) == 0)
         return;
     charge_stretches(charges, sweep->thread->tid, sweep->duty,
-                     (struct span){sweep->charged_ns, held.start_ns});
+                     (struct span){sweep->left.start_ns, held.start_ns});
     const struct thread_record *collector = ledger_thread(charges->ledger, pause->collector_tid);
-    if (collector && was_starved(collector, pause->span))
+    if (collector && was_starved(charges->ledger, collector, pause->span))
         charge_stretches(charges, collector->tid, DUTY_KERNEL, held);
     else
         charge(charges, CAUSE_GC_PAUSE, held, pause->runtime);
-    sweep->charged_ns = held.end_ns;
+    sweep->left.start_ns = held.end_ns;
 }
 
 /* A thread that waited for a timer or a packet of its own only happened to sleep meanwhile. */
@@ -58,18 +69,31 @@ static bool slept_for(const struct sweep *sweep, const struct pause *pause,
            sleep->span.end_ns <= pause->span.end_ns + RETRY_MAX_NS;
 }
 
-/* One that kept running was in native code, which a collection does not stop. */
+/* The part of a bystander's stretch that the pause accounts for; it may be empty. */
+static struct span held_part(const struct sweep *sweep, const struct pause *pause,
+                             const struct stretch *stretch, const struct stretch *next)
+{
+    static const struct span none;
+    bool in_call = sweep->duty == DUTY_KERNEL;
+    /* One that kept running was in native code, which a collection does not stop. */
+    if (stretch->state == THREAD_RUNNING)
+        return none;
+    if (stretch->state == THREAD_WAITING)
+        return pause->stops_all && (stretch->was_woken || !in_call) ? pause->span : none;
+    if (in_call || !slept_for(sweep, pause, stretch, next))
+        return none;
+    int64_t margin_ns = next->waker_tid == pause->collector_tid ? pause->margin_ns : 0;
+    return (struct span){pause->span.start_ns - margin_ns, pause->span.end_ns + margin_ns};
+}
+
 static void charge_bystander(struct sweep *sweep, const struct pause *pause, struct span window)
 {
     struct walk walk = walk_over(&sweep->thread->stretches, window.start_ns, window.end_ns);
     for (const struct stretch *stretch; (stretch = walk_next(&walk)) != NULL;) {
-        bool in_call = sweep->duty == DUTY_KERNEL;
-        bool held = stretch->state == THREAD_ASLEEP
-                        ? !in_call && slept_for(sweep, pause, stretch, walk_peek(&walk))
-                        : stretch->state == THREAD_WAITING && pause->stops_all &&
-                              (stretch->was_woken || !in_call);
-        if (held)
-            charge_held(sweep, pause, walk.shared);
+        struct span held = held_part(sweep, pause, stretch, walk_peek(&walk));
+        charge_held(sweep, pause,
+                    (struct span){max_i64(held.start_ns, stretch->span.start_ns),
+                                  min_i64(held.end_ns, stretch->span.end_ns)});
     }
 }
 
@@ -78,7 +102,7 @@ void charge_thread(struct charges *charges, uint32_t tid, enum duty duty, struct
     const struct ledger *ledger = charges->ledger;
     const struct thread_record *thread = ledger->has_pauses ? ledger_thread(ledger, tid) : NULL;
     const struct thread_record *process = thread ? ledger_thread(ledger, thread->pid) : NULL;
-    struct sweep sweep = {charges, thread, duty, window.start_ns};
+    struct sweep sweep = {charges, thread, duty, window};
     if (process) {
         struct walk walk = walk_over(&process->pauses, window.start_ns, window.end_ns);
         for (const struct pause *pause; (pause = walk_next(&walk)) != NULL;) {
@@ -88,5 +112,5 @@ void charge_thread(struct charges *charges, uint32_t tid, enum duty duty, struct
                 charge_held(&sweep, pause, walk.shared);
         }
     }
-    charge_stretches(charges, tid, duty, (struct span){sweep.charged_ns, window.end_ns});
+    charge_stretches(charges, tid, duty, sweep.left);
 }

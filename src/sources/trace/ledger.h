@@ -86,7 +86,8 @@ struct pause {
     struct span span;
     const char *runtime;
     uint32_t collector_tid;
-    bool stops_all; /* no other thread can run the runtime's code meanwhile */
+    bool stops_all;    /* no other thread can run the runtime's code meanwhile */
+    int64_t margin_ns; /* stopping and restarting the threads can take this long on either side */
 };
 
 struct thread_record {

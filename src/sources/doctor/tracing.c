@@ -178,12 +178,25 @@ static void check_symbols(struct exam *exam, const struct trace_support *support
     exam_conclude(exam, FINDING_MISSING, "this build lacks libdw, so stacks show only file+offset");
 }
 
+static void check_uprobes(struct exam *exam)
+{
+    begin(exam, "uprobes", "uprobes");
+    if (exam_has(exam, "/sys/bus/event_source/devices/uprobe")) {
+        exam_conclude(exam, FINDING_OK, "functions, USDT markers and collections can be timed");
+        return;
+    }
+    exam_remedy(exam, "use a kernel built with CONFIG_UPROBE_EVENTS, as Debian's is");
+    exam_conclude(exam, FINDING_MISSING,
+                  "none, so 'phase --function' and '--usdt' fail, and only libwhylate shows GC");
+}
+
 void examine_tracing(struct exam *exam)
 {
     check_kernel(exam);
     bool privileged = check_privilege(exam);
     check_btf(exam);
     check_lockdown(exam);
+    check_uprobes(exam);
     struct trace_support support = {0};
     bool loaded = check_tracer(exam, privileged, &support);
     check_counters(exam, loaded ? &support : NULL);

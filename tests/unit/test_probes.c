@@ -1,0 +1,175 @@
+/* From what the user typed to places in a file, and from hits there to spans. */
+#include "support.h"
+
+#include "sources/phase/hit_pairs.h"
+
+#ifdef __x86_64__
+#define POPPED 8
+#else
+#define POPPED 0
+#endif
+
+static const struct place places[] = {
+    {.name = "decode", .offset = 1},
+    {.name = "decode.cold", .offset = 2},
+    {.name = "decode.constprop.0", .offset = 3},
+    {.name = "_ZN4book5matchEi", .offset = 4},
+    {.name = "_ZN4feed6decodeEv", .offset = 5},
+    {.name = "_ZN4game4tick17h0123456789abcdefE", .offset = 6},
+    {.name = "memcpy@@GLIBC_2.14", .offset = 7, .is_indirect = true},
+    {.name = "_ZN99999999999999999999x", .offset = 8},
+    {.provider = "python", .name = "gc__start", .offset = 10},
+    {.provider = "python", .name = "gc__done", .offset = 11},
+    {.provider = "python", .name = "line", .offset = 12},
+};
+
+static struct catalog catalog;
+static struct wanted_probes probes;
+static struct error err;
+
+static const struct wanted *want(bool is_marker, const char *text)
+{
+    probes.count = 0;
+    int code = (is_marker ? wanted_usdt_option : wanted_function_option)(text, &probes, &err);
+    return code ? NULL : &probes.each[0];
+}
+
+/* Each site as its role's letter and its offset, or the error. */
+static const char *sites_of(bool is_marker, const char *text)
+{
+    static char listing[64];
+    struct buffer sites = {0};
+    if (sites_find(&catalog, want(is_marker, text), 0, &sites, &err) != 0)
+        return err.text;
+    listing[0] = '\0';
+    for (size_t i = 0; i < sites.size / sizeof(struct site); i++) {
+        const struct site *site = (const struct site *)sites.data + i;
+        snprintf(listing + strlen(listing), 8, "%c%d", "fbel"[site->role],
+                 (int)site -> offset % 100);
+    }
+    buffer_free(&sites);
+    return listing;
+}
+
+TEST(files_providers_and_names_are_told_apart)
+{
+    assert_string_equal(want(false, "book::match")->file, "");
+    assert_string_equal(want(false, "./a:book::match")->file, "./a");
+    assert_string_equal(probes.each[0].name, "book::match");
+    assert_string_equal(want(true, "/lib/x.so:app:in-box,out")->file, "/lib/x.so");
+    assert_string_equal(probes.each[0].provider, "app");
+    assert_string_equal(probes.each[0].name, "in__box");
+    assert_string_equal(probes.each[0].end_name, "out");
+    static const char *const bad_markers[] = {"", "gc", ":gc", "python:", "a:b,", "a:b,c,d"};
+    for (size_t i = 0; i < ARRAY_SIZE(bad_markers); i++)
+        assert_null(want(true, bad_markers[i]));
+    assert_null(want(false, ""));
+    assert_null(want(false, "libc:"));
+}
+
+TEST(a_function_is_found_by_the_name_in_its_source)
+{
+    assert_string_equal(sites_of(false, "decode"), "f1f3");
+    assert_string_equal(sites_of(false, "feed::decode"), "f5");
+    assert_string_equal(sites_of(false, "match"), "f4");
+    assert_string_equal(sites_of(false, "_ZN4book5matchEi"), "f4");
+    assert_string_equal(sites_of(false, "game::tick"), "f6");
+    assert_string_equal(sites_of(false, "atch"), "");
+    assert_contains(sites_of(false, "memcpy"), "chooses among versions");
+    catalog.is_go = true;
+    assert_contains(sites_of(false, "decode"), "Go program");
+    catalog.is_go = false;
+}
+
+TEST(a_marker_finds_its_partner)
+{
+    assert_string_equal(sites_of(true, "python:gc"), "e11b10");
+    assert_string_equal(sites_of(true, "python:gc-start"), "e11b10");
+    assert_string_equal(sites_of(true, "python:gc__done"), "e11b10");
+    assert_string_equal(sites_of(true, "python:gc__done,line"), "e12b11");
+    assert_string_equal(sites_of(true, "python:line"), "l12");
+    assert_string_equal(sites_of(true, "python:line,nothing"), "");
+    assert_string_equal(sites_of(true, "ruby:gc"), "");
+}
+
+TEST(near_matches_come_nearest_first)
+{
+    struct near_matches near = {0};
+    near_matches_add(&near, &catalog, want(false, "decod"));
+    assert_int_equal(near.count, 2);
+    assert_string_equal(near.each[0].name, "decode");
+    assert_string_equal(near.each[1].name, "feed::decode");
+    near.count = 0;
+    near_matches_add(&near, &catalog, want(true, "pyton:gc__dome"));
+    assert_string_equal(near.each[0].name, "python:gc__done");
+}
+
+static struct hit_pairs pairs;
+static uint32_t losses;
+
+static int64_t hit(uint32_t tid, enum site_role role, uint64_t depth, bool is_end, uint64_t time_ns)
+{
+    struct uprobe_hit passed = {.time_ns = time_ns,
+                                .stack_pointer = 0x10000 - 64 * depth + (is_end ? POPPED : 0),
+                                .pid = 1,
+                                .tid = tid,
+                                .losses = losses,
+                                .is_end = is_end};
+    return hit_pairs_add(&pairs, &passed, role);
+}
+
+TEST(recursion_and_threads_keep_their_own_spans)
+{
+    hit(1, SITE_FUNCTION, 1, false, 10);
+    hit(1 + PAIR_SETS, SITE_FUNCTION, 1, false, 15);
+    hit(1, SITE_FUNCTION, 2, false, 20);
+    assert_int_equal(hit(1, SITE_FUNCTION, 2, true, 30), 20);
+    assert_int_equal(hit(1, SITE_FUNCTION, 1, true, 40), 10);
+    assert_int_equal(hit(1, SITE_FUNCTION, 1, true, 45), 0);
+    assert_int_equal(hit(1 + PAIR_SETS, SITE_FUNCTION, 1, true, 50), 15);
+}
+
+TEST(a_call_left_by_longjmp_is_counted_and_ends_no_other)
+{
+    pairs.abandoned = 0;
+    hit(2, SITE_FUNCTION, 1, false, 10);
+    hit(2, SITE_FUNCTION, 2, false, 20);
+    assert_int_equal(hit(2, SITE_FUNCTION, 1, true, 30), 10);
+    for (uint64_t i = 0; i < 1000; i++)
+        hit(2, SITE_FUNCTION, 1, false, 100 + i);
+    assert_int_equal(hit(2, SITE_FUNCTION, 1, true, 2000), 1099);
+    assert_int_equal(pairs.abandoned, 1000);
+}
+
+TEST(no_span_reaches_across_a_loss)
+{
+    hit(3, SITE_BEGIN, 0, false, 10);
+    losses++;
+    assert_int_equal(hit(3, SITE_BEGIN, 0, true, 500), 0);
+}
+
+TEST(a_lone_marker_times_the_way_round_to_itself)
+{
+    assert_int_equal(hit(4, SITE_LONE, 0, false, 10), 0);
+    assert_int_equal(hit(4, SITE_LONE, 0, false, 20), 10);
+    assert_int_equal(hit(4, SITE_LONE, 0, false, 30), 20);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(files_providers_and_names_are_told_apart),
+        cmocka_unit_test(a_function_is_found_by_the_name_in_its_source),
+        cmocka_unit_test(a_marker_finds_its_partner),
+        cmocka_unit_test(near_matches_come_nearest_first),
+        cmocka_unit_test(recursion_and_threads_keep_their_own_spans),
+        cmocka_unit_test(a_call_left_by_longjmp_is_counted_and_ends_no_other),
+        cmocka_unit_test(no_span_reaches_across_a_loss),
+        cmocka_unit_test(a_lone_marker_times_the_way_round_to_itself),
+    };
+    buffer_add(&catalog.places, places, sizeof(places));
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    buffer_free(&catalog.places);
+    hit_pairs_free(&pairs);
+    return failures;
+}

@@ -1,6 +1,7 @@
 #include "sources/ping/ping.h"
 
 #include "cli/commands.h"
+#include "cli/host.h"
 #include "cli/hw_options.h"
 #include "cli/pipeline.h"
 #include "model/event.h"
@@ -21,7 +22,7 @@ struct request {
     int wait, stamps;
     struct hw_options hw;
     bool udp, ipv4, ipv6, warmup_given;
-    char host[256];
+    char host[HOST_SIZE];
 };
 
 static int option_rate(const char *text, void *target, struct error *err)
@@ -50,32 +51,6 @@ static int option_warmup(const char *text, void *target, struct error *err)
     return 0;
 }
 
-/* Accepts "host:port" and "[address]:port" as well. */
-static int split_host(const struct arguments *arguments, struct request *request)
-{
-    const char *text = request->ping.host, *close = text[0] == '[' ? strchr(text, ']') : NULL;
-    const char *colon = strchr(close ? close : text, ':');
-    if (!close && colon != strrchr(text, ':'))
-        colon = NULL; /* a bare IPv6 address */
-    const char *start = close ? text + 1 : text;
-    const char *end = close ? close : colon ? colon : text + strlen(text);
-    bool stray = strchr(text, '/') || (text[0] == '[' && (!close || (close[1] && close[1] != ':')));
-    if (stray || end == start || (size_t)(end - start) >= sizeof(request->host))
-        return usage_error(arguments, "'%s' is not a host name or address", text);
-    memcpy(request->host, start, (size_t)(end - start));
-    request->ping.host = request->host;
-    if (!colon)
-        return KEEP_GOING;
-    int64_t port = 0;
-    struct error err;
-    if (parse_count(colon + 1, &port, &err) != 0 || port < 1 || port > UINT16_MAX)
-        return usage_error(arguments, "'%s' does not end in a port from 1 to 65535", text);
-    if (request->port && request->port != port)
-        return usage_error(arguments, "the port is given twice: in '%s' and by -p", text);
-    request->port = port;
-    return KEEP_GOING;
-}
-
 static int check_request(const struct arguments *arguments, struct request *request)
 {
     struct ping_settings *ping = &request->ping;
@@ -100,7 +75,8 @@ static int check_request(const struct arguments *arguments, struct request *requ
         return usage_error(arguments, "each thread needs a connection; raise --connections");
     if (arguments->operand_count)
         ping->host = arguments->operands[0];
-    return ping->host ? split_host(arguments, request) : KEEP_GOING;
+    return ping->host ? split_host(arguments, &ping->host, request->host, &request->port)
+                      : KEEP_GOING;
 }
 
 static void complete_settings(struct request *request)

@@ -9,7 +9,7 @@
 
 #define HELP_INDENT 30
 
-static void print_error(const char *text)
+void print_notice(const char *text)
 {
     struct buffer line = {0};
     buffer_puts(&line, "whylate: ");
@@ -21,7 +21,7 @@ static void print_error(const char *text)
 
 int failure(const struct error *err)
 {
-    print_error(err->text);
+    print_notice(err->text);
     return EXIT_FAILED;
 }
 
@@ -32,7 +32,7 @@ int usage_error(const struct arguments *arguments, const char *format, ...)
     va_start(args, format);
     vsnprintf(text, sizeof(text), format, args);
     va_end(args);
-    print_error(text);
+    print_notice(text);
     fprintf(stderr, "Try 'whylate %s%s--help'.\n", arguments ? arguments->command->name : "",
             arguments ? " " : "");
     return EXIT_USAGE;
@@ -46,7 +46,8 @@ static int print_help(const struct command *command, const struct option *option
     os_terminal_size(stdout, &terminal.columns, &rows);
     buffer_printf(&text, "Usage: whylate %s %s\n\n%s.\n\n", command->name, command->synopsis,
                   command->summary);
-    for (const struct option *option = options; option < options + count; option++) {
+    for (size_t i = 0; i < count; i++) {
+        const struct option *option = &options[i];
         char letter[5] = {'-', option->letter, ',', ' '}, lead[96];
         int length = snprintf(lead, sizeof(lead), "  %s--%s %s ", option->letter ? letter : "    ",
                               option->name, option->value_name ? option->value_name : "");
@@ -57,7 +58,7 @@ static int print_help(const struct command *command, const struct option *option
         snprintf(lead + length, sizeof(lead) - (size_t)length, "%*s", HELP_INDENT - length, "");
         terminal_paragraph(&terminal, lead, option->help);
     }
-    buffer_printf(&text, "\nExamples:\n%s", command->examples);
+    buffer_printf(&text, "%sExamples:\n%s", count ? "\n" : "", command->examples);
     int code = os_write_all(fileno(stdout), text.data, text.size);
     buffer_free(&text);
     if (code == 0 || code == -EPIPE)

@@ -59,6 +59,8 @@ enum exit_code {
 /* Returns KEEP_GOING, or an exit code after printing the help or what was wrong. */
 int options_parse(struct arguments *arguments, const struct option *options, size_t option_count);
 
+/* A line on standard error. */
+void print_notice(const char *text);
 /* These print, and return the exit code. */
 int usage_error(const struct arguments *arguments, const char *format, ...) PRINTF_LIKE(2, 3);
 int failure(const struct error *err);

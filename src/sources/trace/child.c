@@ -7,42 +7,54 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/os.h"
+
 #define GRACE_MILLISECONDS 500
 
-static void run_command(int channel, char **command)
+static void run_command(int channel, void *argument)
+{
+    char **command = argument;
+    execvp(command[0], command);
+    int failure = errno;
+    send(channel, &failure, sizeof(failure), MSG_NOSIGNAL);
+}
+
+static void run_when_released(int channel, child_function *run, void *argument)
 {
     /* Ignored signals would stay ignored in the command. */
     static const int changed[] = {SIGPIPE, SIGXFSZ, SIGINT, SIGTERM};
     for (size_t i = 0; i < ARRAY_SIZE(changed); i++)
         signal(changed[i], SIG_DFL);
     char go;
-    if (read(channel, &go, 1) == 1) {
-        execvp(command[0], command);
-        int failure = errno;
-        send(channel, &failure, sizeof(failure), MSG_NOSIGNAL);
-    }
+    if (read(channel, &go, 1) == 1)
+        run(channel, argument);
     _exit(127);
 }
 
-int child_fork(struct child *child, char **command, struct error *err)
+int child_fork_function(struct child *child, const char *name, child_function *run, void *argument,
+                        struct error *err)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return fail(err, -EMFILE, "cannot start %s: no descriptors are left; raise ulimit -n",
-                    command[0]);
+                    name);
     pid_t pid = fork();
     if (pid == 0) {
         close(ends[0]);
-        run_command(ends[1], command);
+        run_when_released(ends[1], run, argument);
     }
     close(ends[1]);
     if (pid < 0) {
         close(ends[0]);
-        return fail(err, -EAGAIN, "cannot start %s: no process can be made; raise ulimit -u",
-                    command[0]);
+        return fail(err, -EAGAIN, "cannot start %s: no process can be made; raise ulimit -u", name);
     }
-    *child = (struct child){.pid = (uint32_t)pid, .name = command[0], .channel = ends[0]};
+    *child = (struct child){.pid = (uint32_t)pid, .name = name, .channel = ends[0]};
     return 0;
+}
+
+int child_fork(struct child *child, char **command, struct error *err)
+{
+    return child_fork_function(child, command[0], run_command, command, err);
 }
 
 int child_release(struct child *child, struct error *err)
@@ -81,4 +93,14 @@ bool child_stop(struct child *child)
         child->ended = true;
     }
     return true;
+}
+
+bool child_failed(const struct child *child, struct error *how)
+{
+    int status = child->status;
+    if (WIFSIGNALED(status) && !stop_requested())
+        return fail(how, true, "%s was ended by signal %d", child->name, WTERMSIG(status));
+    if (WIFEXITED(status) && WEXITSTATUS(status) != 0)
+        return fail(how, true, "%s exited with status %d", child->name, WEXITSTATUS(status));
+    return false;
 }

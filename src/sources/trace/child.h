@@ -15,9 +15,15 @@ struct child {
 
 /* It waits before running the command, so that it can be selected first. */
 int child_fork(struct child *child, char **command, struct error *err);
+/* Runs a function instead. child_release() returns once that closes `channel`. */
+typedef void child_function(int channel, void *argument);
+int child_fork_function(struct child *child, const char *name, child_function *run, void *argument,
+                        struct error *err);
 int child_release(struct child *child, struct error *err);
 bool child_has_ended(struct child *child);
 /* Asks it to end, and after a moment insists. Returns whether it was still running. */
 bool child_stop(struct child *child);
+/* Whether it has ended badly, and how. */
+bool child_failed(const struct child *child, struct error *how);
 
 #endif

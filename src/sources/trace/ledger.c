@@ -280,10 +280,15 @@ static void add_irq(struct ledger *ledger, const struct trace_interrupt *event)
         note_steal(cpu, event->steal_ns, end);
 }
 
-static void add_softirq(struct ledger *ledger, const struct trace_interrupt *event)
+const char *softirq_name(uint32_t vector)
 {
     static const char *const names[] = {"HI",       "TIMER",   "NET_TX", "NET_RX",  "BLOCK",
                                         "IRQ_POLL", "TASKLET", "SCHED",  "HRTIMER", "RCU"};
+    return vector < ARRAY_SIZE(names) ? names[vector] : NULL;
+}
+
+static void add_softirq(struct ledger *ledger, const struct trace_interrupt *event)
+{
     uint8_t vector = event->header.flags;
     struct cpu_record *cpu = &ledger->cpus[event->header.cpu];
     if (vector != NET_RX_VECTOR)
@@ -293,7 +298,7 @@ static void add_softirq(struct ledger *ledger, const struct trace_interrupt *eve
     struct interrupt *softirq = timeline_add(
         &cpu->softirqs, sizeof(*softirq), (int64_t)event->start_ns, (int64_t)event->header.time_ns);
     if (softirq) {
-        softirq->name = vector < ARRAY_SIZE(names) ? names[vector] : NULL;
+        softirq->name = softirq_name(vector);
         softirq->is_light = vector == NET_RX_VECTOR && event->packets <= OWN_PACKETS_MAX;
     }
 }

@@ -142,5 +142,7 @@ struct thread_record *ledger_thread(const struct ledger *ledger, uint32_t tid);
 bool ledger_lost_events(const struct ledger *ledger, int64_t from_ns, int64_t to_ns);
 /* NULL once it has been overwritten. */
 const struct trace_stack *ledger_stack(const struct ledger *ledger, uint64_t number);
+/* NULL for a vector of a later kernel. */
+const char *softirq_name(uint32_t vector);
 
 #endif

@@ -1,6 +1,5 @@
 #include "sources/trace/selection.h"
 
-#include <dirent.h>
 #include <linux/magic.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -32,14 +31,14 @@ static uint32_t status_field(uint32_t pid, const char *field)
     return line && !dead ? (uint32_t)strtoul(line + strlen(field), NULL, 10) : 0;
 }
 
-static bool proc_shows_our_pids(void)
+bool proc_shows_our_pids(void)
 {
     char text[16] = "";
     return readlink("/proc/self", text, sizeof(text) - 1) > 0 &&
            strtoul(text, NULL, 10) == os_process_id();
 }
 
-static uint32_t next_pid(DIR *directory)
+uint32_t next_pid(DIR *directory)
 {
     for (const struct dirent *entry; directory && (entry = readdir(directory)) != NULL;) {
         unsigned long pid = strtoul(entry->d_name, NULL, 10);

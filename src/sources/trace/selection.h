@@ -2,6 +2,8 @@
 #ifndef WHYLATE_SOURCES_TRACE_SELECTION_H
 #define WHYLATE_SOURCES_TRACE_SELECTION_H
 
+#include <dirent.h>
+
 #include "sources/trace/probes.h"
 #include "sources/trace/trace.h"
 
@@ -23,6 +25,9 @@ void selection_apply(struct selection *selection, struct probes *probes,
 void selection_refresh(const struct selection *selection, struct probes *probes);
 /* Whether any process that the pid filter selects is still running. */
 bool selection_has_live_process(const struct probes *probes);
+bool proc_shows_our_pids(void);
+/* From a listing of /proc, or of a process's threads; 0 at its end. */
+uint32_t next_pid(DIR *directory);
 /* What to add to the kernel's CLOCK_MONOTONIC to get ours, in a time namespace. */
 int64_t time_namespace_offset(void);
 

@@ -1,7 +1,6 @@
 #include "sources/trace/trace.h"
 
 #include <inttypes.h>
-#include <sys/wait.h>
 
 #include "base/buffer.h"
 #include "base/os.h"
@@ -115,17 +114,6 @@ static void follow(struct run *run)
     }
 }
 
-static void note_command_end(const struct run *run)
-{
-    int status = run->child.status;
-    if (WIFSIGNALED(status) && !stop_requested())
-        sink_note(run->sink, NOTE_WARNING, "%s was ended by signal %d", run->child.name,
-                  WTERMSIG(status));
-    else if (WIFEXITED(status) && WEXITSTATUS(status) != 0)
-        sink_note(run->sink, NOTE_WARNING, "%s exited with status %d", run->child.name,
-                  WEXITSTATUS(status));
-}
-
 int trace_run(const struct trace_settings *settings, const struct source_context *context,
               struct error *err)
 {
@@ -156,7 +144,8 @@ int trace_run(const struct trace_settings *settings, const struct source_context
     }
     insight_free(run.insight);
     tracer_close(run.tracer);
-    if (!child_stop(&run.child) && !code && settings->command)
-        note_command_end(&run);
+    struct error how;
+    if (!child_stop(&run.child) && !code && child_failed(&run.child, &how))
+        sink_note(run.sink, NOTE_WARNING, "%s", how.text);
     return code;
 }

@@ -58,6 +58,7 @@ store model|base
 analysis model|base
 outputs analysis|model|clock|base
 sources analysis|store|model|clock|base
+sched sources|analysis|model|clock|base
 END
     return "$result"
 }

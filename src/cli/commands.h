@@ -9,6 +9,7 @@ extern const struct command serve_command;
 extern const struct command trace_command;
 extern const struct command jitter_command;
 extern const struct command import_command;
+extern const struct command sched_command;
 extern const struct command report_command;
 extern const struct command export_command;
 extern const struct command clock_command;

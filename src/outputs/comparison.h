@@ -1,0 +1,11 @@
+/* The results of 'whylate sched compare', as tables and as JSON. */
+#ifndef WHYLATE_OUTPUTS_COMPARISON_H
+#define WHYLATE_OUTPUTS_COMPARISON_H
+
+#include "analysis/comparison.h"
+#include "outputs/terminal.h"
+
+void comparison_print(const struct terminal *terminal, const struct comparison *comparison);
+void comparison_json(struct buffer *out, const struct comparison *comparison);
+
+#endif

@@ -122,6 +122,7 @@ void summary_add_message(struct summary *summary, const struct judged *judged)
         if (row && !histogram_add(&row->times, message->stages[i].ns, 1))
             summary->failed = true;
     }
+    unfinished_add(&summary->unfinished, judged);
     if (judged->verdict) {
         service->spikes++;
         add_spike(summary, judged->verdict);

@@ -4,6 +4,7 @@
 
 #include "analysis/histogram.h"
 #include "analysis/judge.h"
+#include "analysis/unfinished.h"
 #include "model/record.h"
 
 #define STAGE_ROWS_MAX 64
@@ -68,6 +69,7 @@ struct summary {
     struct shift shifts[SHIFTS_MAX];
     struct fact facts[FACTS_MAX];
     struct note notes[NOTES_MAX];
+    struct unfinished unfinished;
     size_t stream_count;
     struct stream_totals streams[STREAM_ROWS_MAX];
 

@@ -114,6 +114,8 @@ static struct blame blame_stage(const struct inquiry *inquiry, size_t at, stage_
     } else if (blame.stage.ns * 2 >= excess) {
         blame.cause = cause_of_stage(message, &blame);
         blame.explained_ns = blame.cause == CAUSE_UNKNOWN ? 0 : min_i64(blame.stage.ns, excess);
+        if (blame.stage.flags & STAGE_UNATTRIBUTED)
+            blame.culprit.name = CULPRIT_UNATTRIBUTED;
     }
     return blame;
 }

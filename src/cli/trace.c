@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "cli/commands.h"
+#include "cli/endpoints.h"
 #include "cli/pipeline.h"
 #include "cli/processes.h"
 
@@ -84,6 +85,10 @@ static int run(struct arguments *arguments)
          "ends)", OPTION_DURATION, &settings.duration_ns, 1, INT64_MAX, NULL},
         {0, "link", "auto|turns|none", "pair requests with replies by turns: unless they overlap, "
          "always, or never (default: auto)", OPTION_CHOICE, .target = &link_mode},
+        {0, "in", "ADDR:PORT", "with --out: time each send there from the last input that its thread "
+         "read here", OPTION_CUSTOM, &settings.input, .parse = option_endpoint},
+        {0, "out", "ADDR:PORT", "where the reactions go; for both, :PORT means any address",
+         OPTION_CUSTOM, &settings.output, .parse = option_endpoint},
         {0, "packets", NULL, "print every packet, with its time at each hook",
          OPTION_FLAG, .target = &settings.shows_packets},
         {0, "no-uprobes", NULL, "leave the GC markers of Java and Python unprobed",
@@ -101,6 +106,11 @@ static int run(struct arguments *arguments)
     if (settings.shows_packets && pipeline.json)
         return usage_error(arguments,
                            "--json prints only the summary, so it cannot go with --packets");
+    if (!settings.input.port != !settings.output.port)
+        return usage_error(arguments, "--in and --out go together; give both");
+    if (settings.input.port && (port || link_mode != LINKING_AUTO))
+        return usage_error(arguments, "--in and --out choose the sockets and how they are linked; "
+                                      "leave out --port and --link");
     settings.port = (uint16_t)port;
     settings.link_mode = link_mode;
     pipeline.shares_terminal = settings.command || settings.shows_packets;

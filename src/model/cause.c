@@ -10,7 +10,7 @@ static const struct cause_info causes[] = {
                          "take the blocking call off the message's path"},
     [CAUSE_APP_BACKLOG] = {"app_backlog", HOST, "the thread was serving other messages",
                            "add threads, or find what made the message ahead slow"},
-    [CAUSE_UPSTREAM] = {"upstream", HOST, "the program waited for a call that it made",
+    [CAUSE_UPSTREAM] = {"upstream", CAUSE_HAS_CULPRIT, "the program waited for a call that it made",
                         "look at the service that it called"},
     [CAUSE_GC_PAUSE] = {"gc_pause", HOST, "the runtime was collecting garbage",
                         "allocate less on this path, or tune the collector"},
@@ -44,7 +44,8 @@ static const struct cause_info causes[] = {
     [CAUSE_RETRANSMIT] = {"retransmit", CAUSE_OUTSIDE, "TCP had to send lost data again",
                           "find the loss: 'nstat' and 'ip -s link' on both hosts, then switch "
                           "counters"},
-    [CAUSE_ACCEPT_BACKLOG] = {"accept_backlog", HOST, "the connection waited to be accepted",
+    [CAUSE_ACCEPT_BACKLOG] = {"accept_backlog", CAUSE_HAS_CULPRIT,
+                              "the connection waited to be accepted",
                               "accept sooner, or raise the backlog and net.core.somaxconn"},
     [CAUSE_PATH_DELAY] = {"path_delay", 0, "both hosts were normal",
                           "check switches, proxies and links between the hosts, then NIC "

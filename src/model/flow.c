@@ -43,6 +43,16 @@ struct label endpoint_name(const struct endpoint *endpoint)
     return label;
 }
 
+bool endpoint_matches(const struct endpoint *pattern, const struct endpoint *endpoint)
+{
+    static const uint8_t any[sizeof(pattern->address)] = {0};
+    size_t size = pattern->ip_version == 4 ? 4 : sizeof(any);
+    return (!pattern->port || pattern->port == endpoint->port) &&
+           (memcmp(pattern->address, any, size) == 0 ||
+            (pattern->ip_version == endpoint->ip_version &&
+             memcmp(pattern->address, endpoint->address, size) == 0));
+}
+
 bool endpoint_is_loopback(const struct endpoint *endpoint)
 {
     static const uint8_t ipv6_loopback[16] = {[15] = 1};

@@ -25,6 +25,8 @@ struct flow {
 
 /* "10.0.0.1:80" or "[::1]:80"; empty for none. */
 struct label endpoint_name(const struct endpoint *endpoint);
+/* A pattern with a port of 0, or with no address or the wildcard one, matches any. */
+bool endpoint_matches(const struct endpoint *pattern, const struct endpoint *endpoint);
 bool endpoint_is_loopback(const struct endpoint *endpoint);
 /* NULL for none. */
 const char *transport_name(enum transport transport);

@@ -28,7 +28,8 @@ const char *outcome_name(enum outcome outcome)
 
 const char *link_name(enum link link)
 {
-    static const char *const names[LINK_COUNT] = {NULL, "exact", "turn", "guessed"};
+    static const char *const names[LINK_COUNT] = {NULL,      "exact",  "turn",
+                                                  "guessed", "thread", "ambiguous"};
     return names[link];
 }
 

@@ -41,11 +41,15 @@ enum link {
     LINK_EXACT,
     LINK_TURN,
     LINK_GUESSED,
+    LINK_THREAD,    /* the last input that the sending thread read */
+    LINK_AMBIGUOUS, /* the same, where that read took several */
     LINK_COUNT,
 };
 
 /* The culprit of a delay that the measuring itself made. */
 #define CULPRIT_SELF "whylate"
+/* In place of a culprit, in a STAGE_UNATTRIBUTED stage. */
+#define CULPRIT_UNATTRIBUTED "unattributed"
 
 struct culprit {
     const char *name; /* NULL when there is none to name */

@@ -22,6 +22,10 @@ static const struct stage_info stages[] = {
     [STAGE_TX_REST] = {"tx_rest", "first packet", "last packet"},
     [STAGE_NETWORK] = {"network", "one host", "the other"},
     [STAGE_REMOTE] = {"remote", "this host", "far end and back"},
+    [STAGE_CONNECT] = {"connect", "connect call", "connected"},
+    [STAGE_ACCEPT_QUEUE] = {"accept_queue", "waiting", "accepted"},
+    [STAGE_RX_FORWARD] = {"rx_forward", "host's device", "container's"},
+    [STAGE_TX_FORWARD] = {"tx_forward", "container's device", "host's"},
 };
 _Static_assert(ARRAY_SIZE(stages) == STAGE_COUNT, "a stage has no row");
 
@@ -38,8 +42,9 @@ static const struct side_info sides[] = {
                    "without tracing, look again with --stamps trace and a privileged server; with "
                    "it, suspect the peer's hypervisor or firmware, and see 'whylate doctor' there"},
     [SIDE_REMOTE] = {"remote", "remote", "in the network or on the far host",
-                     "to tell the network from the far host, run 'whylate serve' there and keep "
-                     "one message in flight; a feed needs send times (--feed)"},
+                     "to tell the network from the far host, trace there too and report both "
+                     "recordings; for ping, run 'whylate serve' there with one message in flight; "
+                     "a feed needs send times (--feed)"},
 };
 _Static_assert(ARRAY_SIZE(sides) == SIDE_COUNT, "a side has no row");
 

@@ -24,6 +24,10 @@ enum stage_id {
     STAGE_TX_REST,
     STAGE_NETWORK,
     STAGE_REMOTE,
+    STAGE_CONNECT,
+    STAGE_ACCEPT_QUEUE,
+    STAGE_RX_FORWARD,
+    STAGE_TX_FORWARD,
     STAGE_COUNT,
 };
 
@@ -43,6 +47,8 @@ enum stage_flag {
     STAGE_HELD = 1 << 1,
     /* Its length depends on two clocks, so the message's error bound applies. */
     STAGE_BOUNDED = 1 << 2,
+    /* For most of it, no thread provably held the message. */
+    STAGE_UNATTRIBUTED = 1 << 3,
 };
 
 /* One stage, or the run of stages `first..last` where the stamps between them are missing. */

@@ -110,6 +110,30 @@ static void streams(struct buffer *out, const struct summary *summary)
     buffer_puts(out, "]");
 }
 
+static void endpoint(struct buffer *out, const char *name, const struct endpoint *endpoint)
+{
+    json_string(out, name, endpoint->ip_version ? endpoint_name(endpoint).text : NULL);
+}
+
+static void unfinished_requests(struct buffer *out, const struct summary *summary)
+{
+    json_open(out, "unfinished_requests", "[");
+    for (size_t i = 0; i < summary->unfinished.kept; i++) {
+        const struct unfinished_request *request = &summary->unfinished.oldest[i];
+        json_open(out, NULL, "{");
+        json_count(out, "number", request->number);
+        json_string(out, "kind", kind_info(request->origin.kind)->name);
+        wall_time(out, summary, request->start_ns, true);
+        json_number(out, "age_ns", request->age_ns);
+        json_string(out, "outcome", outcome_name(request->outcome));
+        json_string(out, "stage", stage_name(&request->stuck_in).text);
+        endpoint(out, "local", &request->origin.flow.local);
+        endpoint(out, "remote", &request->origin.flow.remote);
+        buffer_puts(out, "}");
+    }
+    buffer_puts(out, "]");
+}
+
 static void notes(struct buffer *out, const char *name, const struct summary *summary, bool blind)
 {
     json_open(out, name, "[");
@@ -135,6 +159,8 @@ void json_summary_fields(struct buffer *out, const struct summary *summary)
     json_number(out, "resets", summary->tallies[TALLY_RESET]);
     json_number(out, "socket_drops", summary->tallies[TALLY_SOCKET_DROP]);
     json_number(out, "lost_here", summary->tallies[TALLY_LOST_HERE]);
+    json_number(out, "listen_overflows", summary->tallies[TALLY_LISTEN_OVERFLOW]);
+    json_count(out, "unfinished", summary->unfinished.total);
     json_number(out, "dropped_events", summary->tallies[TALLY_DROPPED]);
     json_number(out, "clock_steps", summary->tallies[TALLY_CLOCK_STEP]);
     json_boolean(out, "complete", !summary->incomplete);
@@ -147,6 +173,7 @@ void json_summary_fields(struct buffer *out, const struct summary *summary)
     causes(out, summary);
     services(out, summary);
     streams(out, summary);
+    unfinished_requests(out, summary);
     shifts(out, summary);
     notes(out, "warnings", summary, false);
     notes(out, "blind_spots", summary, true);
@@ -200,11 +227,6 @@ static void evidence(struct buffer *out, const struct message *message,
     json_number_or_null(out, "start_ns", piece->start_ns, has_window);
     json_number_or_null(out, "end_ns", piece->end_ns, has_window);
     buffer_puts(out, "}");
-}
-
-static void endpoint(struct buffer *out, const char *name, const struct endpoint *endpoint)
-{
-    json_string(out, name, endpoint->ip_version ? endpoint_name(endpoint).text : NULL);
 }
 
 void json_message(struct buffer *out, const struct judged *judged, const struct summary *summary)

@@ -41,7 +41,7 @@ static void put_blame(struct buffer *out, const struct blame *blame, int64_t exc
     buffer_printf(out, "+%s %s: ", format_amount(excess_ns, counter_hz).text,
                   side_info(blame->side)->where);
     put_cause(out, blame);
-    if (blame->cause == CAUSE_PATH_DELAY) {
+    if (blame->cause == CAUSE_PATH_DELAY && !blame->estimated) {
         buffer_printf(out, "; %s", cause_info(blame->cause)->meaning);
         return;
     }

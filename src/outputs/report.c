@@ -6,6 +6,7 @@
 #include "outputs/line.h"
 #include "outputs/streams.h"
 #include "outputs/text.h"
+#include "outputs/unfinished.h"
 
 #define SERVICES_SHOWN 12
 #define CAUSES_SHOWN 12
@@ -301,6 +302,7 @@ static void put_tallies(const struct terminal *terminal, const struct summary *s
         [TALLY_REORDERED] = "reordered",
         [TALLY_CLOCK_STEP] = "steps of the wall clock or a NIC's (stamps near them were not used)",
         [TALLY_SOCKET_DROP] = "packets dropped here, by a full socket",
+        [TALLY_LISTEN_OVERFLOW] = "listen overflows (packets dropped by a full accept queue)",
     };
     bool any = false;
     for (size_t what = 0; what < TALLY_COUNT; what++) {
@@ -345,6 +347,7 @@ void report_summary(const struct terminal *terminal, const struct summary *summa
         buffer_printf(terminal->out, "\nNo messages %s.\n", filter ? "match" : "were measured");
     put_services(terminal, summary);
     report_streams(terminal, summary);
+    report_unfinished(terminal, &summary->unfinished);
     put_tallies(terminal, summary);
     if (summary->messages == 0)
         return;

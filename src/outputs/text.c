@@ -107,6 +107,9 @@ const char *blame_next_step(const struct blame *blame)
 {
     if (same_name(blame->culprit.name, CULPRIT_SELF))
         return "the measuring did this, so discount it, or leave whylate a spare CPU";
+    if (blame->cause == CAUSE_UNKNOWN && blame->culprit.name)
+        return "no thread provably held these requests, as in a busy pool or event loop; mark "
+               "their work with libwhylate's spans";
     return blame->cause == CAUSE_UNKNOWN ? side_info(blame->side)->next_step
                                          : cause_info(blame->cause)->next_step;
 }

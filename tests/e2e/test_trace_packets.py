@@ -9,8 +9,8 @@ import subprocess
 import time
 
 from harness import LOOPBACK
-from tracing import (REPLY, REQUEST, TraceCase, causes, exchange, name_of, of_kind, read, send,
-                     tally, this_network, turns)
+from tracing import (REPLY, REQUEST, TraceCase, causes, exchange, ip, name_of, of_kind, read,
+                     send, tally, this_network, turns)
 
 SIOCETHTOOL, SET_TSO, SET_GRO = 0x8946, 0x1f, 0x2c
 PACKET = re.compile(r"packet (?P<number>\d+) (?P<way>rx|tx) skb=(?P<skb>0x\w+) mark=(?P<mark>0x\w+)"
@@ -26,10 +26,6 @@ def packets(trace):
                            for name, ns in re.findall(r"(\w+)=(\d+)\b", packet["rest"])
                            if name not in ("seq", "bytes", "answers")}
     return found
-
-
-def ip(*commands):
-    subprocess.run(["ip", "-batch", "-"], input="\n".join(commands) + "\n", text=True, check=True)
 
 
 def set_offload(device, offload, on):

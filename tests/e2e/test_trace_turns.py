@@ -36,7 +36,8 @@ class Streams(TraceCase):
                      ("served", far, near, far, "turn", "ok", os.getpid()): 200})
                 for (start, end), called, served in zip(windows, of_kind("called", messages),
                                                         of_kind("served", messages)):
-                    moments = [start, called["start_ns"], served["start_ns"],
+                    set_up_ns = time_in(called, "connect") + time_in(called, "app")
+                    moments = [start, called["start_ns"] + set_up_ns, served["start_ns"],
                                served["start_ns"] + served["total_ns"],
                                called["start_ns"] + called["total_ns"], end]
                     self.assertEqual(moments, sorted(moments))
@@ -319,7 +320,7 @@ class Multiplexing(TraceCase):
         def serve():
             for _ in range(callers * calls):
                 request = server.recv(1)
-                threading.Timer(random.uniform(0.0005, 0.002), server.sendall, [request]).start()
+                threading.Timer(random.uniform(0.01, 0.03), server.sendall, [request]).start()
 
         def dispatch():
             for _ in range(callers * calls):
@@ -333,8 +334,7 @@ class Multiplexing(TraceCase):
                        *[self.in_thread(caller, number) for number in range(callers)]]:
             thread.join()
         messages = self.messages(trace)
-        for kind in "served", "called":
-            self.assertLess(len(of_kind(kind, messages)), callers * calls / 3, kind)
+        self.assertLess(len(of_kind("called", messages)), callers)
 
 
 class Datagrams(TraceCase):

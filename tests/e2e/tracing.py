@@ -89,6 +89,10 @@ def name_of(address):
     return f"[{address[0]}]:{address[1]}" if ":" in address[0] else f"{address[0]}:{address[1]}"
 
 
+def ip(*commands):
+    subprocess.run(["ip", "-batch", "-"], input="\n".join(commands) + "\n", text=True, check=True)
+
+
 def this_network():
     return f"/proc/{os.getpid()}/task/{threading.get_native_id()}/ns/net"
 

@@ -39,8 +39,9 @@ static bool is_traced(uint32_t tid)
 
 static void call(uint32_t tid, uint64_t turn, int64_t us)
 {
-    ledger_add_call(ledger, tid, SERVER, tid == WORKER,
-                    (struct socket_call){{at(us), at(us)}, turn, "ahead"});
+    ledger_add_call(
+        ledger, tid, SERVER, tid == WORKER,
+        (struct socket_call){.span = {at(us), at(us)}, .turn = turn, .ahead_name = "ahead"});
 }
 
 static void swap(uint16_t cpu, uint32_t left, uint32_t next, uint8_t flags, int64_t us)
@@ -106,7 +107,7 @@ static int tear_down(void **state __attribute__((unused)))
 /* The request is readable at 0, SERVER reads it at `read_us`, and `sender` replies at 200. */
 static struct turn served(int64_t read_us, uint32_t sender)
 {
-    struct arrival arrival = {at(-2), at(-1), at(0), 0};
+    struct arrival arrival = {.entered_ns = at(-2), .transport_ns = at(-1), .readable_ns = at(0)};
     struct departure departure = {.queued_ns = at(201), .left_ns = at(202), .left_at_once = true};
     call(sender, TURN, 200);
     return (struct turn){
@@ -196,10 +197,33 @@ TEST(a_thread_that_turned_to_another_message_no_longer_counts)
 {
     call(SERVER, TURN, 0);
     call(SERVER, OTHER_TURN, 20);
+    swap(0, SERVER, IDLE, 0, 30);
+    wake(SERVER, 0, 40);
+    swap(0, IDLE, SERVER, 0, 40);
     preempt(0, SERVER, 50, 150);
     explain(served(0, SERVER));
     assert_int_equal(message.evidence_count, 1);
     assert_int_equal(charged_us(CAUSE_APP_WORK), 20);
+}
+
+TEST(a_loop_that_never_sleeps_is_still_late_by_its_preemption)
+{
+    call(SERVER, TURN, 0);
+    call(SERVER, OTHER_TURN, 20);
+    preempt(0, SERVER, 50, 150);
+    explain(served(0, SERVER));
+    assert_int_equal(charged_us(CAUSE_PREEMPTED), 100);
+    assert_int_equal(charged_us(CAUSE_APP_WORK), 20);
+}
+
+TEST(the_work_before_another_s_reply_is_not_this_request_s)
+{
+    call(SERVER, TURN, 0);
+    ledger_add_call(
+        ledger, SERVER, SERVER, 0,
+        (struct socket_call){.span = {at(190), at(190)}, .turn = OTHER_TURN, .kind = CALL_REPLY});
+    explain(served(0, SERVER));
+    assert_int_equal(message.evidence_count, 0);
 }
 
 TEST(a_wait_behind_another_message_is_backlog)
@@ -330,6 +354,8 @@ int main(void)
         WITH_LEDGER(another_cpu_and_another_time_are_not_blamed),
         WITH_LEDGER(a_preemption_counts_only_once_the_data_waits),
         WITH_LEDGER(a_thread_that_turned_to_another_message_no_longer_counts),
+        WITH_LEDGER(a_loop_that_never_sleeps_is_still_late_by_its_preemption),
+        WITH_LEDGER(the_work_before_another_s_reply_is_not_this_request_s),
         WITH_LEDGER(a_wait_behind_another_message_is_backlog),
         WITH_LEDGER(a_worker_counts_if_the_reader_woke_it),
         WITH_LEDGER(a_worker_that_another_thread_woke_does_not_count),

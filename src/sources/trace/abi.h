@@ -16,9 +16,10 @@ struct trace_config {
     uint32_t netns;         /* 0 for any */
     uint32_t ring_count;
     uint16_t port;        /* 0 for any */
+    uint16_t output_port; /* if set, reactions are timed, and `port` is their input's */
     uint8_t process_bits; /* a process is selected if it has all of these */
     uint8_t has_task_regs, has_cache_counters;
-    uint8_t padding[7];
+    uint8_t padding[5];
 };
 
 /* A byte for each pid, in pages. */
@@ -29,14 +30,26 @@ enum task_bit {
     TASK_BY_PID = 1 << 0,    /* of a process */
     TASK_BY_CGROUP = 1 << 1, /* of a process */
     TASK_WATCHED = 1 << 2,   /* of a thread: it has used a selected socket */
-    TASK_HOLDING = 1 << 3,   /* of a thread: it has read a request and sent nothing since */
+    TASK_HOLDING = 1 << 3,   /* of a thread: it has read a request and not answered since */
+    TASK_SERVES = 1 << 4,    /* of a thread: it has read a request */
 };
 
 /*
- * Packets carry no process, so they are selected by their socket's local port. A port's byte is set
- * once a selected process uses it. Two ports that share a byte only cost some needless events.
+ * Packets carry no process, so they are selected by their socket's local port, or by its address
+ * while it has no port. Two that share a byte only cost some needless events.
  */
 #define PORT_SLOTS 65536
+
+enum port_bit {
+    PORT_USED = 1 << 0,    /* by a selected process */
+    PORT_LISTENS = 1 << 1, /* for one */
+    PORT_CALLS = 1 << 2,   /* outside the port filter, but used on behalf of a request inside it */
+};
+
+static inline uint32_t socket_slot(uint64_t socket)
+{
+    return (uint32_t)((socket * 0x9e3779b97f4a7c15ULL) >> 48) % PORT_SLOTS;
+}
 
 static inline uint32_t port_slot(uint32_t netns, uint16_t port)
 {
@@ -47,6 +60,7 @@ struct trace_tables {
     uint32_t skip_mask; /* under overload, flows whose hash has one of these bits are left out */
     uint32_t padding[15];
     uint8_t ports[PORT_SLOTS];
+    uint8_t sockets[PORT_SLOTS]; /* set while one connects, or waits on a Unix call */
 };
 
 static inline uint32_t flow_sample_hash(uint16_t local_port, uint16_t remote_port)
@@ -54,36 +68,19 @@ static inline uint32_t flow_sample_hash(uint16_t local_port, uint16_t remote_por
     return ((uint32_t)(local_port ^ remote_port) * 2654435761U) >> 16;
 }
 
-/* One CPU's ledger and scratch space; a whole number of cache lines. */
-struct trace_cpu {
-    /* Since the trace began. The second leaves out the first, and what is part of a send call. */
-    uint64_t irq_ns, softirq_ns;
-    uint64_t dropped, first_drop_ns, last_drop_ns;
-    uint64_t packets; /* that reached or left a socket, selected or not */
-
-    uint64_t interest_until_ns; /* a traced thread or packet was here lately */
-    uint64_t switched_ns, irq_entered_ns, timer_due_ns, softirq_entered_ns, irq_ns_at_softirq;
-    uint64_t readable_socket, transmit_socket, transmit_ns, copy_ns, last_skb, queued_skb,
-        stack_credit_ns;
-    uint32_t copy_tid, fault_tid, softirq_packets, idle_state;
-    uint8_t softirq_vector, sent_in_task, softirq_is_own;
-    uint8_t padding[21];
-};
-
-_Static_assert(sizeof(struct trace_cpu) % 64 == 0, "CPUs would share cache lines");
-
 enum trace_kind {
-    TRACE_ARRIVED,  /* trace_packet */
-    TRACE_READABLE, /* the header alone: the packet that last arrived on this CPU */
-    TRACE_LEFT,     /* trace_packet */
-    TRACE_READ,     /* trace_call */
-    TRACE_SEND,     /* trace_call */
-    TRACE_STATE,    /* trace_call, with the TCP states in `position` (new) and `bytes` (old) */
-    TRACE_WAKE,     /* trace_wake */
-    TRACE_SWITCH,   /* trace_switch */
-    TRACE_IRQ,      /* trace_interrupt */
-    TRACE_SOFTIRQ,  /* trace_interrupt */
-    TRACE_FAULT,    /* trace_fault */
+    TRACE_ARRIVED,   /* trace_packet */
+    TRACE_LEFT,      /* trace_packet */
+    TRACE_PASSED_ON, /* trace_hop */
+    TRACE_UNIX,      /* trace_unix */
+    TRACE_READ,      /* trace_call */
+    TRACE_SEND,      /* trace_call */
+    TRACE_STATE,     /* trace_state */
+    TRACE_WAKE,      /* trace_wake */
+    TRACE_SWITCH,    /* trace_switch */
+    TRACE_IRQ,       /* trace_interrupt */
+    TRACE_SOFTIRQ,   /* trace_interrupt */
+    TRACE_FAULT,     /* trace_fault */
     TRACE_FAULT_END,
     TRACE_STACK, /* trace_stack */
     TRACE_EXIT,  /* the header alone */
@@ -110,6 +107,7 @@ enum socket_flag {
     PACKET_PUSHED = 1 << 1,       /* TCP's PSH: the sender's write ended here */
     PACKET_LEFT_AT_ONCE = 1 << 2, /* the driver got it from the call that queued it */
     PACKET_HAS_QDISC = 1 << 3,
+    READ_MAY_BATCH = 1 << 4, /* the call may take several datagrams; only for reactions */
 };
 
 enum entry_hook {
@@ -131,9 +129,40 @@ struct trace_packet {
     struct trace_flow flow;
     uint32_t sequence, bytes, mark, pid, ifindex;
     uint16_t first_cpu, entry_hook;
-    uint32_t padding;
+    uint32_t readable_after_ns; /* TCP; 0 if it made nothing readable */
     uint64_t first_ns, middle_ns, skb, socket;
+    uint64_t outer_ns;            /* ARRIVED: at the first device, if it came through several */
     char device[TRACE_NAME_SIZE]; /* with PACKET_HAS_QDISC */
+};
+
+/* A packet that has left its socket's namespace reaches one more device. */
+struct trace_hop {
+    struct trace_header header;
+    uint64_t skb;
+    char device[TRACE_NAME_SIZE]; /* with PACKET_HAS_QDISC */
+};
+
+enum unix_step {
+    UNIX_SENT,
+    UNIX_READY,
+    UNIX_READ,
+};
+
+struct trace_unix {
+    struct trace_header header; /* `flags` is the step */
+    uint64_t socket;            /* the caller's */
+    uint32_t pid, path_size;
+    char path[108];
+};
+
+/* With `after` the same as `before`: a connection was accepted, or a listener's queue is full. */
+struct trace_state {
+    struct trace_header header; /* `tid` is the thread that connects */
+    struct trace_flow flow;
+    uint32_t pid;
+    uint32_t losses; /* a listener's drops, or the SYNs that were sent again */
+    uint8_t before, after;
+    uint64_t socket;
 };
 
 enum hold_reason {
@@ -154,6 +183,7 @@ struct trace_call {
     uint32_t needless_retransmits;
     uint32_t hold; /* SEND: what would hold this data back, if anything does */
     uint32_t mark;
+    uint32_t least_rtt_us, last_rtt_us; /* READ, TCP, at a caller; 0 once it has seen loss */
     uint64_t copy_ns, socket, cache_misses;
 };
 
@@ -217,5 +247,25 @@ struct trace_stack {
     uint64_t ip, sp, frame_pointer, link;
     uint8_t data[TRACE_STACK_BYTES];
 };
+
+/* One CPU's ledger and scratch space; a whole number of cache lines. */
+struct trace_cpu {
+    /* Since the trace began. The second leaves out the first, and what is part of a send call. */
+    uint64_t irq_ns, softirq_ns;
+    uint64_t dropped, first_drop_ns, last_drop_ns;
+    uint64_t packets; /* that reached or left a socket, selected or not */
+
+    uint64_t interest_until_ns; /* a traced thread or packet was here lately */
+    uint64_t switched_ns, irq_entered_ns, timer_due_ns, softirq_entered_ns, irq_ns_at_softirq;
+    uint64_t transmit_socket, transmit_ns, copy_ns, last_skb, queued_skb, stack_credit_ns;
+    uint64_t passing_skb; /* just given to a device that may hand it to another */
+    uint32_t copy_tid, fault_tid, softirq_packets, idle_state;
+    uint8_t softirq_vector, sent_in_task, softirq_is_own, passing_is_followed;
+    uint8_t padding[52];
+    /* A segment is reported once it is readable, in one event: in a task, and in a softirq. */
+    struct trace_packet arriving[2];
+};
+
+_Static_assert(sizeof(struct trace_cpu) % 64 == 0, "CPUs would share cache lines");
 
 #endif

@@ -71,6 +71,13 @@ void charge(struct charges *charges, enum cause cause, struct span window, const
     add_rest(charges, &slice, cause, named(culprit));
 }
 
+void charge_estimate(struct charges *charges, enum cause cause, struct span window, int64_t ns,
+                     const char *culprit)
+{
+    struct slice slice = slice_of(window, UINT16_MAX, NULL);
+    add(charges, &slice, cause, window, ns, named(culprit), true);
+}
+
 static int64_t irq_time(const struct cpu_record *cpu, struct span window)
 {
     int64_t ns = 0;
@@ -422,6 +429,7 @@ void charge_stretches(struct charges *charges, uint32_t tid, enum duty duty, str
         return;
     struct walk walk = walk_over(&thread->stretches, window.start_ns, window.end_ns);
     int64_t charged_ns = 0;
+    bool only_waits = duty == DUTY_PROCESS || duty == DUTY_AWAKE;
     for (const struct stretch *stretch; (stretch = walk_next(&walk)) != NULL;) {
         struct span share = walk.shared;
         if (duty == DUTY_PROGRAM)
@@ -430,9 +438,9 @@ void charge_stretches(struct charges *charges, uint32_t tid, enum duty duty, str
         struct slice slice = slice_of(share, stretch->cpu, thread);
         if (stretch->state == THREAD_WAITING)
             add_waiting(charges, &slice, stretch, duty);
-        else if (duty != DUTY_PROCESS && stretch->state == THREAD_ASLEEP)
+        else if (!only_waits && stretch->state == THREAD_ASLEEP)
             add_sleep(charges, &slice, stretch, duty);
-        else if (duty != DUTY_PROCESS)
+        else if (!only_waits)
             add_running_until(charges, &slice, walk_peek(&walk), duty);
     }
 }

@@ -86,6 +86,7 @@ void conversations_sweep(struct conversations *table,
             *link = conversation->next;
             conversations_list(table, conversation, false);
             free(conversation->unread.items);
+            free(conversation->opening);
             free(conversation);
             table->count--;
         }
@@ -100,6 +101,7 @@ void conversations_free(struct conversations *table)
 void conversation_reset(struct conversation *conversation)
 {
     free(conversation->unread.items);
+    free(conversation->opening);
     *conversation = (struct conversation){.next = conversation->next, .key = conversation->key};
 }
 

@@ -2,7 +2,7 @@
 #ifndef WHYLATE_SOURCES_TRACE_CONVERSATION_H
 #define WHYLATE_SOURCES_TRACE_CONVERSATION_H
 
-#include "sources/trace/turn.h"
+#include "sources/trace/upstream.h"
 
 /* A packet that its socket holds and nobody has read. */
 struct unread {
@@ -20,7 +20,9 @@ struct unread_queue {
 struct conversation {
     struct conversation *next;
     struct trace_flow key;
-    bool serves, in_use; /* the second: a traced thread has read or written it */
+    bool serves, in_use;      /* the second: a traced thread has read or written it */
+    bool is_hidden;           /* see struct turn */
+    bool is_input, is_output; /* of reactions */
     bool is_answered, is_one_way, is_multiplexed, has_holes;
     bool read_known, arrived_known, left_known;
     bool spans_loss; /* events were lost while its request waited, so the reply may be among them */
@@ -42,8 +44,14 @@ struct conversation {
     struct turn *turns, *last_turn, *current;
     size_t turn_count;
 
+    struct opening *opening; /* until its first turn takes it */
+    struct upstream call;
+    int64_t unix_ready_ns;
+    uint8_t *unix_mark; /* in the kernel's tables */
+
     /* A UDP socket's read whose datagram has not been seen. */
     struct turn *early_read;
+    bool left_more;              /* its last read left datagrams in the queue */
     uint32_t user_tid, user_pid; /* who last used a UDP socket */
     /* The list of conversations whose current turn is not yet explained, oldest first. */
     struct conversation *older, *newer;

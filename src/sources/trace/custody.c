@@ -4,30 +4,84 @@
 #define WAKE_AFTER_READABLE_NS (200 * MICROSECOND)
 /* A send call goes on for about this long after its hook. */
 #define CALL_TAIL_NS (30 * MICROSECOND)
+/* A reply that is read this soon after it came was being waited for. */
+#define PROMPT_READ_NS (50 * MICROSECOND)
+#define HOPS_MAX 4
+/* How far back a search goes, which bounds its cost. */
+#define WAKES_TRIED_MAX 4
+#define CALLS_SEARCHED_MAX 256
 
-/* The first and last calls that the thread made within the window for other messages; 0 if none. */
-static struct span other_calls(const struct charges *charges, const struct thread_record *thread,
-                               struct span window)
+/* The threads that held a message in turn, the first first. */
+struct chain {
+    size_t count;
+    struct hop {
+        uint32_t tid;
+        struct span span;
+    } hops[HOPS_MAX];
+};
+
+static bool is_foreign(const struct charges *charges, const struct socket_call *call)
 {
-    struct span calls = {0, 0};
-    if (!timeline_reaches(&thread->calls, window.start_ns))
-        calls = (struct span){window.start_ns, window.start_ns};
-    struct walk walk = walk_over(&thread->calls, window.start_ns, window.end_ns);
-    for (const struct socket_call *call; (call = walk_next(&walk)) != NULL;)
-        if (call->turn != charges->turn)
-            calls = (struct span){calls.start_ns ? calls.start_ns : call->span.start_ns,
-                                  call->span.start_ns};
-    return calls;
+    return call->turn != charges->turn && call->request.serial != charges->turn;
 }
 
-/* The first wake-up within the window that came from a thread of the sleeper's own process. */
-static const struct stretch *hand_over(const struct thread_record *thread, uint32_t waker_tid,
-                                       struct span window)
+/* The first call that the thread made within the window for another message, or NULL. */
+static const struct socket_call *
+first_foreign(const struct charges *charges, const struct thread_record *thread, struct span window)
+{
+    struct walk walk = walk_over(&thread->calls, window.start_ns, window.end_ns);
+    const struct socket_call *call;
+    while ((call = walk_next(&walk)) != NULL && !is_foreign(charges, call))
+        ;
+    return call;
+}
+
+static const struct socket_call *
+last_foreign(const struct charges *charges, const struct thread_record *thread, struct span window)
+{
+    const struct timeline *calls = &thread->calls;
+    for (uint64_t at = timeline_seek(calls, window.end_ns); at > calls->first; at--) {
+        const struct socket_call *call = timeline_at(calls, at - 1);
+        if (call->span.start_ns < window.start_ns)
+            break;
+        if (is_foreign(charges, call))
+            return call;
+    }
+    return NULL;
+}
+
+static bool knows_all_calls(const struct charges *charges, const struct thread_record *thread,
+                            struct span window)
+{
+    return timeline_reaches(&thread->calls, window.start_ns) &&
+           window.start_ns >= charges->ledger->sampled_until_ns;
+}
+
+static bool is_undivided(const struct charges *charges, const struct thread_record *thread,
+                         struct span window)
+{
+    return knows_all_calls(charges, thread, window) && !first_foreign(charges, thread, window);
+}
+
+static bool slept(const struct thread_record *thread, struct span window)
 {
     struct walk walk = walk_over(&thread->stretches, window.start_ns, window.end_ns);
     for (const struct stretch *stretch; (stretch = walk_next(&walk)) != NULL;)
-        if (stretch->was_woken && stretch->span.start_ns >= window.start_ns &&
-            (waker_tid ? stretch->waker_tid == waker_tid : stretch->waker_pid == thread->pid))
+        if (stretch->state == THREAD_ASLEEP)
+            return true;
+    return !timeline_reaches(&thread->stretches, window.start_ns);
+}
+
+static bool is_hand_over(const struct thread_record *thread, const struct stretch *stretch)
+{
+    return stretch->was_woken && stretch->waker_pid == thread->pid;
+}
+
+static const struct stretch *first_hand_over(const struct thread_record *thread, struct span window)
+{
+    struct walk walk = walk_over(&thread->stretches, window.start_ns, window.end_ns);
+    for (const struct stretch *stretch; (stretch = walk_next(&walk)) != NULL;)
+        if (stretch->span.start_ns >= window.start_ns && is_hand_over(thread, stretch))
             return stretch;
     return NULL;
 }
@@ -35,49 +89,158 @@ static const struct stretch *hand_over(const struct thread_record *thread, uint3
 void charge_reader(struct charges *charges, uint32_t tid, struct span window)
 {
     const struct thread_record *thread = ledger_thread(charges->ledger, tid);
-    if (!thread)
+    if (!thread || span_length(window) == 0)
         return;
     /* A worker that another thread woke was waiting for work, not holding this up. */
-    const struct stretch *woken = hand_over(thread, 0, window);
-    struct span others = other_calls(charges, thread, window);
-    if (woken && (!others.start_ns || others.start_ns > woken->span.start_ns)) {
-        charge_thread(charges, tid, DUTY_PROCESS,
-                      (struct span){window.start_ns, woken->span.start_ns});
-        window.start_ns = woken->span.start_ns;
+    const struct stretch *woken = first_hand_over(thread, window);
+    struct span before = {window.start_ns, woken ? woken->span.start_ns : 0};
+    if (woken && !first_foreign(charges, thread, before)) {
+        charge_thread(charges, tid, DUTY_PROCESS, before);
+        window.start_ns = before.end_ns;
     }
+    const struct socket_call *other = last_foreign(charges, thread, window);
     int64_t free_ns =
-        others.end_ns ? min_i64(others.end_ns + CALL_TAIL_NS, window.end_ns) : window.start_ns;
+        other ? min_i64(other->span.start_ns + CALL_TAIL_NS, window.end_ns) : window.start_ns;
     charge_thread(charges, tid, DUTY_BACKLOG, (struct span){window.start_ns, free_ns});
-    charge_thread(charges, tid, DUTY_PROGRAM, (struct span){free_ns, window.end_ns});
+    charge_thread(charges, tid,
+                  free_ns < charges->ledger->sampled_until_ns ? DUTY_AWAKE : DUTY_PROGRAM,
+                  (struct span){free_ns, window.end_ns});
 }
 
-/* A thread holds the message only until it turns to another. */
-static void charge_holder(struct charges *charges, const struct thread_record *thread,
+static bool holds_another(const struct charges *charges, const struct thread_record *thread,
+                          int64_t time_ns)
+{
+    const struct socket_call *call = timeline_before(&thread->calls, time_ns);
+    return call && call->request.serial && call->kind != CALL_REPLY && is_foreign(charges, call);
+}
+
+/* `thread` had the message at the window's end: did it come from `first`, by wake-ups alone? */
+/* NOLINTNEXTLINE(misc-no-recursion): at most HOPS_MAX deep. */
+static bool follow_back(const struct charges *charges, const struct thread_record *first,
+                        const struct thread_record *thread, struct span window, size_t depth,
+                        struct chain *chain)
+{
+    const struct timeline *stretches = &thread->stretches;
+    uint64_t at = depth < HOPS_MAX ? timeline_seek(stretches, window.end_ns) : 0;
+    for (size_t tried = 0; at > stretches->first && tried < WAKES_TRIED_MAX; at--) {
+        const struct stretch *stretch = timeline_at(stretches, at - 1);
+        struct span held = {stretch->span.start_ns, window.end_ns};
+        if (held.start_ns < window.start_ns)
+            break;
+        if (!is_hand_over(thread, stretch))
+            continue;
+        if (!is_undivided(charges, thread, held))
+            return false;
+        tried++;
+        const struct thread_record *waker = ledger_thread(charges->ledger, stretch->waker_tid);
+        if (waker && !holds_another(charges, waker, held.start_ns) &&
+            follow_back(charges, first, waker, (struct span){window.start_ns, held.start_ns},
+                        depth + 1, chain)) {
+            chain->hops[chain->count++] = (struct hop){thread->tid, held};
+            return true;
+        }
+    }
+    if (thread != first || !is_undivided(charges, thread, window))
+        return false;
+    chain->hops[chain->count++] = (struct hop){thread->tid, window};
+    return true;
+}
+
+/* Whether the thread read that send's request, and has not slept since: they are of one batch. */
+static bool is_batched(const struct thread_record *thread, const struct socket_call *send)
+{
+    const struct timeline *calls = &thread->calls;
+    uint64_t at = timeline_seek(calls, send->span.start_ns);
+    for (size_t left = CALLS_SEARCHED_MAX; left > 0 && at > calls->first; left--, at--) {
+        const struct socket_call *call = timeline_at(calls, at - 1);
+        if (call->turn == send->turn && call->kind == CALL_READ)
+            return !slept(thread, (struct span){call->span.start_ns, send->span.start_ns});
+    }
+    return false;
+}
+
+/* Until when a thread that went on to other messages was still working on this one. */
+static int64_t held_until(const struct charges *charges, const struct thread_record *thread,
                           struct span window)
 {
-    struct span others = other_calls(charges, thread, window);
-    int64_t held_ns = others.start_ns ? others.start_ns : window.end_ns;
-    charge_thread(charges, thread->tid, DUTY_PROGRAM, (struct span){window.start_ns, held_ns});
-    charge_thread(charges, thread->tid, DUTY_PROCESS, (struct span){held_ns, window.end_ns});
+    const struct socket_call *other = first_foreign(charges, thread, window);
+    /* The work before another's reply may be for that reply. */
+    if (!other || !knows_all_calls(charges, thread, window) ||
+        (other->kind != CALL_READ && !is_batched(thread, other)))
+        return window.start_ns;
+    /* A sleep that another message or thread ended was a wait for any work at all. */
+    struct walk walk = walk_over(&thread->stretches, window.start_ns, other->span.start_ns);
+    for (const struct stretch *stretch; (stretch = walk_next(&walk)) != NULL;) {
+        const struct stretch *next = walk_peek(&walk);
+        if (stretch->state == THREAD_ASLEEP && next &&
+            ((next->flags & WAKE_BY_PACKET) || is_hand_over(thread, next)))
+            return walk.shared.start_ns;
+    }
+    return other->span.start_ns;
 }
 
+/* Returns how much of the window no thread provably held the message. */
+static int64_t charge_chain(struct charges *charges, uint32_t first_tid, uint32_t last_tid,
+                            struct span window)
+{
+    const struct thread_record *first = ledger_thread(charges->ledger, first_tid);
+    const struct thread_record *last = ledger_thread(charges->ledger, last_tid);
+    struct chain chain = {0};
+    if (span_length(window) == 0)
+        return 0;
+    if (first && last && follow_back(charges, first, last, window, 1, &chain)) {
+        for (size_t i = 0; i < chain.count; i++)
+            charge_thread(charges, chain.hops[i].tid, DUTY_PROGRAM, chain.hops[i].span);
+        return 0;
+    }
+    bool same_thread = first && first == last;
+    struct span rest = {same_thread ? held_until(charges, first, window) : window.start_ns,
+                        window.end_ns};
+    charge_thread(charges, first_tid, DUTY_PROGRAM, (struct span){window.start_ns, rest.start_ns});
+    charge_thread(charges, last_tid, same_thread && !slept(first, rest) ? DUTY_AWAKE : DUTY_PROCESS,
+                  rest);
+    return span_length(rest);
+}
+
+/* False if the caller had its own work to do for as long as the call took. */
+static bool was_waited_for(const struct charges *charges, const struct wait *wait)
+{
+    const struct thread_record *caller = ledger_thread(charges->ledger, wait->caller_tid);
+    return (wait->reader_tid && wait->read_ns - wait->span.end_ns < PROMPT_READ_NS) || !caller ||
+           slept(caller, wait->span) || !is_undivided(charges, caller, wait->span);
+}
+
+/* Backwards, so that of calls in parallel the one that ended last takes the time. */
 void charge_program(struct charges *charges, uint32_t reader_tid, uint32_t sender_tid,
                     struct span window)
 {
-    const struct thread_record *reader = ledger_thread(charges->ledger, reader_tid);
-    const struct thread_record *sender = ledger_thread(charges->ledger, sender_tid);
-    if (reader && reader == sender) {
-        charge_holder(charges, reader, window);
-        return;
+    size_t count = charges->waits ? charges->waits->count : 0;
+    int64_t end_ns = window.end_ns, unheld_ns = 0;
+    /* Later waits found no room, so what follows the last one is not known. */
+    if (count == WAITS_MAX) {
+        end_ns = clamp_i64(charges->waits->each[count - 1].read_ns, window.start_ns, end_ns);
+        unheld_ns = window.end_ns - end_ns;
     }
-    const struct stretch *woken = reader && sender ? hand_over(sender, reader_tid, window) : NULL;
-    struct span reading = {window.start_ns, woken ? woken->span.start_ns : 0};
-    if (woken && !other_calls(charges, reader, reading).start_ns) {
-        charge_holder(charges, reader, reading);
-        charge_holder(charges, sender, (struct span){reading.end_ns, window.end_ns});
-    } else {
-        charge_thread(charges, sender_tid, DUTY_PROCESS, window);
+    while (count-- > 0 && end_ns > window.start_ns) {
+        const struct wait *wait = &charges->waits->each[count];
+        if (wait->span.start_ns >= end_ns || wait->read_ns <= window.start_ns ||
+            !was_waited_for(charges, wait))
+            continue;
+        int64_t read_ns = min_i64(wait->read_ns, end_ns);
+        struct span away = {max_i64(wait->span.start_ns, window.start_ns),
+                            clamp_i64(wait->span.end_ns, window.start_ns, read_ns)};
+        unheld_ns += charge_chain(charges, wait->reader_tid ? wait->reader_tid : wait->caller_tid,
+                                  sender_tid, (struct span){read_ns, end_ns});
+        charge_reader(charges, wait->reader_tid, (struct span){away.end_ns, read_ns});
+        charge(charges, CAUSE_UPSTREAM, away, wait->address);
+        end_ns = away.start_ns;
+        sender_tid = wait->caller_tid;
     }
+    unheld_ns +=
+        charge_chain(charges, reader_tid, sender_tid, (struct span){window.start_ns, end_ns});
+    struct stage *stage = &charges->message->stages[charges->stage];
+    if (unheld_ns * 2 > stage->ns)
+        stage->flags |= STAGE_UNATTRIBUTED;
 }
 
 int64_t wakeup_end(const struct ledger *ledger, uint32_t tid, int64_t readable_ns, uint16_t cpu,

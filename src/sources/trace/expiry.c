@@ -26,7 +26,7 @@ static void emit_oldest(struct pairer *pairer)
     /* Turns wait here long enough to leave the cache. */
     for (size_t at = 0; turn->next && at < sizeof(*turn); at += 64)
         __builtin_prefetch((const char *)turn->next + at);
-    if (turn->is_marked || !pairer->needs_mark) {
+    if ((turn->is_marked || !pairer->needs_mark) && !turn->is_hidden) {
         struct message fresh, *message = turn->explained ? turn->explained : &fresh;
         if (!turn->explained)
             explain(pairer, turn, message);
@@ -83,7 +83,7 @@ static bool is_skipped(const struct pairer *pairer, const struct conversation *c
     /* The kernel samples by the socket's ports, and an unconnected one has no remote port. */
     const struct trace_flow *key = &conversation->key;
     uint16_t remote_port = key->is_udp && conversation->serves ? 0 : key->remote_port;
-    return flow_sample_hash(key->local_port, remote_port) & pairer->skip_mask;
+    return flow_sample_hash(key->local_port, remote_port) & pairer->tables->skip_mask;
 }
 
 static void drop_early_read(struct pairer *pairer, struct conversation *conversation)
@@ -112,10 +112,21 @@ static bool sweep_one(void *context, struct conversation *conversation)
         pairer_end(pairer, conversation,
                    conversation->closing ? conversation->closing : OUTCOME_PENDING, end_ns);
     }
-    int64_t kept_ns =
-        conversation->key.is_udp && !conversation->unread.count ? 2 * SILENCE_NS : IDLE_KEPT_NS;
-    return gone || skipped ||
-           (!conversation->turns && !conversation->early_read && silent_ns >= kept_ns);
+    bool is_connecting = conversation->opening && !conversation->opening->established_ns;
+    bool is_awaited = upstream_is_awaited(&conversation->call);
+    bool is_brief = conversation->key.is_udp && !conversation->unread.count && !is_connecting &&
+                    !conversation->unix_mark;
+    if (!gone && !skipped &&
+        (conversation->turns || conversation->early_read || is_awaited ||
+         silent_ns < (is_brief ? 2 * SILENCE_NS : IDLE_KEPT_NS)))
+        return false;
+    if (is_connecting)
+        pairer_add_unconnected(pairer, conversation, OUTCOME_PENDING, sweep->now_ns);
+    if (conversation->unix_mark)
+        *conversation->unix_mark = 0;
+    if (is_awaited)
+        upstream_give_up(&conversation->call, conversation->service, sweep->now_ns);
+    return true;
 }
 
 static bool interrupt_one(void *context, struct conversation *conversation)
@@ -133,6 +144,9 @@ static bool interrupt_one(void *context, struct conversation *conversation)
     conversation->arrived_known = conversation->has_holes = conversation->left_known = false;
     conversation->read_known &= conversation->spans_loss;
     conversation->request_packet = (struct packet_mark){0};
+    conversation->call = (struct upstream){0};
+    free(conversation->opening);
+    conversation->opening = NULL;
     return false;
 }
 

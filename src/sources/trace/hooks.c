@@ -35,6 +35,8 @@ const struct sight sights[] = {
     {.view = {"TCP state changes", "unanswered requests end only with the trace"},
      .candidates = {{HOOK("inet_sock_set_state", 1, "state_changes")}},
      .starts_traffic = true},
+    {.view = {"accepts", "accept_queue is seen only for long waits, and may end 20 ms early"},
+     .candidates = {{HOOK("security_sock_graft", 1, "connection_accepted")}}},
     {.view = {"packet arrivals", "messages start at the transport, with no rx_ip"},
      .candidates = {{HOOK("napi_gro_receive_entry", 1, "enters_gro", "enters_gro_frags",
                           "enters_netif_rx", "enters_receive_skb", "enters_receive_list")}}},
@@ -61,7 +63,8 @@ const struct sight sights[] = {
                     {HOOK("tcp_sendmsg", 1, "tcp_sendmsg_starts")}}},
     {.view = {"reads", "no request is seen"},
      .candidates = {{HOOK("sock_recv_length", 1, "read_returns")},
-                    {HOOK("inet_recvmsg", 1, "inet_read_returns", "inet6_read_returns"),
+                    {HOOK("inet_recvmsg", 1, "inet_read_returns", "inet6_read_returns",
+                          "unix_read_returns"),
                      .misses = {"reads under way", "a thread that was blocked in one when the "
                                                    "trace began loses that message"}},
                     {HOOK("tcp_rcv_space_adjust", 1, "tcp_data_copied"),

@@ -62,11 +62,26 @@ struct stretch {
     const char *cgroup;
 };
 
+/* Turns are reused and never freed, so this is safe to follow; it is stale if the serials differ.
+ */
+struct turn_ref {
+    struct turn *turn;
+    uint64_t serial;
+};
+
+enum call_kind {
+    CALL_READ,
+    CALL_SEND,
+    CALL_REPLY, /* a send after which the thread no longer holds the request */
+};
+
 /* A read or a send on a traced socket. */
 struct socket_call {
     struct span span;
     uint64_t turn;
-    const char *ahead_name; /* what to call it when others queue behind it */
+    const char *ahead_name;  /* what to call it when others queue behind it */
+    struct turn_ref request; /* the one being served: this turn, or the one it is a call for */
+    enum call_kind kind;
 };
 
 struct fault {
@@ -117,6 +132,7 @@ struct ledger {
     bool sees_fault_ends; /* a hook shows them; otherwise they are inferred */
     bool has_pauses;
     uint32_t own_pid;
+    int64_t sampled_until_ns; /* before then, threads may have served flows that were left out */
     const char *idle_names[16];
     size_t cpu_count, thread_count;
     struct cpu_record *cpus;

@@ -10,6 +10,8 @@
  * subscription. */
 #define STREAM_NS (5 * SECOND)
 #define STREAM_PARTS 16
+/* A connection that is refused sooner held nothing up. */
+#define HUNG_CONNECT_NS (500 * MILLISECOND)
 
 struct turn *pairer_new_turn(struct pairer *pairer)
 {
@@ -37,17 +39,21 @@ void pairer_forget_explanation(struct turn *turn)
 void pairer_drop_turn(struct pairer *pairer, struct turn *turn)
 {
     pairer_forget_explanation(turn);
+    free(turn->opening);
+    free(turn->waits);
+    turn->serial = 0;
     turn->next = pairer->spare;
     pairer->spare = turn;
 }
 
-static void name_conversation(struct pairer *pairer, struct conversation *conversation)
+void pairer_name(struct pairer *pairer, struct conversation *conversation,
+                 const struct trace_flow *key)
 {
-    struct flow flow = flow_of(&conversation->key);
+    struct flow flow = flow_of(key);
     char text[128];
     snprintf(text, sizeof(text), "%s%s",
              endpoint_name(conversation->serves ? &flow.local : &flow.remote).text,
-             conversation->key.is_udp ? "/udp" : "");
+             key->is_udp ? "/udp" : "");
     conversation->service = names_keep(pairer->ledger->names, text);
     snprintf(text, sizeof(text), "messages ahead on %s", conversation->service);
     conversation->ahead_name = names_keep(pairer->ledger->names, text);
@@ -60,10 +66,13 @@ static struct turn *open_turn(struct pairer *pairer, struct conversation *conver
     if (!turn)
         return NULL;
     if (!conversation->service)
-        name_conversation(pairer, conversation);
+        pairer_name(pairer, conversation, &conversation->key);
     turn->origin.service = conversation->service;
     turn->origin.flow = flow_of(&conversation->key);
     turn->origin.kind = kind;
+    turn->is_hidden = conversation->is_hidden;
+    turn->opening = conversation->opening;
+    conversation->opening = NULL;
     if (kind == KIND_SERVED || kind == KIND_CALLED)
         turn->link = conversation->is_multiplexed ? LINK_GUESSED : LINK_TURN;
     if (turn->link == LINK_GUESSED) {
@@ -152,6 +161,8 @@ static void extend_inbound(struct inbound *in, const struct inbound *more)
     joined.bytes += in->bytes;
     joined.position = in->position;
     joined.had_hole |= in->had_hole;
+    joined.least_rtt_us = in->least_rtt_us;
+    joined.last_rtt_us = in->last_rtt_us;
     *in = joined;
 }
 
@@ -169,8 +180,32 @@ static void extend_outbound(struct outbound *out, const struct outbound *more)
         out->first = more->first;
     if (more->first.left_ns) {
         out->last = more->last;
+        out->forwarded_ns = more->forwarded_ns;
         out->left_end = more->left_end;
     }
+}
+
+static void count_overlap(struct pairer *pairer, struct conversation *conversation, bool overlapped)
+{
+    conversation->overlaps = conversation->overlaps << 1 | overlapped;
+    if (!overlapped || conversation->is_multiplexed ||
+        __builtin_popcountll(conversation->overlaps) < OVERLAPS_OF_64)
+        return;
+    conversation->is_multiplexed = true;
+    sink_note(&pairer->context->sink, NOTE_WARNING,
+              "connections of %s are multiplexed or pipelined: their turns overlap, so %s",
+              conversation->service,
+              pairer->link_mode == LINKING_TURNS
+                  ? "their request times are guesses, shown apart"
+                  : "reads and sends are timed unpaired; --link turns pairs them anyway");
+}
+
+/* Threads that take turns to write one request are callers of their own. */
+static void note_writer(struct pairer *pairer, struct conversation *conversation,
+                        const struct outbound *request, uint32_t tid)
+{
+    if (!conversation->serves && tid && request->last_tid && request->last_tid != tid)
+        count_overlap(pairer, conversation, true);
 }
 
 /*
@@ -186,6 +221,7 @@ static struct turn *join_first_request(struct pairer *pairer, struct conversatio
     conversation->is_one_way = false;
     while (request && request->next && turn_lacks_reply(request->next)) {
         struct turn *part = request->next;
+        note_writer(pairer, conversation, &request->out, part->out.tid);
         if (part->has_in)
             extend_inbound(&request->in, &part->in);
         else
@@ -205,21 +241,6 @@ static bool pairs(const struct pairer *pairer, const struct conversation *conver
 {
     return pairer->link_mode == LINKING_TURNS ||
            (pairer->link_mode == LINKING_AUTO && !conversation->is_multiplexed);
-}
-
-static void count_overlap(struct pairer *pairer, struct conversation *conversation, bool overlapped)
-{
-    conversation->overlaps = conversation->overlaps << 1 | overlapped;
-    if (!overlapped || conversation->is_multiplexed ||
-        __builtin_popcountll(conversation->overlaps) < OVERLAPS_OF_64)
-        return;
-    conversation->is_multiplexed = true;
-    sink_note(&pairer->context->sink, NOTE_WARNING,
-              "connections of %s are multiplexed or pipelined: their turns overlap, so %s",
-              conversation->service,
-              pairer->link_mode == LINKING_TURNS
-                  ? "their request times are guesses, shown apart"
-                  : "reads and sends are timed unpaired; --link turns pairs them anyway");
 }
 
 /* The turn that a reply belongs to, if any. */
@@ -302,26 +323,17 @@ struct turn *pairer_read(struct pairer *pairer, struct conversation *conversatio
     return turn;
 }
 
-struct turn *pairer_send(struct pairer *pairer, struct conversation *conversation,
-                         const struct outbound *send)
+/* The hook fires for each chunk of a long call, and the end that it promises stays the same. */
+static bool continues_call(const struct conversation *conversation, const struct outbound *send)
 {
-    struct turn *turn = conversation->current;
-    /* The hook fires for each chunk of a long call, and the end that it promises stays the same. */
-    bool same_call =
-        turn && turn->has_out && !conversation->key.is_udp && turn->out.last_tid == send->tid &&
-        turn->out.promised_end == send->promised_end && !(turn->has_in && !conversation->serves);
-    if (!same_call) {
-        turn = conversation->serves ? turn_to_answer(pairer, conversation)
-                                    : turn_to_extend(conversation);
-        turn = unless_stream(conversation, turn, turn && turn->has_out, send->last_call_ns);
-    }
-    if (turn && !turn->has_out && conversation->key.is_udp)
-        count_overlap(pairer, conversation, conversation->passed_over);
-    if (!turn) {
-        close_current(conversation, send->start);
-        turn = open_turn(pairer, conversation,
-                         conversation->serves ? KIND_SENT : request_kind(pairer, conversation));
-    }
+    const struct turn *turn = conversation->current;
+    return turn && turn->has_out && !conversation->key.is_udp && turn->out.last_tid == send->tid &&
+           turn->out.promised_end == send->promised_end &&
+           !(turn->has_in && turn->origin.kind == KIND_CALLED);
+}
+
+static struct turn *add_send(struct turn *turn, const struct outbound *send)
+{
     if (!turn)
         return NULL;
     if (turn->has_out)
@@ -333,12 +345,70 @@ struct turn *pairer_send(struct pairer *pairer, struct conversation *conversatio
     return turn;
 }
 
+struct turn *pairer_send(struct pairer *pairer, struct conversation *conversation,
+                         const struct outbound *send)
+{
+    struct turn *turn = conversation->current;
+    if (!continues_call(conversation, send)) {
+        turn = conversation->serves ? turn_to_answer(pairer, conversation)
+                                    : turn_to_extend(conversation);
+        turn = unless_stream(conversation, turn, turn && turn->has_out, send->last_call_ns);
+    }
+    if (turn && turn->has_out)
+        note_writer(pairer, conversation, &turn->out, send->tid);
+    if (turn && !turn->has_out && conversation->key.is_udp)
+        count_overlap(pairer, conversation, conversation->passed_over);
+    if (!turn) {
+        close_current(conversation, send->start);
+        turn = open_turn(pairer, conversation,
+                         conversation->serves ? KIND_SENT : request_kind(pairer, conversation));
+    }
+    return add_send(turn, send);
+}
+
+struct turn *pairer_react(struct pairer *pairer, struct conversation *conversation,
+                          const struct outbound *send, const struct turn *input)
+{
+    if (continues_call(conversation, send))
+        return add_send(conversation->current, send);
+    close_current(conversation, send->start);
+    struct turn *turn = open_turn(pairer, conversation, input ? KIND_REACTED : KIND_SENT);
+    if (turn && input) {
+        turn->serial = input->serial;
+        turn->in = input->in;
+        turn->has_in = true;
+        turn->link = input->link;
+        turn->origin.service = input->origin.service;
+    }
+    return add_send(turn, send);
+}
+
+void pairer_add_unconnected(struct pairer *pairer, struct conversation *conversation,
+                            enum outcome outcome, int64_t end_ns)
+{
+    struct opening *opening = conversation->opening;
+    upstream_give_up(&conversation->call, conversation->service, end_ns);
+    struct turn *turn = end_ns - opening->connect_ns >= HUNG_CONNECT_NS
+                            ? open_turn(pairer, conversation, KIND_CALLED)
+                            : NULL;
+    if (turn) {
+        turn->origin.flow = flow_of(&opening->flow);
+        turn->outcome = (uint8_t)outcome;
+        turn->end_ns = turn->active_ns = end_ns;
+        finish_oldest(pairer, conversation);
+    }
+    free(conversation->opening);
+    conversation->opening = NULL;
+}
+
 void pairer_add_unread(struct pairer *pairer, struct conversation *conversation, int64_t end_ns)
 {
     const struct unread_queue *queue = &conversation->unread;
-    if (queue->count == 0 || conversation->key.is_udp ||
+    const struct trace_flow *key = &conversation->key;
+    bool is_ours = conversation->in_use || pairer->follows_all_processes ||
+                   (pairer->tables->ports[port_slot(key->netns, key->local_port)] & PORT_LISTENS);
+    if (queue->count == 0 || key->is_udp || !is_ours ||
         request_kind(pairer, conversation) != KIND_SERVED ||
-        !(conversation->in_use || pairer->follows_all_processes) ||
         (conversation->current && turn_lacks_reply(conversation->current)))
         return;
     const struct unread *first = unread_at(queue, 0);

@@ -16,7 +16,7 @@ struct pairer {
     enum link_mode link_mode;
     bool needs_mark, replies_are_prompt;
     bool follows_all_processes;
-    uint32_t skip_mask;      /* as in the kernel's tables */
+    struct trace_tables *tables;
     int64_t clock_offset_ns; /* from the kernel's clock to this process's */
 
     struct conversations conversations;
@@ -40,6 +40,12 @@ struct turn *pairer_read(struct pairer *pairer, struct conversation *conversatio
                          const struct inbound *read, uint32_t written_end);
 struct turn *pairer_send(struct pairer *pairer, struct conversation *conversation,
                          const struct outbound *send);
+/* Each send is a turn of its own: `reacted` with what `input` has, or `sent` if that is NULL. */
+struct turn *pairer_react(struct pairer *pairer, struct conversation *conversation,
+                          const struct outbound *send, const struct turn *input);
+/* Gives the conversation its `service` and `ahead_name`. */
+void pairer_name(struct pairer *pairer, struct conversation *conversation,
+                 const struct trace_flow *key);
 /* Call after changing a conversation's turns: emits those that are now finished. */
 void pairer_settle(struct pairer *pairer, struct conversation *conversation, int64_t now_ns);
 /* Ends every turn of the conversation; those with no reply get `outcome`. */
@@ -48,6 +54,9 @@ void pairer_end(struct pairer *pairer, struct conversation *conversation, enum o
 
 /* Makes a turn of what arrived and was never read, if that is a request. Call before its end. */
 void pairer_add_unread(struct pairer *pairer, struct conversation *conversation, int64_t end_ns);
+/* Makes a call of a connection that was never established, if it waited for long. */
+void pairer_add_unconnected(struct pairer *pairer, struct conversation *conversation,
+                            enum outcome outcome, int64_t end_ns);
 /* For when the rest of its events may not come: keeps the turns that are whole, and drops the rest.
  */
 void pairer_abandon(struct pairer *pairer, struct conversation *conversation);

@@ -132,7 +132,9 @@ static bool function_hooks_work(const struct btf *btf)
 bool hook_exists(const struct probes *probes, const struct btf *btf,
                  const struct bpf_program *program)
 {
-    const char *section = bpf_program__section_name(program), *hook = strchr(section, '/') + 1;
+    const char *section = bpf_program__section_name(program), *hook = strchr(section, '/');
+    if (!hook++)
+        return true; /* it is run on request */
     char name[96];
     snprintf(name, sizeof(name), "btf_trace_%s", hook);
     if (strncmp(section, "tp_btf/", strlen("tp_btf/")) == 0)
@@ -378,6 +380,15 @@ bool probes_use(const struct probes *probes, const char *hook)
         if (probes->support.hooks[i].hook && strcmp(probes->support.hooks[i].hook, hook) == 0)
             return true;
     return false;
+}
+
+uint32_t probes_ask(const struct probes *probes, uint64_t socket, const struct trace_flow *flow)
+{
+    uint64_t arguments[] = {socket, flow->local_port, flow->remote_port};
+    struct bpf_test_run_opts run = {
+        .sz = sizeof(run), .ctx_in = arguments, .ctx_size_in = sizeof(arguments)};
+    int program = bpf_program__fd(bpf_object__find_program_by_name(probes->object, "socket_asked"));
+    return bpf_prog_test_run_opts(program, &run) == 0 ? run.retval : 0;
 }
 
 void probes_close(struct probes *probes)

@@ -27,6 +27,8 @@ int probes_load(struct probes *probes, struct trace_config *config, struct error
 /* A hook that will not attach is left out, and shows as missing in `support`. */
 void probes_attach(struct probes *probes);
 bool probes_use(const struct probes *probes, const char *hook);
+/* See socket_asked(). 0 too if the kernel cannot say. */
+uint32_t probes_ask(const struct probes *probes, uint64_t socket, const struct trace_flow *flow);
 void probes_close(struct probes *probes);
 
 /* The steps of probes_load(), for other objects that are built on the tracer's maps. */

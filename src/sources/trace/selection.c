@@ -111,7 +111,8 @@ int selection_prepare(struct selection *selection, const struct trace_settings *
     uint32_t pid_namespace = (uint32_t)inode_of("/proc/self/ns/pid");
     config->pid_namespace = pid_namespace == INITIAL_PID_NAMESPACE ? 0 : pid_namespace;
     config->own_pid = settings->includes_self ? 0 : os_process_id();
-    config->port = settings->port;
+    config->port = settings->output.port ? settings->input.port : settings->port;
+    config->output_port = settings->output.port;
     config->process_bits = settings->pid_count || settings->command ? TASK_BY_PID : 0;
     if (settings->pid_count && !proc_shows_our_pids())
         return fail(err, -ENOTSUP,
@@ -226,11 +227,11 @@ static void add_socket_line(struct socket_scan *scan, char *line, uint32_t netns
         return;
     uint32_t slot = port_slot(netns, (uint16_t)strtoul(colon + 1, NULL, 16));
     uint64_t inode = strtoull(fields[9], NULL, 10);
-    if (is_tcp && strtoul(fields[3], NULL, 16) == TCP_LISTEN_STATE)
-        scan->selection->listening[slot] = 1;
+    bool listens = is_tcp && strtoul(fields[3], NULL, 16) == TCP_LISTEN_STATE;
+    scan->selection->listening[slot] |= listens;
     if (scan->inodes.size && bsearch(&inode, scan->inodes.data, scan->inodes.size / sizeof(inode),
                                      sizeof(inode), compare_inodes))
-        scan->probes->tables->ports[slot] = 1;
+        scan->probes->tables->ports[slot] |= PORT_USED | (listens ? PORT_LISTENS : 0);
 }
 
 static void read_socket_tables(struct socket_scan *scan, uint32_t netns, uint32_t pid)

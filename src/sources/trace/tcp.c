@@ -1,14 +1,11 @@
 #include "sources/trace/tcp.h"
 
-#include <netinet/tcp.h>
-
 /* Of a connection that no traced thread has touched: it may belong to some other process. */
 #define UNCLAIMED_UNREAD_MAX 64
 
 static void segment_arrived(struct traffic *traffic, const struct trace_packet *event)
 {
     struct conversation *conversation = traffic_find(traffic, &event->header, &event->flow);
-    traffic->last_arrived[event->header.cpu] = NULL;
     if (!conversation)
         return;
     traffic_add_packet(traffic, conversation, event);
@@ -30,24 +27,16 @@ static void segment_arrived(struct traffic *traffic, const struct trace_packet *
         unread_add(&conversation->unread, conversation->in_use ? UNREAD_MAX : UNCLAIMED_UNREAD_MAX);
     if (!unread)
         return;
-    int64_t transport_ns = (int64_t)(event->middle_ns ? event->middle_ns : event->header.time_ns);
-    unread->arrival =
-        (struct arrival){(int64_t)event->first_ns, transport_ns, 0, event->header.cpu};
+    unread->arrival = traffic_arrival(traffic, event);
+    unread->arrival.transport_ns =
+        (int64_t)(event->middle_ns ? event->middle_ns : event->header.time_ns);
+    if (event->readable_after_ns)
+        unread->arrival.readable_ns = (int64_t)event->header.time_ns + event->readable_after_ns;
     unread->start = event->sequence;
     unread->end = end;
     unread->is_pushed = event->header.flags & PACKET_PUSHED;
     unread->is_marked = traffic_is_marked(traffic, event->mark);
     unread->fills_hole = old;
-    traffic->last_arrived[event->header.cpu] = conversation;
-}
-
-static void became_readable(struct traffic *traffic, const struct trace_header *event)
-{
-    struct conversation *conversation = traffic->last_arrived[event->cpu];
-    traffic->last_arrived[event->cpu] = NULL;
-    if (conversation && conversation->unread.count > 0)
-        unread_at(&conversation->unread, conversation->unread.count - 1)->arrival.readable_ns =
-            (int64_t)event->time_ns;
 }
 
 /*
@@ -78,6 +67,7 @@ static bool take_arrivals(struct conversation *conversation, struct inbound *rea
         if (!whole || unread->fills_hole)
             read->last = unread->arrival;
         read->had_hole |= unread->fills_hole;
+        read->is_batch |= whole;
         whole |= unread->is_pushed;
         marked |= unread->is_marked;
     }
@@ -134,7 +124,7 @@ static void stream_read(struct traffic *traffic, const struct trace_call *call)
         return;
     check_after_loss(traffic, conversation, call);
     conversation->written_end = call->written;
-    struct inbound read = inbound_of(call);
+    struct inbound read = inbound_of(traffic, call);
     uint32_t from = conversation->read_known     ? conversation->read_end
                     : conversation->unread.count ? unread_at(&conversation->unread, 0)->start
                                                  : call->position;
@@ -147,10 +137,9 @@ static void stream_read(struct traffic *traffic, const struct trace_call *call)
     read.position = call->position - (uint32_t)read.bytes;
     bool marked = take_arrivals(conversation, &read, call->position);
     discount_retransmit(conversation, call);
-    struct turn *turn = pairer_read(&traffic->pairer, conversation, &read, call->written);
+    struct turn *turn = traffic_read(traffic, conversation, &read, call->written, call->header.cpu);
     if (turn)
         turn->is_marked |= marked || traffic_is_marked(traffic, call->mark);
-    traffic_note_call(traffic, conversation, turn, &call->header, call->pid, read.read_ns);
     pairer_settle(&traffic->pairer, conversation, read.read_ns);
 }
 
@@ -168,10 +157,9 @@ static void stream_send(struct traffic *traffic, const struct trace_call *call)
     send.cache_misses = call->cache_misses;
     send.needless_retransmits = call->needless_retransmits;
     discount_retransmit(conversation, call);
-    struct turn *turn = pairer_send(&traffic->pairer, conversation, &send);
+    struct turn *turn = traffic_send(traffic, conversation, &send, call->header.cpu);
     if (turn)
         turn->is_marked |= traffic_is_marked(traffic, call->mark);
-    traffic_note_call(traffic, conversation, turn, &call->header, call->pid, now);
     pairer_settle(&traffic->pairer, conversation, now);
 }
 
@@ -202,10 +190,7 @@ static void imply_send(struct traffic *traffic, struct conversation *conversatio
         return;
     struct outbound send = outbound_of(tid, event->pid, 0, event->sequence, event->bytes);
     send.last_call_ns = (int64_t)(event->middle_ns ? event->middle_ns : event->header.time_ns);
-    const struct turn *turn = pairer_send(&traffic->pairer, conversation, &send);
-    if (event->header.tid)
-        traffic_note_call(traffic, conversation, turn, &event->header, event->pid,
-                          send.last_call_ns);
+    traffic_send(traffic, conversation, &send, event->header.tid ? event->header.cpu : NO_CPU);
 }
 
 static void segment_left(struct traffic *traffic, const struct trace_packet *event)
@@ -250,7 +235,7 @@ static void segment_left(struct traffic *traffic, const struct trace_packet *eve
             out->last.left_ns = now;
         } else if (position_before(out->left_end, end)) {
             departure.was_held = was_held(turn, event);
-            turn_add_departure(turn, departure, end);
+            traffic_add_departure(traffic, turn, event->skb, departure, end);
         }
         turn->is_marked |= traffic_is_marked(traffic, event->mark);
         turn->active_ns = now;
@@ -259,47 +244,11 @@ static void segment_left(struct traffic *traffic, const struct trace_packet *eve
     pairer_settle(&traffic->pairer, conversation, now);
 }
 
-static void state_changed(struct traffic *traffic, const struct trace_call *event)
-{
-    struct conversation *conversation =
-        conversations_find(&traffic->pairer.conversations, &event->flow, false);
-    int64_t now = (int64_t)event->header.time_ns;
-    uint32_t after = event->position, before = event->bytes;
-    if (after == TCP_ESTABLISHED) {
-        /* The same addresses may be in use again. */
-        if (conversation) {
-            if (conversation->spans_loss)
-                pairer_abandon(&traffic->pairer, conversation);
-            pairer_end(&traffic->pairer, conversation,
-                       conversation->closing ? conversation->closing : OUTCOME_CLOSED,
-                       conversation->hopeless_ns ? conversation->hopeless_ns : now);
-            conversation_reset(conversation);
-        }
-        conversation = traffic_find(traffic, &event->header, &event->flow);
-        if (conversation)
-            conversation->serves = before == TCP_SYN_RECV;
-    } else if (conversation) {
-        if (!conversation->closing)
-            conversation->closing =
-                after == TCP_CLOSE && before == TCP_ESTABLISHED ? OUTCOME_RESET : OUTCOME_CLOSED;
-        if (!conversation->hopeless_ns &&
-            (after == TCP_CLOSE ||
-             after == (conversation->serves ? TCP_FIN_WAIT1 : TCP_CLOSE_WAIT)))
-            conversation->hopeless_ns = now;
-        /* The program may yet read what is queued, so the turns end a little later. */
-        if (after == TCP_CLOSE)
-            conversation->closed_ns = conversation->active_ns = now;
-    }
-}
-
 void tcp_add(struct traffic *traffic, const struct trace_header *event)
 {
     switch (event->kind) {
     case TRACE_ARRIVED:
         segment_arrived(traffic, (const struct trace_packet *)event);
-        break;
-    case TRACE_READABLE:
-        became_readable(traffic, event);
         break;
     case TRACE_LEFT:
         segment_left(traffic, (const struct trace_packet *)event);
@@ -307,10 +256,7 @@ void tcp_add(struct traffic *traffic, const struct trace_header *event)
     case TRACE_READ:
         stream_read(traffic, (const struct trace_call *)event);
         break;
-    case TRACE_SEND:
-        stream_send(traffic, (const struct trace_call *)event);
-        break;
     default:
-        state_changed(traffic, (const struct trace_call *)event);
+        stream_send(traffic, (const struct trace_call *)event);
     }
 }

@@ -33,6 +33,13 @@ static inline void *timeline_last(const struct timeline *timeline)
     return timeline->count ? timeline_at(timeline, timeline->count - 1) : NULL;
 }
 
+/* The last item that had ended by `time_ns`, or NULL. */
+static inline const void *timeline_before(const struct timeline *timeline, int64_t time_ns)
+{
+    uint64_t position = timeline_seek(timeline, time_ns);
+    return position > timeline->first ? timeline_at(timeline, position - 1) : NULL;
+}
+
 /* Whether nothing from `time_ns` on has been forgotten. */
 static inline bool timeline_reaches(const struct timeline *timeline, int64_t time_ns)
 {

@@ -35,6 +35,8 @@ static void describe_filter(const struct run *run)
         buffer_printf(&filter, " --netns %s", settings->netns);
     if (settings->has_mark)
         buffer_printf(&filter, " --mark %u", (unsigned)settings->mark);
+    if (settings->input.port)
+        buffer_printf(&filter, " --in :%u --out :%u", settings->input.port, settings->output.port);
     /* Only the name: arguments can hold secrets. */
     if (settings->command)
         buffer_printf(&filter, " -- %s", settings->command[0]);

@@ -23,7 +23,10 @@ struct trace_settings {
     bool has_mark;
     uint32_t mark;
 
+    struct endpoint input, output; /* of reactions; ports of 0 for none, and addresses for any */
+
     enum link_mode link_mode;
+    bool has_plain_stages; /* none for set-up or forwarding, and no guess at the far end */
     bool shows_packets;
     bool skips_uprobes;      /* so collections are not seen */
     bool threads_only;       /* no messages: only the ledger is kept */

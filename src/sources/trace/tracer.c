@@ -4,9 +4,11 @@
 
 #include "base/os.h"
 #include "sources/trace/expiry.h"
+#include "sources/trace/opening.h"
 #include "sources/trace/selection.h"
 #include "sources/trace/tcp.h"
 #include "sources/trace/udp.h"
+#include "sources/trace/unix.h"
 
 #define SWEEP_NS (200 * MILLISECOND)
 #define REFRESH_NS SECOND
@@ -15,6 +17,8 @@
 #define OVERLOAD_DRAINS 5
 #define LOSSES_TOLD_MAX 8
 #define SKIP_MASK_MAX 63
+/* After so long with room to spare, twice as many flows are followed again. */
+#define CALM_NS (30 * SECOND)
 
 struct tracer {
     const struct source_context *context;
@@ -23,9 +27,10 @@ struct tracer {
     struct symbols *symbols;
     struct ledger *ledger;
     struct traffic traffic;
+    struct openings openings;
     uint64_t *drops_told; /* by CPU */
     uint64_t refusals_told, losses_told;
-    int64_t started_ns, reached_ns, advanced_ns, swept_ns, refreshed_ns;
+    int64_t started_ns, reached_ns, advanced_ns, swept_ns, refreshed_ns, strained_ns;
     unsigned overloaded_drains;
     struct span blind;     /* the latest loss */
     bool has_interrupted;  /* whether the turns have been broken off for it */
@@ -35,6 +40,11 @@ struct tracer {
 static int64_t kernel_now(const struct tracer *tracer)
 {
     return monotonic_now() - tracer->traffic.pairer.clock_offset_ns;
+}
+
+static uint32_t ask_kernel(void *probes, uint64_t socket, const struct trace_flow *flow)
+{
+    return probes_ask(probes, socket, flow);
 }
 
 static int prepare(struct tracer *tracer, const struct trace_settings *settings, struct error *err)
@@ -56,13 +66,16 @@ static int prepare(struct tracer *tracer, const struct trace_settings *settings,
                    .needs_mark = settings->has_mark,
                    .follows_all_processes = !config.process_bits && !config.pid_namespace,
                    .replies_are_prompt = settings->replies_are_prompt,
+                   .tables = tracer->probes.tables,
                    .clock_offset_ns = time_namespace_offset()},
-        .shows_packets = settings->shows_packets,
-        .mark = settings->mark,
+        .settings = settings,
+        .reactions = config.output_port ? reactions_new(settings, tracer->context->names) : NULL,
         .listening = tracer->selection.listening,
-        .last_arrived = calloc(cpus, sizeof(struct conversation *)),
     };
-    if (!tracer->symbols || !tracer->ledger || !tracer->drops_told || !tracer->traffic.last_arrived)
+    tracer->openings = (struct openings){
+        .traffic = &tracer->traffic, .ask = ask_kernel, .context = &tracer->probes};
+    if (!tracer->symbols || !tracer->ledger || !tracer->drops_told ||
+        (config.output_port && !tracer->traffic.reactions))
         return fail_memory(err);
     tracer->ledger->own_pid = os_process_id();
     tracer->ledger->is_virtual = os_is_virtual();
@@ -102,11 +115,14 @@ void tracer_select(struct tracer *tracer, uint32_t pid)
 static void take_traffic(struct traffic *traffic, const struct trace_header *event)
 {
     bool is_packet = event->kind == TRACE_ARRIVED || event->kind == TRACE_LEFT;
-    bool is_call = event->kind == TRACE_READ || event->kind == TRACE_SEND;
     traffic->reads += event->kind == TRACE_READ;
     traffic->sends += event->kind == TRACE_SEND;
-    if (is_packet ? ((const struct trace_packet *)event)->flow.is_udp
-                  : is_call && ((const struct trace_call *)event)->flow.is_udp)
+    if (event->kind == TRACE_PASSED_ON)
+        traffic_add_hop(traffic, (const struct trace_hop *)event);
+    else if (event->kind == TRACE_UNIX)
+        unix_add(traffic, (const struct trace_unix *)event);
+    else if (is_packet ? ((const struct trace_packet *)event)->flow.is_udp
+                       : ((const struct trace_call *)event)->flow.is_udp)
         udp_add(traffic, event);
     else
         tcp_add(traffic, event);
@@ -133,6 +149,8 @@ static void take_event(void *context, const struct trace_header *event)
         ledger_add(tracer->ledger, event);
     else if (is_blind(tracer, time_ns) && event->kind != TRACE_STATE)
         tracer->unused_count++;
+    else if (event->kind == TRACE_STATE)
+        openings_add(&tracer->openings, (const struct trace_state *)event);
     else
         take_traffic(&tracer->traffic, event);
     if (time_ns - tracer->advanced_ns >= ADVANCE_NS) {
@@ -204,11 +222,27 @@ static void shed_load(struct tracer *tracer, bool overloaded, int64_t now_ns)
         return;
     tracer->overloaded_drains = 0;
     *mask = *mask << 1 | 1;
-    tracer->traffic.pairer.skip_mask = *mask;
+    tracer->ledger->sampled_until_ns = STILL_GOING;
     sink_note(&tracer->context->sink, NOTE_WARNING,
               "the traffic is more than whylate can follow, so from %.1f s on it follows about one "
               "flow in %u; narrow the filter to see them all",
               (double)(now_ns - tracer->started_ns) / 1e9, *mask + 1);
+}
+
+static void take_load_back(struct tracer *tracer, bool strained, int64_t now_ns)
+{
+    uint32_t *mask = &tracer->probes.tables->skip_mask;
+    if (strained || !*mask)
+        tracer->strained_ns = now_ns;
+    if (now_ns - tracer->strained_ns < CALM_NS)
+        return;
+    tracer->strained_ns = now_ns;
+    *mask >>= 1;
+    if (*mask)
+        return;
+    tracer->ledger->sampled_until_ns = now_ns;
+    sink_note(&tracer->context->sink, NOTE_WARNING, "from %.1f s on, every flow is followed again",
+              (double)(now_ns - tracer->started_ns) / 1e9);
 }
 
 static void drain_until(struct tracer *tracer, int64_t horizon_ns)
@@ -225,13 +259,13 @@ void tracer_drain(struct tracer *tracer)
 {
     int64_t now = kernel_now(tracer);
     bool lost = note_losses(tracer, now);
-    shed_load(tracer, lost || rings_fullness(&tracer->probes.rings) > 0.75, now);
+    double fullness = rings_fullness(&tracer->probes.rings);
+    shed_load(tracer, lost || fullness > 0.75, now);
+    take_load_back(tracer, lost || fullness > 0.1, now);
     drain_until(tracer, now);
+    openings_ask(&tracer->openings, kernel_now(tracer), false);
     if (tracer->reached_ns - tracer->swept_ns >= SWEEP_NS) {
         tracer->swept_ns = tracer->reached_ns;
-        /* The sweep may free the conversations that these point to. */
-        memset(tracer->traffic.last_arrived, 0,
-               tracer->probes.cpu_count * sizeof(struct conversation *));
         expiry_sweep(&tracer->traffic.pairer, tracer->reached_ns);
     }
     if (now - tracer->refreshed_ns >= REFRESH_NS) {
@@ -247,6 +281,7 @@ struct tracer_counts tracer_finish(struct tracer *tracer)
     note_losses(tracer, now);
     for (int tries = 0; tries < 100 && tracer->reached_ns < now; tries++)
         drain_until(tracer, now);
+    openings_ask(&tracer->openings, now, true);
     expiry_finish(&tracer->traffic.pairer, tracer->reached_ns);
     const struct traffic *traffic = &tracer->traffic;
     struct tracer_counts counts = {traffic->pairer.emitted, traffic->packets, traffic->reads,
@@ -263,7 +298,8 @@ void tracer_close(struct tracer *tracer)
     probes_close(&tracer->probes);
     ledger_free(tracer->ledger);
     symbols_free(tracer->symbols);
-    free(tracer->traffic.last_arrived);
+    openings_free(&tracer->openings);
+    reactions_free(tracer->traffic.reactions);
     free(tracer->drops_told);
     free(tracer);
 }

@@ -1,5 +1,10 @@
 #include "sources/trace/traffic.h"
 
+#include <stdio.h>
+
+/* Passing through a device that has nothing queued takes less than this. */
+#define QUEUED_MIN_NS (50 * MICROSECOND)
+
 struct conversation *traffic_find(struct traffic *traffic, const struct trace_header *event,
                                   const struct trace_flow *flow)
 {
@@ -12,8 +17,27 @@ struct conversation *traffic_find(struct traffic *traffic, const struct trace_he
         conversation->serves =
             (event->flags & SOCKET_SERVES) ||
             (!flow->is_udp && traffic->listening[port_slot(flow->netns, flow->local_port)]);
+        conversation->is_hidden = traffic_hides(traffic, flow);
+        if (traffic->reactions)
+            reactions_cast(traffic->reactions, conversation);
     }
     return conversation;
+}
+
+struct conversation *traffic_find_socket(struct traffic *traffic, const struct trace_header *event,
+                                         uint64_t socket)
+{
+    struct trace_flow key = {.local = {(uint32_t)socket, (uint32_t)(socket >> 32)}, .is_udp = 1};
+    struct conversation *entry = traffic_find(traffic, event, &key);
+    if (entry)
+        entry->active_ns = (int64_t)event->time_ns;
+    return entry;
+}
+
+bool traffic_hides(const struct traffic *traffic, const struct trace_flow *flow)
+{
+    uint16_t port = traffic->settings->port;
+    return port && flow->local_port != port && flow->remote_port != port;
 }
 
 static void add_hook(struct packet *packet, const char *name, uint64_t time_ns, int64_t offset_ns)
@@ -34,7 +58,9 @@ void traffic_add_packet(struct traffic *traffic, struct conversation *conversati
         [ENTRY_RECEIVE_LIST] = "netif_receive_skb_list",
     };
     struct packet_mark mark = {++traffic->packets, event->skb};
-    if (!traffic->shows_packets)
+    if (event->header.kind == TRACE_LEFT)
+        traffic->leaving[event->skb % LEAVING_SLOTS].skb = 0; /* its address has a new user */
+    if (!traffic->settings->shows_packets || conversation->is_hidden)
         return;
     bool outbound = event->header.kind == TRACE_LEFT, is_reply = outbound == conversation->serves;
     if (!is_reply && (conversation->request_answered || !conversation->request_packet.number)) {
@@ -68,17 +94,94 @@ void traffic_add_packet(struct traffic *traffic, struct conversation *conversati
     sink_packet(&traffic->pairer.context->sink, &packet);
 }
 
-void traffic_note_call(struct traffic *traffic, struct conversation *conversation,
-                       const struct turn *turn, const struct trace_header *event, uint32_t pid,
-                       int64_t time_ns)
+/* An unconnected UDP socket counts as serving, but a request's holder can call with one too. */
+static const char *called_address(struct traffic *traffic, const struct conversation *conversation)
 {
-    conversation->in_use = true;
-    ledger_add_call(traffic->pairer.ledger, event->tid, pid, event->cpu,
-                    (struct socket_call){
-                        {time_ns, time_ns}, turn ? turn->serial : 0, conversation->ahead_name});
+    if (!conversation->serves)
+        return conversation->service;
+    char text[128];
+    struct flow flow = flow_of(&conversation->key);
+    snprintf(text, sizeof(text), "%s/udp", endpoint_name(&flow.remote).text);
+    return names_keep(traffic->pairer.ledger->names, text);
 }
 
-struct inbound inbound_of(const struct trace_call *call)
+static void note_call(struct traffic *traffic, struct conversation *conversation, uint32_t tid,
+                      uint32_t pid, uint16_t cpu, struct socket_call call)
+{
+    conversation->in_use = true;
+    call.ahead_name = conversation->ahead_name;
+    ledger_add_call(traffic->pairer.ledger, tid, pid, cpu, call);
+}
+
+struct turn *traffic_read(struct traffic *traffic, struct conversation *conversation,
+                          const struct inbound *read, uint32_t written_end, uint16_t cpu)
+{
+    struct socket_call call = {.span.start_ns = read->read_ns, .kind = CALL_READ};
+    struct turn *turn = NULL;
+    if (!traffic->reactions) {
+        turn = pairer_read(&traffic->pairer, conversation, read, written_end);
+    } else if (conversation->is_input) {
+        call.turn = reactions_read(traffic->reactions, &traffic->pairer, read)->serial;
+        if (!conversation->ahead_name)
+            pairer_name(&traffic->pairer, conversation, &conversation->key);
+    }
+    if (turn) {
+        call.turn = turn->serial;
+        bool is_reply = conversation->serves ? upstream_is_awaited(&conversation->call)
+                                             : !conversation->is_multiplexed;
+        if (is_reply && conversation->call.request.serial)
+            call.request = upstream_read(&conversation->call, called_address(traffic, conversation),
+                                         read->tid, read->last.readable_ns, read->read_ns);
+        else if (turn->origin.kind == KIND_SERVED)
+            call.request = (struct turn_ref){turn, turn->serial};
+        traffic->has_served |= turn->origin.kind == KIND_SERVED;
+    }
+    note_call(traffic, conversation, read->tid, read->pid, cpu, call);
+    return turn;
+}
+
+struct turn *traffic_send(struct traffic *traffic, struct conversation *conversation,
+                          const struct outbound *send, uint16_t cpu)
+{
+    struct pairer *pairer = &traffic->pairer;
+    struct socket_call call = {.span.start_ns = send->last_call_ns, .kind = CALL_SEND};
+    struct turn *turn = NULL;
+    if (!traffic->reactions)
+        turn = pairer_send(pairer, conversation, send);
+    else if (conversation->is_output)
+        turn = pairer_react(
+            pairer, conversation, send,
+            reactions_input(traffic->reactions, pairer, send->tid, send->last_call_ns));
+    if (cpu == NO_CPU)
+        return turn;
+    enum message_kind kind = turn ? turn->origin.kind : KIND_UNKNOWN;
+    call.turn = turn ? turn->serial : 0;
+    if (kind == KIND_SERVED) {
+        call.kind = CALL_REPLY;
+        call.request = (struct turn_ref){turn, turn->serial};
+    }
+    /* A datagram to a peer that answered the last one looks like a reply, but may be a call. */
+    bool may_call = conversation->serves ? conversation->key.is_udp : kind == KIND_CALLED;
+    if (may_call && traffic->has_served && !conversation->is_multiplexed) {
+        struct turn_ref request =
+            upstream_send(&conversation->call, pairer->ledger, send->tid, send->last_call_ns);
+        if (request.serial)
+            call = (struct socket_call){call.span, call.turn, NULL, request, CALL_SEND};
+    }
+    note_call(traffic, conversation, send->tid, send->pid, cpu, call);
+    return turn;
+}
+
+struct arrival traffic_arrival(const struct traffic *traffic, const struct trace_packet *event)
+{
+    return (struct arrival){
+        .outer_ns = traffic->settings->has_plain_stages ? 0 : (int64_t)event->outer_ns,
+        .entered_ns = (int64_t)event->first_ns,
+        .cpu = event->header.cpu,
+    };
+}
+
+struct inbound inbound_of(const struct traffic *traffic, const struct trace_call *call)
 {
     /* Most datagrams are copied with no hook, so a time there may be some earlier read's. */
     return (struct inbound){.copy_ns = call->flow.is_udp ? 0 : (int64_t)call->copy_ns,
@@ -86,7 +189,10 @@ struct inbound inbound_of(const struct trace_call *call)
                             .bytes = call->bytes,
                             .cache_misses = call->cache_misses,
                             .tid = call->header.tid,
-                            .pid = call->pid};
+                            .pid = call->pid,
+                            .least_rtt_us = call->least_rtt_us,
+                            .last_rtt_us =
+                                traffic->settings->has_plain_stages ? 0 : call->last_rtt_us};
 }
 
 struct outbound outbound_of(uint32_t tid, uint32_t pid, int64_t call_ns, uint32_t start,
@@ -116,13 +222,33 @@ struct departure traffic_departure(struct traffic *traffic, const struct trace_p
     return departure;
 }
 
-void turn_add_departure(struct turn *turn, struct departure departure, uint32_t end)
+void traffic_add_departure(struct traffic *traffic, struct turn *turn, uint64_t skb,
+                           struct departure departure, uint32_t end)
 {
+    traffic->leaving[skb % LEAVING_SLOTS] =
+        (struct leaving){skb, departure.left_ns, {turn, turn->serial}};
     struct outbound *out = &turn->out;
     if (!out->first.left_ns)
         out->first = departure;
     out->last = departure;
+    out->forwarded_ns = 0;
     out->was_held |= departure.was_held;
     out->left_end =
         turn->end_known && position_before(out->promised_end, end) ? out->promised_end : end;
+}
+
+void traffic_add_hop(struct traffic *traffic, const struct trace_hop *event)
+{
+    const struct leaving *leaving = &traffic->leaving[event->skb % LEAVING_SLOTS];
+    struct turn *turn = leaving->turn.turn;
+    if (traffic->settings->has_plain_stages || leaving->skb != event->skb ||
+        turn->serial != leaving->turn.serial || turn->out.last.left_ns != leaving->left_ns)
+        return;
+    int64_t now = (int64_t)event->header.time_ns;
+    bool was_queued =
+        (event->header.flags & PACKET_HAS_QDISC) && now - leaving->left_ns >= QUEUED_MIN_NS;
+    turn->out.forwarded_ns = turn->active_ns = now;
+    if (was_queued && !turn->out.forwarded_qdisc)
+        turn->out.forwarded_qdisc = names_keep(traffic->pairer.ledger->names, event->device);
+    pairer_forget_explanation(turn);
 }

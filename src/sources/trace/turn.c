@@ -1,9 +1,13 @@
 #include "sources/trace/turn.h"
 
 #include "sources/trace/custody.h"
+#include "sources/trace/far_end.h"
 
 /* Looking for the causes of shorter stages would cost more than they last. */
 #define EXPLAINED_MIN_NS (3 * MICROSECOND)
+
+/* A connection left idle for longer was not opened for its first call. */
+#define CONNECT_TO_CALL_NS (10 * MILLISECOND)
 
 struct build {
     const struct turn *turn;
@@ -55,6 +59,8 @@ static void add_arrival(struct build *build)
     if (arrival_start(last) > arrival_start(&in->first) && arrival_start(&in->first) &&
         stamp(build, STAGE_RX_REST, SIDE_REMOTE, arrival_start(last)) && in->had_hole)
         charge(&build->charges, CAUSE_RETRANSMIT, build->window, NULL);
+    if (last->outer_ns && local_stamp(build, STAGE_RX_FORWARD, last->entered_ns))
+        charge_packet(&build->charges, last->cpu, build->window);
     if ((last->entered_ns || !last->transport_ns) &&
         local_stamp(build, STAGE_RX_IP, last->transport_ns))
         charge_packet(&build->charges, last->cpu, build->window);
@@ -63,13 +69,35 @@ static void add_arrival(struct build *build)
             charge_packet(&build->charges, last->cpu, build->window);
 }
 
+/* Returns whether the connection was still waiting for its accept after the last stamp. */
+static bool add_accept_queue(struct build *build)
+{
+    const struct turn *turn = build->turn;
+    const struct opening *opening = turn->opening;
+    if (!opening || opening->queued_until_ns <= build->now_ns)
+        return false;
+    bool to_the_end = opening->is_still_queued && !turn->in.tid && !turn->has_out;
+    int64_t limit_ns = turn->has_in ? turn->in.read_ns : turn->out.last_call_ns;
+    if (local_stamp(build, STAGE_ACCEPT_QUEUE,
+                    to_the_end ? limit_ns : min_i64(opening->queued_until_ns, limit_ns)))
+        charge(&build->charges, CAUSE_ACCEPT_BACKLOG, build->window, turn->origin.service);
+    return true;
+}
+
 static void add_read(struct build *build)
 {
     const struct inbound *in = &build->turn->in;
     struct charges *charges = &build->charges;
     int64_t ready_ns = max_i64(in->last.readable_ns, in->last.transport_ns);
-    int64_t running_ns =
-        ready_ns ? wakeup_end(charges->ledger, in->tid, ready_ns, in->last.cpu, in->read_ns) : 0;
+    bool was_queued = add_accept_queue(build);
+    if (!in->tid) {
+        if (in->read_ns > build->now_ns)
+            local_stamp(build, STAGE_RX_QUEUE, in->read_ns);
+        return;
+    }
+    int64_t running_ns = ready_ns && !was_queued ? wakeup_end(charges->ledger, in->tid, ready_ns,
+                                                              in->last.cpu, in->read_ns)
+                                                 : 0;
     if (running_ns && local_stamp(build, STAGE_RX_WAKEUP, running_ns))
         charge_thread(charges, in->tid, DUTY_KERNEL, build->window);
     /* With no arrival, the window may be the wait for the data, when the reader is blameless. */
@@ -148,6 +176,14 @@ static void charge_rest(struct build *build)
     charge_queue(build, &last, out->last_tid);
 }
 
+static void add_forwarding(struct build *build)
+{
+    const struct outbound *out = &build->turn->out;
+    if (out->forwarded_ns > build->now_ns &&
+        local_stamp(build, STAGE_TX_FORWARD, out->forwarded_ns) && out->forwarded_qdisc)
+        charge(&build->charges, CAUSE_QDISC, build->window, out->forwarded_qdisc);
+}
+
 static void add_departure(struct build *build)
 {
     const struct outbound *out = &build->turn->out;
@@ -165,6 +201,7 @@ static void add_departure(struct build *build)
     }
     if (out->last.left_ns > first->left_ns && local_stamp(build, STAGE_TX_REST, out->last.left_ns))
         charge_rest(build);
+    add_forwarding(build);
 }
 
 static void begin_at_arrival(struct build *build)
@@ -188,7 +225,8 @@ static void begin_at_send(struct build *build)
 {
     const struct outbound *out = &build->turn->out;
     if (out->call_ns) {
-        local_stamp(build, STAGE_APP, out->call_ns);
+        if (build->now_ns != out->call_ns)
+            local_stamp(build, STAGE_APP, out->call_ns);
         if (out->first.left_ns)
             add_departure(build);
         return;
@@ -200,6 +238,7 @@ static void begin_at_send(struct build *build)
     if (out->last.left_ns > out->first.left_ns &&
         local_stamp(build, STAGE_TX_REST, out->last.left_ns))
         charge_rest(build);
+    add_forwarding(build);
 }
 
 /* Data that was lost had not really left until it was sent again. */
@@ -219,9 +258,8 @@ static void add_served(struct build *build)
         return; /* it was never read */
     int64_t app_end_ns = turn->has_out ? out->call_ns : max_i64(turn->end_ns, build->now_ns);
     if (local_stamp(build, STAGE_APP, app_end_ns)) {
-        /* With no reply, nothing shows that the thread still held the request. */
-        if (turn->has_out)
-            charge_program(&build->charges, turn->in.tid, out->tid, build->window);
+        /* With no reply there is no sender, and nothing shows that a thread still held it. */
+        charge_program(&build->charges, turn->in.tid, out->tid, build->window);
         if (turn->has_out && turn->in.tid == out->tid && out->cache_misses > turn->in.cache_misses)
             charge_cache_misses(&build->charges, out->cache_misses - turn->in.cache_misses);
     }
@@ -231,20 +269,59 @@ static void add_served(struct build *build)
     }
 }
 
+/* A full accept queue drops packets, so its clients see only loss. */
+static void charge_resend(struct build *build, struct span window)
+{
+    const struct opening *opening = build->turn->opening;
+    const char *listener = opening ? opening->full_listener : NULL;
+    charge(&build->charges, listener ? CAUSE_ACCEPT_BACKLOG : CAUSE_RETRANSMIT, window, listener);
+}
+
+static void add_connect(struct build *build)
+{
+    const struct turn *turn = build->turn;
+    const struct opening *opening = turn->opening;
+    int64_t end_ns = turn->has_out ? opening->established_ns : turn->end_ns;
+    int64_t idle_ns = turn->has_out ? turn->out.call_ns - end_ns : 0;
+    if (idle_ns < 0 || idle_ns > max_i64(CONNECT_TO_CALL_NS, end_ns - opening->connect_ns))
+        return;
+    local_stamp(build, STAGE_APP, opening->connect_ns);
+    if (stamp(build, STAGE_CONNECT, SIDE_REMOTE, end_ns) && opening->resent_syn)
+        charge_resend(build, build->window);
+    if (turn->has_out && local_stamp(build, STAGE_APP, turn->out.call_ns))
+        charge_reader(&build->charges, turn->out.tid, build->window);
+}
+
+static void add_greeting(struct build *build)
+{
+    const struct turn *turn = build->turn;
+    if (turn->out.call_ns < turn->opening->queued_until_ns)
+        return;
+    local_stamp(build, STAGE_RX_TRANSPORT, turn->opening->established_ns);
+    add_accept_queue(build);
+}
+
 static void add_called(struct build *build)
 {
     const struct turn *turn = build->turn;
     const struct inbound *in = &turn->in;
+    if (turn->opening && turn->opening->connect_ns)
+        add_connect(build);
+    if (!turn->has_out && !turn->has_in)
+        return; /* it never connected */
     begin_at_send(build);
     /* With no departure seen, this host's sending is part of the wait. */
     if (!turn->out.first.left_ns && build->now_ns)
         local_stamp(build, STAGE_TX_COPY, 0);
     int64_t back_ns =
         turn->has_in ? arrival_start(&in->first) : max_i64(turn->end_ns, build->now_ns);
-    if (stamp(build, STAGE_REMOTE, SIDE_REMOTE, back_ns) &&
-        turn->out.resent_ns > build->window.start_ns)
-        charge(&build->charges, CAUSE_RETRANSMIT,
-               (struct span){build->window.start_ns, min_i64(turn->out.resent_ns, back_ns)}, NULL);
+    if (stamp(build, STAGE_REMOTE, SIDE_REMOTE, back_ns)) {
+        if (turn->out.resent_ns > build->window.start_ns)
+            charge_resend(build, (struct span){build->window.start_ns,
+                                               min_i64(turn->out.resent_ns, back_ns)});
+        else if (build->first == STAGE_REMOTE)
+            charge_far_end(&build->charges, build->window, in->least_rtt_us, in->last_rtt_us);
+    }
     if (turn->has_in) {
         add_arrival(build);
         add_read(build);
@@ -268,29 +345,36 @@ bool turn_explain(const struct turn *turn, struct ledger *ledger, bool name_symb
         .charges = {.ledger = ledger,
                     .message = message,
                     .turn = turn->serial,
+                    .waits = turn->waits,
                     .name_symbols = name_symbols},
     };
     enum message_kind kind = turn->origin.kind;
-    bool reads_first = kind == KIND_SERVED || kind == KIND_RECEIVED;
+    bool reads_first = kind == KIND_SERVED || kind == KIND_RECEIVED || kind == KIND_REACTED;
     uint64_t written =
         turn->has_out && turn->out.first.left_ns ? turn->out.left_end - turn->out.start : 0;
     message_reset(message);
     message->origin = turn->origin;
     message->origin.pid = reads_first ? turn->in.pid : turn->out.pid;
     message->origin.tid = reads_first ? turn->in.tid : turn->out.tid;
+    if (kind == KIND_CALLED && !turn->has_out && turn->opening) {
+        message->origin.pid = turn->opening->pid;
+        message->origin.tid = turn->opening->tid;
+    }
     message->sequence = reads_first ? turn->in.position : turn->out.start;
     message->bytes = reads_first ? turn->in.bytes : written;
     message->reply_bytes = reads_first ? written : turn->in.bytes;
     message->outcome = turn->outcome;
     message->link = turn->link;
 
-    if (kind == KIND_SERVED) {
+    if (kind == KIND_SERVED || kind == KIND_REACTED) {
         add_served(&build);
     } else if (kind == KIND_CALLED) {
         add_called(&build);
     } else if (kind == KIND_RECEIVED) {
         begin_at_arrival(&build);
     } else {
+        if (turn->opening && turn->opening->queued_until_ns)
+            add_greeting(&build);
         begin_at_send(&build);
         add_resend(&build);
     }

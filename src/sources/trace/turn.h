@@ -3,12 +3,13 @@
 #define WHYLATE_SOURCES_TRACE_TURN_H
 
 #include "model/message.h"
-#include "sources/trace/ledger.h"
+#include "sources/trace/causes.h"
 
 /* Every time here is 0 where it was not seen. */
 struct arrival {
     int64_t entered_ns, transport_ns, readable_ns;
     uint16_t cpu;
+    int64_t outer_ns; /* at the host's device, on its way to a container's */
 };
 
 struct departure {
@@ -23,13 +24,17 @@ struct inbound {
     int64_t copy_ns, read_ns; /* of the last read */
     uint64_t bytes, cache_misses;
     uint32_t tid, pid, position;
+    uint32_t least_rtt_us, last_rtt_us; /* of a caller's first read */
     bool had_hole;
+    bool is_batch; /* the same call took other messages too */
 };
 
 struct outbound {
     int64_t call_ns, last_call_ns;
     struct departure first, last;
     int64_t resent_ns, resent_before_ns[3]; /* the latest retransmit, and those before it */
+    int64_t forwarded_ns;                   /* the last packet reached the host's device */
+    const char *forwarded_qdisc;
     uint64_t cache_misses;
     uint32_t tid, pid, last_tid;
     uint32_t start, last_call_start, promised_end, left_end; /* stream positions */
@@ -43,23 +48,37 @@ struct packet_mark {
     uint64_t number, skb;
 };
 
+/* How a connection began. It goes with the connection's first turn. */
+struct opening {
+    struct trace_flow flow;
+    uint32_t tid, pid; /* that connected */
+    int64_t connect_ns, established_ns;
+    int64_t queued_until_ns;   /* when it was accepted, or last seen not to be */
+    const char *full_listener; /* set if the far end is known to have overflowed meanwhile */
+    bool resent_syn, is_still_queued;
+};
+
 struct turn {
     struct turn *next;
     uint64_t serial;
     struct origin origin;
     bool has_in, has_out, is_marked;
+    bool is_hidden; /* outside the filter, and followed only as another's call */
     bool end_known; /* `out.promised_end` is exactly where its data ends */
     uint8_t outcome, link;
     int64_t active_ns; /* its latest event */
     int64_t end_ns;    /* for one that never finished: when that became so */
     struct inbound in;
     struct outbound out;
+    struct opening *opening; /* these three are its own, and mostly NULL */
+    struct waits *waits;
     struct message *explained; /* made early, while the ledger still reaches it */
 };
 
 static inline int64_t arrival_start(const struct arrival *arrival)
 {
-    return arrival->entered_ns     ? arrival->entered_ns
+    return arrival->outer_ns       ? arrival->outer_ns
+           : arrival->entered_ns   ? arrival->entered_ns
            : arrival->transport_ns ? arrival->transport_ns
                                    : arrival->readable_ns;
 }

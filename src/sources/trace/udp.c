@@ -1,20 +1,10 @@
 #include "sources/trace/udp.h"
 
 /* A UDP socket's queue holds datagrams of many conversations, so it has an entry of its own. */
-static struct conversation *find_udp_socket(struct traffic *traffic,
-                                            const struct trace_header *event, uint64_t socket)
-{
-    struct trace_flow key = {.local = {(uint32_t)socket, (uint32_t)(socket >> 32)}, .is_udp = 1};
-    struct conversation *queue = traffic_find(traffic, event, &key);
-    if (queue)
-        queue->active_ns = (int64_t)event->time_ns;
-    return queue;
-}
-
 static struct conversation *note_user(struct traffic *traffic, const struct trace_header *event,
                                       uint32_t pid, uint64_t socket)
 {
-    struct conversation *queue = find_udp_socket(traffic, event, socket);
+    struct conversation *queue = traffic_find_socket(traffic, event, socket);
     if (queue && event->tid) {
         queue->user_tid = event->tid;
         queue->user_pid = pid;
@@ -29,12 +19,9 @@ static void deliver_datagram(struct traffic *traffic, const struct trace_header 
     struct conversation *conversation = traffic_find(traffic, event, flow);
     if (!conversation)
         return;
-    struct turn *turn = pairer_read(&traffic->pairer, conversation, read, 0);
+    struct turn *turn = traffic_read(traffic, conversation, read, 0, cpu);
     if (turn)
         turn->is_marked |= marked;
-    traffic_note_call(traffic, conversation, turn,
-                      &(struct trace_header){.tid = read->tid, .cpu = cpu}, read->pid,
-                      read->read_ns);
     pairer_settle(&traffic->pairer, conversation, (int64_t)event->time_ns);
 }
 
@@ -53,14 +40,15 @@ static void deliver_early_read(struct traffic *traffic, struct conversation *que
 
 static void datagram_arrived(struct traffic *traffic, const struct trace_packet *event)
 {
-    struct conversation *queue = find_udp_socket(traffic, &event->header, event->socket);
-    struct conversation *shown =
-        traffic->shows_packets ? traffic_find(traffic, &event->header, &event->flow) : queue;
+    struct conversation *queue = traffic_find_socket(traffic, &event->header, event->socket);
+    struct conversation *shown = traffic->settings->shows_packets
+                                     ? traffic_find(traffic, &event->header, &event->flow)
+                                     : queue;
     if (!queue || !shown)
         return;
     traffic_add_packet(traffic, shown, event);
-    struct arrival arrival = {(int64_t)event->first_ns, 0, (int64_t)event->header.time_ns,
-                              event->header.cpu};
+    struct arrival arrival = traffic_arrival(traffic, event);
+    arrival.readable_ns = (int64_t)event->header.time_ns;
     /* A spinning reader can take a datagram before the kernel announces it. */
     if (queue->early_read && arrival.entered_ns &&
         arrival.entered_ns < queue->early_read->in.read_ns) {
@@ -82,7 +70,9 @@ static void datagram_read(struct traffic *traffic, const struct trace_call *call
     if (!queue)
         return;
     struct unread_queue *unread = &queue->unread;
-    struct inbound read = inbound_of(call);
+    struct inbound read = inbound_of(traffic, call);
+    read.is_batch = (call->header.flags & READ_MAY_BATCH) && queue->left_more;
+    queue->left_more = call->written > 0;
     /* More are known than the kernel holds: some read was missed. One more may be just arriving. */
     if (unread->count > call->written + 2)
         unread_drop(unread, unread->count - call->written - 1);
@@ -137,15 +127,14 @@ static void datagram_left(struct traffic *traffic, const struct trace_packet *ev
     send.last_call_ns = called ? send.call_ns : (int64_t)event->middle_ns;
     if (thread)
         thread->udp_socket = 0;
-    struct turn *turn = pairer_send(&traffic->pairer, conversation, &send);
+    struct turn *turn =
+        traffic_send(traffic, conversation, &send, event->header.tid ? event->header.cpu : NO_CPU);
     if (turn) {
-        turn_add_departure(turn, traffic_departure(traffic, event), send.promised_end);
+        traffic_add_departure(traffic, turn, event->skb, traffic_departure(traffic, event),
+                              send.promised_end);
         turn->is_marked |= traffic_is_marked(traffic, event->mark);
         turn->active_ns = (int64_t)event->header.time_ns;
     }
-    if (event->header.tid)
-        traffic_note_call(traffic, conversation, turn, &event->header, event->pid,
-                          send.last_call_ns);
     pairer_settle(&traffic->pairer, conversation, (int64_t)event->header.time_ns);
 }
 

@@ -53,6 +53,29 @@ struct ids {
     uint32_t tid, pid;
 };
 
+/* A pointer cannot be hashed, but its bytes swapped and swapped back are a number, with no call. */
+INLINE uint64_t as_number(const void *pointer)
+{
+    uint64_t number = (uint64_t)pointer;
+    __asm__("%0 = be64 %0; %0 = be64 %0" : "+r"(number));
+    return number;
+}
+
+INLINE void *user_registers(void)
+{
+    return (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+}
+
+/* The current task's, or -1 in a fault or an interrupt. Needs `config.has_task_regs`. */
+INLINE long system_call_number(void)
+{
+#ifdef WHYLATE_BPF_ARM64
+    return BPF_CORE_READ((struct pt_regs___arm64 *)user_registers(), syscallno);
+#else
+    return (long)BPF_CORE_READ((struct pt_regs___x86 *)user_registers(), orig_ax);
+#endif
+}
+
 INLINE struct trace_cpu *this_cpu(void)
 {
     uint32_t cpu = bpf_get_smp_processor_id();
@@ -151,6 +174,20 @@ INLINE void *event_begin(struct trace_cpu *cpu, uint64_t size, uint64_t now, enu
 INLINE void event_end(void *event)
 {
     bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
+}
+
+/* Reports the segment that waits in `arriving`, if any. */
+INLINE void emit_arriving(struct trace_cpu *cpu, struct trace_packet *arriving)
+{
+    if (!arriving->socket)
+        return;
+    struct trace_packet *packet =
+        event_begin(cpu, sizeof(*packet), arriving->header.time_ns, TRACE_ARRIVED, 0);
+    if (packet) {
+        __builtin_memcpy(packet, arriving, offsetof(struct trace_packet, device));
+        event_end(packet);
+    }
+    arriving->socket = 0;
 }
 
 INLINE void emit_header(struct trace_cpu *cpu, enum trace_kind kind, uint32_t tid)

@@ -127,6 +127,7 @@ int softirq_exits(uint64_t *arguments)
     struct trace_cpu *cpu = this_cpu();
     if (!cpu || !cpu->softirq_entered_ns)
         return 0;
+    emit_arriving(cpu, &cpu->arriving[1]);
     uint64_t start = cpu->softirq_entered_ns;
     cpu->softirq_entered_ns = 0;
     /* On loopback and veth every send ends in one of these, which is part of that send call. */

@@ -12,6 +12,7 @@
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
 
+#define AF_UNIX 1
 #define AF_INET 2
 #define AF_INET6 10
 #define IPPROTO_TCP 6
@@ -20,6 +21,7 @@
 #define MSG_ERRQUEUE 0x2000
 #define MSG_MORE 0x8000
 #define TCP_ESTABLISHED 1
+#define TCP_SYN_SENT 2
 #define TCP_FIN_WAIT1 4
 #define TCP_CLOSE 7
 #define TCP_CLOSE_WAIT 8
@@ -77,10 +79,16 @@ struct sk_buff_head {
     uint32_t qlen;
 };
 
+typedef struct {
+    int counter;
+} atomic_t;
+
 struct sock {
+    atomic_t sk_drops;
     struct sock_common __sk_common;
     struct sk_buff_head sk_receive_queue;
-    uint32_t sk_max_ack_backlog, sk_mark;
+    struct socket *sk_socket;
+    uint32_t sk_ack_backlog, sk_max_ack_backlog, sk_mark;
     uint16_t sk_protocol, sk_type;
 };
 
@@ -96,7 +104,32 @@ struct udp_sock {
     struct sk_buff_head reader_queue;
 };
 
+struct unix_address {
+    int len;
+    struct sockaddr_un {
+        char sun_path[108];
+    } name[1];
+};
+
+struct unix_sock {
+    struct unix_address *addr;
+    struct sock *peer;
+};
+
+struct minmax {
+    struct minmax_sample {
+        uint32_t v;
+    } s[3];
+};
+
+struct tcp_rack {
+    uint32_t rtt_us;
+};
+
 struct tcp_sock {
+    struct minmax rtt_min;
+    struct tcp_rack rack;
+    uint32_t total_retrans, rcv_ooopack;
     uint32_t copied_seq, write_seq, snd_una, snd_wnd, snd_cwnd, packets_out, mss_cache, dsack_dups;
     uint8_t nonagle : 4;
 };
@@ -129,6 +162,8 @@ struct sk_buff {
     struct sock *sk;
     char cb[48];
     unsigned len;
+    int skb_iif;
+    uint8_t cloned : 1;
     uint32_t mark;
     uint16_t transport_header, network_header;
     unsigned char *head, *data;
@@ -191,10 +226,6 @@ struct pid {
     struct upid numbers[1];
 };
 
-typedef struct {
-    int counter;
-} atomic_t;
-
 struct signal_struct {
     atomic_t live;
 };
@@ -232,6 +263,7 @@ struct pt_regs___x86 {
 
 struct pt_regs___arm64 {
     uint64_t regs[31], sp, pc;
+    int syscallno;
 };
 
 #pragma clang attribute pop

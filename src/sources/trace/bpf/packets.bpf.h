@@ -3,7 +3,7 @@
 #ifndef WHYLATE_PACKETS_BPF_H
 #define WHYLATE_PACKETS_BPF_H
 
-#include "sources/trace/bpf/sockets.bpf.h"
+#include "sources/trace/bpf/connections.bpf.h"
 
 #define STAMP_SLOTS 16384
 
@@ -13,10 +13,12 @@
  * collision loses stamps, which merges stages; it never lends them to another packet.
  */
 struct stamps {
-    uint64_t skb, head, first_ns, middle_ns;
-    uint32_t tid, pid;
+    uint64_t skb, head, outer_ns, first_ns, middle_ns;
+    uint32_t tid, pid, ip_bytes;
     uint16_t cpu;
     uint8_t entry_hook;
+    bool is_followed;   /* it came from a selected socket, and may leave by another device */
+    uint8_t padding[8]; /* to a cache line */
 };
 
 struct {
@@ -25,14 +27,6 @@ struct {
     __type(key, uint32_t);
     __type(value, struct stamps);
 } stamp_slots SEC(".maps");
-
-/* A pointer cannot be hashed, but its bytes swapped and swapped back are a number, with no call. */
-INLINE uint64_t as_number(const void *pointer)
-{
-    uint64_t number = (uint64_t)pointer;
-    __asm__("%0 = be64 %0; %0 = be64 %0" : "+r"(number));
-    return number;
-}
 
 INLINE struct stamps *slot_for(uint64_t skb)
 {
@@ -46,20 +40,18 @@ INLINE bool slot_holds(const struct stamps *stamps, uint64_t skb, uint64_t head,
            (stamps->entry_hook != ENTRY_NONE) == arriving;
 }
 
-INLINE struct trace_packet *packet_begin(struct trace_cpu *cpu, struct sock *sk, int protocol,
-                                         uint64_t skb, uint64_t head, enum trace_kind kind)
+/* Its header has its time already. */
+INLINE void packet_fill(struct trace_packet *packet, struct trace_cpu *cpu, struct sock *sk,
+                        int protocol, uint64_t skb, uint64_t head, enum trace_kind kind)
 {
-    uint64_t now = bpf_ktime_get_ns();
     struct stamps *stamps = slot_for(skb);
-    struct trace_packet *packet = event_begin(cpu, sizeof(*packet), now, kind, 0);
-    if (!packet)
-        return 0;
     packet->header.flags = socket_role(sk, protocol);
     packet->skb = skb;
     packet->socket = (uint64_t)sk;
-    packet->first_ns = packet->middle_ns = 0;
+    packet->outer_ns = packet->first_ns = packet->middle_ns = packet->readable_after_ns = 0;
     packet->sequence = packet->pid = packet->ifindex = packet->first_cpu = packet->entry_hook = 0;
     if (slot_holds(stamps, skb, head, kind == TRACE_ARRIVED)) {
+        packet->outer_ns = stamps->outer_ns;
         packet->first_ns = stamps->first_ns;
         packet->middle_ns = stamps->middle_ns;
         packet->first_cpu = stamps->cpu;
@@ -68,8 +60,33 @@ INLINE struct trace_packet *packet_begin(struct trace_cpu *cpu, struct sock *sk,
         packet->pid = stamps->pid;
         stamps->skb = 0;
     }
-    cpu->interest_until_ns = now + INTEREST_NS;
+    cpu->interest_until_ns = packet->header.time_ns + INTEREST_NS;
+}
+
+INLINE struct trace_packet *packet_begin(struct trace_cpu *cpu, struct sock *sk, int protocol,
+                                         uint64_t skb, uint64_t head, enum trace_kind kind)
+{
+    struct trace_packet *packet = event_begin(cpu, sizeof(*packet), bpf_ktime_get_ns(), kind, 0);
+    if (packet)
+        packet_fill(packet, cpu, sk, protocol, skb, head, kind);
     return packet;
+}
+
+/*
+ * The stamps of a packet that this host took in earlier, and is passing on; NULL for any other.
+ * Routing and NAT give a packet a buffer of its own to write to, so its size must stand in.
+ */
+INLINE struct stamps *forwarded_stamps(struct sk_buff *skb)
+{
+    uint64_t address = as_number(skb);
+    struct stamps *stamps = skb->skb_iif ? slot_for(address) : 0;
+    if (!stamps || stamps->skb != address || stamps->entry_hook == ENTRY_NONE)
+        return 0;
+    uint64_t head = (uint64_t)skb->head;
+    if (stamps->head != head && !BPF_CORE_READ_BITFIELD(skb, cloned) &&
+        stamps->ip_bytes == skb->len - (uint32_t)(head + skb->network_header - (uint64_t)skb->data))
+        stamps->head = head;
+    return stamps->head == head ? stamps : 0;
 }
 
 /* Reads a datagram's addresses, which an unconnected socket does not hold. Returns its size. */
@@ -110,8 +127,21 @@ INLINE int on_entry(struct sk_buff *skb, enum entry_hook hook)
     struct trace_cpu *cpu = this_cpu();
     if (!stamps || !cpu)
         return 0;
+    /* A veth forgets where a packet came from, but hands it over at once. */
+    bool handed_over = cpu->passing_skb == address && hook == ENTRY_NETIF_RX;
+    bool is_followed = handed_over && cpu->passing_is_followed;
+    uint64_t outer_ns = 0;
+    if ((handed_over || skb->skb_iif) && !is_followed &&
+        slot_holds(stamps, address, (uint64_t)skb->head, true)) {
+        outer_ns = stamps->outer_ns ? stamps->outer_ns : stamps->first_ns;
+        is_followed = stamps->is_followed;
+    }
+    cpu->passing_skb = 0;
     *stamps = (struct stamps){.skb = address,
                               .head = (uint64_t)skb->head,
+                              .outer_ns = outer_ns,
+                              .ip_bytes = skb->len,
+                              .is_followed = is_followed,
                               .first_ns = bpf_ktime_get_ns(),
                               .cpu = bpf_get_smp_processor_id(),
                               .entry_hook = hook};
@@ -166,21 +196,18 @@ int segment_arrives(uint64_t *arguments)
     if (!cpu || bytes == 0 || (flags & TCP_FLAG_SYN))
         return 0;
     cpu->packets++;
-    cpu->readable_socket = 0;
-    if (!socket_selected(sk, false))
+    struct trace_packet *packet = cpu->softirq_entered_ns ? &cpu->arriving[1] : &cpu->arriving[0];
+    emit_arriving(cpu, packet);
+    if (!socket_selected(sk, 0))
         return 0;
-    uint64_t address = as_number(skb);
-    struct trace_packet *packet =
-        packet_begin(cpu, sk, IPPROTO_TCP, address, (uint64_t)skb->head, TRACE_ARRIVED);
-    if (!packet)
-        return 0;
+    packet->header = (struct trace_header){
+        .time_ns = bpf_ktime_get_ns(), .kind = TRACE_ARRIVED, .cpu = bpf_get_smp_processor_id()};
+    packet_fill(packet, cpu, sk, IPPROTO_TCP, as_number(skb), (uint64_t)skb->head, TRACE_ARRIVED);
     socket_flow(sk, IPPROTO_TCP, &packet->flow);
     packet->header.flags |= (flags & TCP_FLAG_PSH) ? PACKET_PUSHED : 0;
     packet->sequence = first;
     packet->bytes = bytes;
     packet->mark = skb->mark;
-    event_end(packet);
-    cpu->readable_socket = (uint64_t)sk;
     return 0;
 }
 
@@ -211,12 +238,18 @@ INLINE int on_readable(struct sock *sk)
     struct trace_cpu *cpu = this_cpu();
     if (!cpu)
         return 0;
-    if (cpu->readable_socket == (uint64_t)sk) {
-        cpu->readable_socket = 0;
-        emit_header(cpu, TRACE_READABLE, 0);
+    struct trace_packet *packet = cpu->softirq_entered_ns ? &cpu->arriving[1] : &cpu->arriving[0];
+    if (packet->socket == (uint64_t)sk) {
+        uint64_t after_ns = bpf_ktime_get_ns() - packet->header.time_ns;
+        packet->readable_after_ns = after_ns > UINT32_MAX ? 0 : after_ns ? after_ns : 1;
+        emit_arriving(cpu, packet);
+    } else if (sk->__sk_common.skc_family == AF_UNIX) {
+        on_unix_readable(cpu, sk);
+    } else if (sk->__sk_common.skc_state == TCP_LISTEN && socket_protocol(sk) == IPPROTO_TCP) {
+        on_connection_queued(sk);
     } else if (socket_protocol(sk) == IPPROTO_UDP) {
         cpu->packets++;
-        if (socket_selected(sk, false))
+        if (socket_selected(sk, 0))
             on_datagram(cpu, sk);
     }
     return 0;
@@ -239,7 +272,7 @@ SEC("fentry/__tcp_transmit_skb")
 int tcp_transmits(uint64_t *arguments)
 {
     struct trace_cpu *cpu = this_cpu();
-    if (cpu && socket_selected((struct sock *)arguments[0], false)) {
+    if (cpu && socket_selected((struct sock *)arguments[0], 0)) {
         cpu->transmit_socket = arguments[0];
         cpu->transmit_ns = bpf_ktime_get_ns();
     }
@@ -257,11 +290,11 @@ int packet_queued(uint64_t *arguments)
     bool in_softirq = cpu->softirq_entered_ns != 0;
     cpu->sent_in_task |= !in_softirq;
     int protocol = sk ? socket_protocol(sk) : 0;
-    if (!protocol)
+    if (!protocol || forwarded_stamps(skb))
         return 0;
     struct ids ids = in_softirq ? (struct ids){0} : current_ids();
     bool by_owner = process_selected(ids);
-    if (!socket_selected(sk, by_owner))
+    if (!socket_selected(sk, by_owner ? sending_use(sk, ids) : 0))
         return 0;
     uint64_t address = as_number(skb);
     struct stamps *stamps = slot_for(address);
@@ -279,7 +312,7 @@ int packet_queued(uint64_t *arguments)
     cpu->transmit_socket = 0;
     cpu->queued_skb = address;
     if (by_owner && protocol == IPPROTO_UDP)
-        task_change(ids.tid, TASK_HOLDING, TASK_WATCHED);
+        task_change(ids.tid, socket_role(sk, protocol) ? TASK_HOLDING : 0, TASK_WATCHED);
     return 0;
 }
 
@@ -299,21 +332,47 @@ INLINE int segment_range(struct sk_buff *skb, struct sock *sk, uint32_t *sequenc
                : (int)(skb->len - (start - skb->data) - (tcp.offset >> 4) * 4);
 }
 
+INLINE uint8_t name_qdisc_device(struct net_device *device, char *name)
+{
+    if (!device->_tx->qdisc->enqueue)
+        return 0;
+    bpf_core_read_str(name, TRACE_NAME_SIZE, &device->name);
+    return PACKET_HAS_QDISC;
+}
+
+INLINE void on_passed_on(struct trace_cpu *cpu, struct sk_buff *skb, struct net_device *device)
+{
+    struct stamps *stamps = forwarded_stamps(skb);
+    cpu->passing_skb = stamps ? stamps->skb : 0;
+    cpu->passing_is_followed = false;
+    if (!stamps || !stamps->is_followed)
+        return;
+    struct trace_hop *hop = event_begin(cpu, sizeof(*hop), bpf_ktime_get_ns(), TRACE_PASSED_ON, 0);
+    if (hop) {
+        hop->skb = stamps->skb;
+        hop->header.flags = name_qdisc_device(device, hop->device);
+        event_end(hop);
+    }
+}
+
 SEC("tp_btf/net_dev_start_xmit")
 int packet_leaves(uint64_t *arguments)
 {
     struct sk_buff *skb = (struct sk_buff *)arguments[0];
     struct net_device *device = (struct net_device *)arguments[1];
+    struct trace_cpu *cpu = this_cpu();
+    if (!cpu)
+        return 0;
+    on_passed_on(cpu, skb, device);
     struct sock *sk = skb->sk;
     int protocol = sk ? socket_protocol(sk) : 0;
-    if (!protocol || device->nd_net.net->ns.inum != socket_netns(sk) || !socket_selected(sk, false))
+    if (!protocol || !socket_selected(sk, 0) || device->nd_net.net->ns.inum != socket_netns(sk))
         return 0;
     struct trace_flow flow = {0};
     uint32_t sequence = 0;
     int bytes = protocol == IPPROTO_TCP ? segment_range(skb, sk, &sequence)
                                         : datagram_flow(skb, sk, false, &flow);
-    struct trace_cpu *cpu = this_cpu();
-    if (bytes <= 0 || !cpu)
+    if (bytes <= 0)
         return 0;
     uint64_t address = as_number(skb);
     struct trace_packet *packet =
@@ -329,10 +388,9 @@ int packet_leaves(uint64_t *arguments)
     packet->mark = skb->mark;
     packet->ifindex = device->ifindex;
     packet->header.flags |= cpu->queued_skb == address ? PACKET_LEFT_AT_ONCE : 0;
-    if (device->_tx->qdisc->enqueue) {
-        packet->header.flags |= PACKET_HAS_QDISC;
-        bpf_core_read_str(packet->device, sizeof(packet->device), &device->name);
-    }
+    packet->header.flags |= name_qdisc_device(device, packet->device);
+    cpu->passing_skb = address;
+    cpu->passing_is_followed = true;
     event_end(packet);
     return 0;
 }

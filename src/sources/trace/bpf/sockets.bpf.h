@@ -5,6 +5,12 @@
 
 #include "sources/trace/bpf/common.bpf.h"
 
+#ifdef WHYLATE_BPF_ARM64
+#define NUMBER_OF_RECVMMSG 243
+#else
+#define NUMBER_OF_RECVMMSG 299
+#endif
+#define NUMBER_OF_IO_URING_ENTER 426
 #define SOCK_STREAM 1
 #define SOCK_DGRAM 2
 #define TCP_TIME_WAIT 6
@@ -36,22 +42,45 @@ INLINE uint16_t socket_port(struct sock *sk)
     return port ? port : bpf_ntohs(BPF_CORE_READ((struct inet_sock *)sk, inet_sport));
 }
 
-/* `by_owner` says that a selected process is using it now. */
-INLINE bool socket_selected(struct sock *sk, bool by_owner)
+/* An unconnected UDP socket's ports do not show where it sends, so reactions look at all. */
+INLINE bool port_matches(struct sock *sk, uint16_t port, uint16_t remote_port)
+{
+    if (!config.port || port == config.port || remote_port == config.port)
+        return true;
+    return config.output_port && (port == config.output_port || remote_port == config.output_port ||
+                                  sk->sk_protocol == IPPROTO_UDP);
+}
+
+/* `use` is what a selected process shows the socket's port to be, by using it now. */
+INLINE bool socket_selected(struct sock *sk, enum port_bit use)
 {
     uint32_t netns = socket_netns(sk);
     uint16_t port = socket_port(sk), remote_port = bpf_ntohs(sk->__sk_common.skc_dport);
     struct trace_tables *shared = shared_tables();
     if (!shared || (config.netns && netns != config.netns) ||
-        (config.port && port != config.port && remote_port != config.port) ||
         (flow_sample_hash(port, remote_port) & shared->skip_mask))
         return false;
-    if (!config.process_bits)
+    bool matches = port_matches(sk, port, remote_port);
+    if (matches && !config.process_bits)
         return true;
-    uint8_t *used = &shared->ports[port_slot(netns, port)];
-    if (by_owner && !*used)
-        *used = 1;
-    return *used;
+    uint8_t *known = &shared->ports[port_slot(netns, port)];
+    use &= matches ? PORT_USED | PORT_LISTENS : PORT_CALLS;
+    if ((*known & use) != use)
+        *known |= use;
+    return *known & (matches ? PORT_USED : PORT_CALLS);
+}
+
+INLINE uint8_t *socket_mark(struct sock *sk)
+{
+    struct trace_tables *shared = shared_tables();
+    return shared ? &shared->sockets[socket_slot(as_number(sk))] : 0;
+}
+
+/* Of a selected process that sends on the socket. */
+INLINE enum port_bit sending_use(struct sock *sk, struct ids ids)
+{
+    bool may_be_a_call = config.port && !sk->sk_max_ack_backlog && task_has(ids.tid, TASK_HOLDING);
+    return PORT_USED | (may_be_a_call ? PORT_CALLS : 0);
 }
 
 /* An accepted socket is a copy of its listener, backlog limit and all, even once that has gone. */
@@ -94,6 +123,7 @@ INLINE struct trace_call *call_begin(struct trace_cpu *cpu, struct sock *sk, int
     call->pid = ids.pid;
     call->position = call->bytes = call->written = call->needless_retransmits = call->hold = 0;
     call->mark = sk->sk_mark;
+    call->least_rtt_us = call->last_rtt_us = 0;
     call->socket = (uint64_t)sk;
     call->copy_ns = call->cache_misses = 0;
     struct bpf_perf_event_value counter;
@@ -105,18 +135,37 @@ INLINE struct trace_call *call_begin(struct trace_cpu *cpu, struct sock *sk, int
     return call;
 }
 
+INLINE bool read_may_batch(void)
+{
+    long number = config.has_task_regs ? system_call_number() : NUMBER_OF_RECVMMSG;
+    return number == NUMBER_OF_RECVMMSG || number == NUMBER_OF_IO_URING_ENTER;
+}
+
+/* A call's reply returns the thread to the request that the call was for. */
+INLINE void note_reader(struct ids ids, bool serves)
+{
+    if (serves || task_has(ids.tid, TASK_SERVES))
+        task_change(ids.tid, 0, TASK_WATCHED | TASK_HOLDING | TASK_SERVES);
+    else
+        task_change(ids.tid, 0, TASK_WATCHED);
+}
+
 /* `bytes` is 0 where the hook cannot tell. */
 INLINE int on_read(struct sock *sk, uint32_t bytes)
 {
     int protocol = socket_protocol(sk);
     struct ids ids = current_ids();
-    if (!protocol || !process_selected(ids) || !socket_selected(sk, true))
+    if (!protocol || !process_selected(ids) || !socket_selected(sk, PORT_USED))
         return 0;
     struct trace_cpu *cpu = this_cpu();
+    if (!cpu)
+        return 0;
+    emit_arriving(cpu, &cpu->arriving[0]);
     struct tcp_sock *tcp = (void *)bpf_skc_to_tcp_sock(sk);
-    struct trace_call *call = cpu ? call_begin(cpu, sk, protocol, TRACE_READ, ids) : 0;
+    struct trace_call *call = call_begin(cpu, sk, protocol, TRACE_READ, ids);
     if (!call)
         return 0;
+    bool serves = socket_role(sk, protocol);
     call->bytes = bytes;
     call->copy_ns = cpu->copy_tid == ids.tid ? cpu->copy_ns : 0;
     cpu->copy_tid = 0;
@@ -124,19 +173,76 @@ INLINE int on_read(struct sock *sk, uint32_t bytes)
         call->position = tcp->copied_seq;
         call->written = tcp->write_seq;
         call->needless_retransmits = tcp->dsack_dups;
+        if (!serves && !tcp->total_retrans && !tcp->rcv_ooopack) {
+            call->least_rtt_us = tcp->rtt_min.s[0].v;
+            call->last_rtt_us = tcp->rack.rtt_us;
+        }
     } else {
+        call->header.flags |= config.output_port && read_may_batch() ? READ_MAY_BATCH : 0;
         call->written =
             sk->sk_receive_queue.qlen + BPF_CORE_READ((struct udp_sock *)sk, reader_queue.qlen);
     }
     event_end(call);
-    task_change(ids.tid, TASK_HOLDING,
-                TASK_WATCHED | (socket_role(sk, protocol) ? TASK_HOLDING : 0));
+    note_reader(ids, serves || config.output_port);
     return 0;
+}
+
+INLINE struct trace_unix *unix_begin(struct trace_cpu *cpu, uint64_t socket, enum unix_step step,
+                                     struct ids ids)
+{
+    struct trace_unix *event =
+        event_begin(cpu, sizeof(*event), bpf_ktime_get_ns(), TRACE_UNIX, ids.tid);
+    if (event) {
+        event->header.flags = step;
+        event->socket = socket;
+        event->pid = ids.pid;
+        event->path_size = 0;
+    }
+    return event;
+}
+
+INLINE int on_unix_read(struct sock *sk)
+{
+    uint8_t *mark = socket_mark(sk);
+    struct trace_cpu *cpu = this_cpu();
+    struct ids ids = current_ids();
+    if (!mark || !*mark || !cpu || !process_selected(ids))
+        return 0;
+    struct trace_unix *event = unix_begin(cpu, (uint64_t)sk, UNIX_READ, ids);
+    if (event)
+        event_end(event);
+    note_reader(ids, false);
+    return 0;
+}
+
+/* It turns readable inside the other end's send call, so one hook shows calls and their replies. */
+INLINE void on_unix_readable(struct trace_cpu *cpu, struct sock *sk)
+{
+    uint8_t *mark = socket_mark(sk);
+    struct trace_unix *event;
+    if (mark && *mark && (event = unix_begin(cpu, (uint64_t)sk, UNIX_READY, (struct ids){0})))
+        event_end(event);
+    struct ids ids = current_ids();
+    if (!bpf_core_type_exists(struct unix_sock) || !task_has(ids.tid, TASK_HOLDING) ||
+        !process_selected(ids))
+        return;
+    struct unix_address *address = BPF_CORE_READ((struct unix_sock *)sk, addr);
+    struct sock *caller = BPF_CORE_READ((struct unix_sock *)sk, peer);
+    mark = address && caller ? socket_mark(caller) : 0;
+    if (!mark || !(event = unix_begin(cpu, (uint64_t)caller, UNIX_SENT, ids)))
+        return;
+    *mark = 1;
+    event->path_size = BPF_CORE_READ(address, len) - sizeof(uint16_t);
+    bpf_probe_read_kernel(event->path, sizeof(event->path),
+                          (void *)&address->name + sizeof(uint16_t));
+    event_end(event);
 }
 
 INLINE int on_read_returned(struct sock *sk, int result, int flags)
 {
-    return result > 0 && !(flags & (MSG_PEEK | MSG_ERRQUEUE)) ? on_read(sk, result) : 0;
+    if (result <= 0 || (flags & (MSG_PEEK | MSG_ERRQUEUE)))
+        return 0;
+    return sk->__sk_common.skc_family == AF_UNIX ? on_unix_read(sk) : on_read(sk, result);
 }
 
 INLINE enum hold_reason hold_reason(struct tcp_sock *tcp, uint32_t bytes, unsigned flags)
@@ -157,7 +263,7 @@ INLINE int on_send(struct sock *sk, struct msghdr *message)
 {
     int protocol = socket_protocol(sk);
     struct ids ids = current_ids();
-    if (!protocol || !process_selected(ids) || !socket_selected(sk, true))
+    if (!protocol || !process_selected(ids) || !socket_selected(sk, sending_use(sk, ids)))
         return 0;
     struct trace_cpu *cpu = this_cpu();
     struct tcp_sock *tcp = (void *)bpf_skc_to_tcp_sock(sk);
@@ -172,7 +278,7 @@ INLINE int on_send(struct sock *sk, struct msghdr *message)
         call->needless_retransmits = tcp->dsack_dups;
     }
     event_end(call);
-    task_change(ids.tid, TASK_HOLDING, TASK_WATCHED);
+    task_change(ids.tid, socket_role(sk, protocol) ? TASK_HOLDING : 0, TASK_WATCHED);
     return 0;
 }
 
@@ -209,6 +315,13 @@ int inet6_read_returns(uint64_t *arguments)
                             (int)arguments[3]);
 }
 
+SEC("fexit/unix_stream_recvmsg")
+int unix_read_returns(uint64_t *arguments)
+{
+    return on_read_returned(((struct socket *)arguments[0])->sk, (int)arguments[4],
+                            (int)arguments[3]);
+}
+
 SEC("tp_btf/tcp_rcv_space_adjust")
 int tcp_data_copied(uint64_t *arguments)
 {
@@ -237,30 +350,6 @@ SEC("fentry/udpv6_sendmsg")
 int udp6_send_starts(uint64_t *arguments)
 {
     return on_send((struct sock *)arguments[0], (struct msghdr *)arguments[1]);
-}
-
-SEC("tp_btf/inet_sock_set_state")
-int state_changes(uint64_t *arguments)
-{
-    struct sock *sk = (struct sock *)arguments[0];
-    int before = (int)arguments[1], after = (int)arguments[2];
-    if (after != TCP_LISTEN && after != TCP_ESTABLISHED && after != TCP_FIN_WAIT1 &&
-        after != TCP_CLOSE_WAIT && after != TCP_CLOSE)
-        return 0;
-    struct trace_cpu *cpu = this_cpu();
-    if (!cpu || socket_protocol(sk) != IPPROTO_TCP)
-        return 0;
-    /* Other changes happen in softirq, where the current task is any. */
-    bool by_owner = after == TCP_LISTEN && process_selected(current_ids());
-    if (!socket_selected(sk, by_owner) || after == TCP_LISTEN || before == TCP_LISTEN)
-        return 0;
-    struct trace_call *call = call_begin(cpu, sk, IPPROTO_TCP, TRACE_STATE, (struct ids){0});
-    if (call) {
-        call->position = after;
-        call->bytes = before;
-        event_end(call);
-    }
-    return 0;
 }
 
 #endif

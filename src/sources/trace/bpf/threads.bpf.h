@@ -47,11 +47,6 @@ INLINE bool is_throttled(struct task_struct *task, char *cgroup, uint32_t capaci
     return throttled;
 }
 
-INLINE void *user_registers(void)
-{
-    return (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
-}
-
 /* Most programs have no frame pointers, so the stack is copied, to be unwound only for a spike. */
 INLINE void copy_stack(struct trace_stack *stack)
 {
@@ -100,13 +95,25 @@ INLINE void emit_stack(void *context, struct trace_cpu *cpu, struct ids ids, uin
     event_end(stack);
 }
 
+/* A pool's worker may never use a socket, so it is followed once a request's holder wakes it. */
+INLINE bool is_handed_a_request(const struct trace_cpu *cpu, struct ids woken)
+{
+    if (config.process_bits || cpu->irq_entered_ns || cpu->softirq_entered_ns)
+        return false;
+    struct ids waker = current_ids();
+    if (waker.pid != woken.pid || !task_has(waker.tid, TASK_HOLDING))
+        return false;
+    task_change(woken.tid, 0, TASK_WATCHED);
+    return true;
+}
+
 SEC("tp_btf/sched_waking")
 int thread_wakes(uint64_t *arguments)
 {
     struct task_struct *task = (struct task_struct *)arguments[0];
     struct ids ids = task_ids(task);
     struct trace_cpu *cpu = this_cpu();
-    if (!cpu || !thread_watched(ids))
+    if (!cpu || !(thread_watched(ids) || is_handed_a_request(cpu, ids)))
         return 0;
     struct trace_wake *wake =
         event_begin(cpu, sizeof(*wake), bpf_ktime_get_ns(), TRACE_WAKE, ids.tid);
@@ -119,6 +126,9 @@ int thread_wakes(uint64_t *arguments)
         wake->header.flags = WAKE_BY_PACKET;
     else
         waker = current_ids();
+    /* So that its stacks are sampled, and its calls seen. */
+    if (waker.pid == ids.pid && task_has(waker.tid, TASK_HOLDING))
+        task_change(ids.tid, 0, TASK_HOLDING);
     wake->waker_tid = waker.tid;
     wake->waker_pid = waker.pid;
     wake->throttled_ns = throttled_total(task);
@@ -241,12 +251,8 @@ int page_counted(uint64_t *arguments)
     struct trace_cpu *cpu = this_cpu();
     if (!cpu || !cpu->fault_tid || !config.has_task_regs)
         return 0;
-#ifndef WHYLATE_BPF_ARM64
-    bool in_system_call =
-        (long)BPF_CORE_READ((struct pt_regs___x86 *)user_registers(), orig_ax) >= 0;
-    if (!in_system_call)
+    if (system_call_number() < 0)
         emit_header(cpu, TRACE_FAULT_END, cpu->fault_tid);
-#endif
     cpu->fault_tid = 0;
     return 0;
 }

@@ -2,30 +2,68 @@
 
 #include "outputs/text.h"
 
-static void put_cause(struct buffer *out, const struct summary *summary,
-                      const struct cause_row *row, const char *of_what)
+/* The summary's rows of one cause, whatever their sides and culprits. */
+struct cause_total {
+    size_t rows;
+    const struct cause_row *largest;
+    double excess_ns;
+};
+
+static struct cause_total total_of(const struct summary *summary, enum cause cause)
 {
-    const struct blame *blame = &row->blame;
-    double excess = 0;
+    struct cause_total total = {0};
+    for (size_t i = 0; i < summary->cause_count; i++) {
+        if (summary->causes[i].blame.cause != cause)
+            continue;
+        if (total.rows++ == 0)
+            total.largest = &summary->causes[i];
+        total.excess_ns += (double)summary->causes[i].excess_ns;
+    }
+    return total;
+}
+
+static double all_excess(const struct summary *summary)
+{
+    double excess_ns = 0;
     for (size_t i = 0; i < summary->cause_count; i++)
-        excess += (double)summary->causes[i].excess_ns;
-    buffer_printf(out, "%s%s was %s, where %s", format_share((double)row->excess_ns, excess).text,
-                  of_what, side_info(blame->side)->where, cause_info(blame->cause)->meaning);
-    if (blame->cause != CAUSE_UNKNOWN)
-        buffer_printf(out, " (%s)", cause_title(blame).text);
+        excess_ns += (double)summary->causes[i].excess_ns;
+    return excess_ns;
+}
+
+static void put_cause(struct buffer *out, const struct summary *summary,
+                      const struct cause_total *total, const char *of_what)
+{
+    const struct blame *blame = &total->largest->blame;
+    const struct cause_info *info = cause_info(blame->cause);
+    buffer_printf(out, "for %s%s ", format_share(total->excess_ns, all_excess(summary)).text,
+                  of_what);
+    if (blame->cause == CAUSE_UNKNOWN)
+        buffer_puts(out, "no cause is known");
+    else
+        buffer_printf(out, "%s (%s)", info->meaning, info->name);
+
+    struct culprit_text storage;
+    const char *culprit = blame->culprit_unrecorded ? NULL : culprit_text(blame, &storage);
+    buffer_printf(out, "%s %s", culprit ? ":" : ",", total->rows > 1 ? "most of all " : "");
+    if (culprit)
+        buffer_printf(out, "%s ", culprit);
+    buffer_puts(out, side_info(blame->side)->where);
 }
 
 static void put_spikes(struct buffer *out, const struct summary *summary)
 {
-    const struct cause_row *causes = summary->causes;
-    put_cause(out, summary, &causes[0], " of the delay");
-    size_t known = 0;
-    while (known < summary->cause_count && causes[known].blame.cause == CAUSE_UNKNOWN)
-        known++;
-    if (known > 0 && known < summary->cause_count) {
-        buffer_puts(out, ", and ");
-        put_cause(out, summary, &causes[known], "");
+    struct cause_total unknown = total_of(summary, CAUSE_UNKNOWN), known = {0};
+    for (unsigned cause = CAUSE_UNKNOWN + 1; cause < CAUSE_COUNT; cause++) {
+        struct cause_total total = total_of(summary, cause);
+        if (total.rows && (!known.rows || total.excess_ns > known.excess_ns))
+            known = total;
     }
+    bool unknown_leads = unknown.rows && (!known.rows || unknown.excess_ns > known.excess_ns);
+    if (unknown_leads)
+        put_cause(out, summary, &unknown, " of the delay");
+    buffer_puts(out, unknown_leads && known.rows ? "; " : "");
+    if (known.rows)
+        put_cause(out, summary, &known, unknown_leads ? "" : " of the delay");
 }
 
 void conclusion_write(struct buffer *out, const struct summary *summary)
@@ -37,18 +75,19 @@ void conclusion_write(struct buffer *out, const struct summary *summary)
     }
     bool one_service = summary->service_count == 1;
     const struct kind_info *kind = kind_info(one_service ? summary->services[0]->kind : 0);
-    buffer_printf(
-        out, "%s of %s %s %s late: ", summary->spikes ? format_count(summary->spikes).text : "None",
-        format_count(summary->messages).text, plural(summary->messages, kind->one, kind->many),
-        summary->spikes > 1 ? "were" : "was");
+    buffer_printf(out, "%s of %s %s %s late, and ",
+                  summary->spikes ? format_count(summary->spikes).text : "None",
+                  format_count(summary->messages).text,
+                  plural(summary->messages, kind->one, kind->many),
+                  summary->spikes > 1 ? "were" : "was");
     if (summary->spikes)
         put_spikes(out, summary);
     else
         buffer_printf(out, "the slowest took %s", format_duration(summary->totals.max).text);
     if (summary->shift_count == 1)
-        buffer_puts(out, "; the median also shifted once");
+        buffer_puts(out, "; the median shifted once");
     else if (summary->shift_count)
-        buffer_printf(out, "; the median also shifted %s times",
+        buffer_printf(out, "; the median shifted %s times",
                       format_count(summary->shift_count).text);
     buffer_puts(out, ".");
 }

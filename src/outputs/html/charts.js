@@ -67,9 +67,9 @@ function logScale(values, room) {
   const known = values.filter((value) => value !== null);
   const low = known.reduce((a, b) => Math.min(a, b), known[0] || 1) / room;
   const high = known.reduce((a, b) => Math.max(a, b), 1) * room;
-  /* A narrower range might hold no round tick. */
-  const widening = Math.max(1, Math.sqrt((2.2 * low) / high));
-  return { time: false, distr: LOGARITHMIC, range: [low / widening, high * widening] };
+  /* Ticks are counted from the scale's start, so that must be round. */
+  const range = hasCharts && uPlot.rangeLog(low, high, 10, false);
+  return { time: false, distr: LOGARITHMIC, range };
 }
 
 function showTip(event, text) {
@@ -169,7 +169,8 @@ function followPointer(chart, shown, { choose, zoom }) {
 
 /* Returns a function that redraws it, once another spike is chosen. */
 function drawTimeline({ slots, shown, shifts, from, to, chosen }, actions) {
-  const columns = [1, 2, 3, 4].map((i) => slots.map((slot) => plottable(slot[i])));
+  /* The threshold, the fastest, the slowest and, drawn over those, the mean. */
+  const columns = [1, 2, 4, 3].map((i) => slots.map((slot) => plottable(slot[i])));
   const line = (colour, width, more) => ({
     stroke: cssColour(colour),
     width,
@@ -197,10 +198,10 @@ function drawTimeline({ slots, shown, shifts, from, to, chosen }, actions) {
       {},
       line("--faint", 1, { dash: [4, 3] }),
       line("--band", 1),
-      line("--line", 1.25, { points: { show: slots.length < 100, size: 4 } }),
       line("--band", 1),
+      line("--line", 1, { points: { show: slots.length < 100, size: 4 } }),
     ],
-    bands: [{ series: [4, 2], fill: cssColour("--band") }],
+    bands: [{ series: [3, 2], fill: cssColour("--band") }],
     cursor: { y: false, points: { show: false }, drag: { setScale: false, dist: 5 } },
     hooks: { draw: [drawMarks], setSelect: [zoomToSelection] },
   };
@@ -236,7 +237,9 @@ function drawHistogram(bins, threshold) {
       },
     ],
     cursor: STILL,
-    hooks: { draw: [(chart) => drawUpright(chart, threshold, `threshold ${duration(threshold)}`)] },
+    hooks: {
+      draw: [(chart) => drawUpright(chart, threshold, `last threshold: ${duration(threshold)}`)],
+    },
   };
   const chart = replaceChart("histogram", byId("histogram"), options, [edges, counts]);
   addTips(chart, (left) => {

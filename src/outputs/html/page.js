@@ -1,6 +1,6 @@
 /* What the reader has chosen, and the controls that change it. */
 /* global data, spikes, hasCharts, byId, element, duration, count, causeLabel, shellWord,
-   commandStart, drawTimeline, drawHistogram, drawPercentiles, showWaterfall, showRun, showService */
+   drawTimeline, drawHistogram, drawPercentiles, showWaterfall, showRun, showService */
 "use strict";
 
 const LISTED = 200;
@@ -79,8 +79,8 @@ function showWhatIsDrawn() {
       options.push(`--kind ${service().kind} --service ${shellWord(service().name)}`);
     parts.push(
       `Filters leave ${count(state.shown.length)} of ${count(kept)} spikes, and change no other ` +
-        "figure here. For the figures of this selection: ",
-      element("code", {}, [commandStart, ...options].join(" ")),
+        "figure here. For the figures of this selection, give the report ",
+      element("code", {}, options.join(" ")),
     );
   }
   byId("drawn").replaceChildren(...parts);
@@ -91,7 +91,7 @@ function listSpikes() {
     const option = element(
       "div",
       { id: `spike-${spike.number}`, role: "option" },
-      element("b", { class: "number" }, duration(spike.total)),
+      element("b", { class: "number" }, `+${duration(spike.excess)}`),
       element("span", {}, ...causeLabel(spike.cause, spike.culprit)),
       element("span", { class: "note" }, duration(spike.at)),
     );
@@ -137,9 +137,9 @@ function applyFilters() {
 /* null is the start, or the end, of the run. */
 function setWindow(from, to) {
   /* Rounded outward to about a thousandth of the window, to be read and typed. */
-  const step = 10 ** Math.max(Math.floor(Math.log10(to - from || 1)) - 3, 0);
-  state.from = from === null || from <= view().first_ns ? null : Math.floor(from / step) * step;
-  state.to = to === null || to > view().last_ns ? null : Math.ceil(to / step) * step;
+  const unit = 10 ** Math.max(Math.floor(Math.log10(to - from || 1)) - 3, 0);
+  state.from = from === null || from <= view().first_ns ? null : Math.floor(from / unit) * unit;
+  state.to = to === null || to > view().last_ns ? null : Math.ceil(to / unit) * unit;
   byId("from").value = state.from === null ? "" : seconds(state.from);
   byId("to").value = state.to === null ? "" : seconds(state.to);
 }

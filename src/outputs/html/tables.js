@@ -86,7 +86,7 @@ function showFigures(service, view) {
   const figures = [
     [view.many, count(service.messages)],
     [
-      `spikes (over ${duration(service.threshold_ns)}, by the rule ${data.summary.rule})`,
+      `spikes, by the rule ${data.summary.rule}`,
       `${count(service.spikes)} (${share(service.spikes, service.messages)})`,
     ],
     ["min", duration(times.min)],

@@ -39,8 +39,7 @@ function evidenceRow(spike, piece) {
   return element(
     "tr",
     { class: "evidence" },
-    element("td", {}),
-    element("td", { class: "prose" }, ...causeLabel(cause, piece.detail)),
+    element("td", { class: "prose", colspan: 2 }, ...causeLabel(cause, piece.detail)),
     element("td", { class: "number" }, duration(piece.ns)),
     element("td", {}),
     element(

@@ -1,0 +1,165 @@
+"""The HTML report in Chromium, whose developer tools also read the Perfetto export."""
+
+import json
+import re
+from collections import Counter
+
+from browser import Browser
+from mixture import NAME, MixtureCase
+
+PAINTED = """[...document.querySelectorAll(".chart canvas")].map(canvas => {
+    const pixels = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
+    return pixels.filter((value, i) => i % 4 === 3 && value).length / (pixels.length / 4);
+})"""
+PLACE = """(() => {
+    const chart = charts.get("timeline"), box = chart.over.getBoundingClientRect();
+    return [box.left + chart.valToPos(AT, "x"), box.top + chart.valToPos(TOTAL, "y")];
+})()"""
+READ_TRACE = """(async () => {
+    const {TraceModel} = await import("./models/trace/trace.js");
+    const model = TraceModel.Model.createWithAllHandlers();
+    await model.parse(TRACE.traceEvents);
+    const parsed = model.parsedTrace().data || model.parsedTrace();
+    return [...parsed.Renderer.processes.values()].flatMap(process => [...process.threads.values()])
+        .map(track => [track.name, track.entries.map(slice => slice.name)]);
+})()"""
+
+
+class Html(MixtureCase):
+    @classmethod
+    def setUpClass(cls):
+        cls.browser = Browser()
+        cls.addClassCleanup(cls.browser.close)
+
+    def show(self, *arguments, **window):
+        self.page = self.path(".html")
+        self.has_charts = "uPlot" not in self.whylate("report", "--html", self.page, *arguments).err
+        self.browser.open(self.page.as_uri(), **window)
+        self.assert_clean()
+
+    def assert_clean(self):
+        self.browser.value("0")
+        self.assertEqual((self.browser.complaints, self.browser.requests),
+                         ([], [self.page.as_uri()]))
+
+    def chosen(self):
+        return int(re.match(r"#(\d+)", self.browser.texts("#spike-title")[0])[1])
+
+    def listed(self):
+        ids = self.browser.value("[...byId('spikes').children].map(option => option.id)")
+        return [int(name.removeprefix("spike-")) for name in ids]
+
+    def type(self, field, text):
+        self.browser.value(f"byId('{field}').focus()")
+        self.browser.call("Input.insertText", text=text)
+
+    def spikes(self, recording, *options):
+        """Those of the service that the page shows, the worst first."""
+        service = self.browser.value("service().name")
+        spikes = self.export(recording, "--spikes", "--service", service, *options)
+        return sorted(spikes, key=lambda m: -m["verdict"]["excess_ns"])
+
+    def test_the_page_shows_the_analysis_and_names_stay_text(self):
+        recording = self.mixture()
+        self.show(recording, "--pid", 100, theme="dark")
+        browser, summary = self.browser, self.report(recording, "--pid", 100)
+        self.assertRegex(browser.texts("h1")[0],
+                         rf"^{summary['spikes']} of 3,000 requests served were late, and for \d+% "
+                         rf"of the delay another task had the CPU .*{re.escape(NAME)} \(pid 812\)")
+        for selector in "title", "#subject", "#spike-title", "#causes", "#facts", "#blind-spots":
+            self.assertIn(NAME, browser.texts(selector)[0])
+        self.assertEqual((browser.texts("img"), len(browser.texts("script"))), ([], 3))
+        self.assertEqual(browser.texts("#causes tbody td:last-child"),
+                         [row["next_step"] for row in summary["causes"]])
+        self.assertEqual(browser.value("view().bins.reduce((sum, bin) => sum + bin[2], 0)"), 3000)
+
+        worst = self.spikes(recording)[0]
+        self.assertEqual(self.chosen(), worst["number"])
+        self.assertEqual(browser.texts("#waterfall .stage td:nth-child(2)"),
+                         [stage["name"] for stage in worst["stages"]])
+        start = browser.value("document.querySelector('.evidence .bar').style.left")
+        self.assertAlmostEqual(
+            float(start.rstrip("%")) / 100,
+            (worst["evidence"][0]["start_ns"] - worst["start_ns"]) / worst["total_ns"], places=4)
+
+        background = "getComputedStyle(document.body).backgroundColor"
+        dark = browser.value(background)
+        browser.press("#theme", "Enter")
+        self.assertLess(*(int(re.search(r"\d+", colour)[0])
+                          for colour in (dark, browser.value(background))))
+        self.assert_clean()
+
+    def test_filters_agree_with_the_command_line_and_keys_work(self):
+        recording = self.mixture(late_percent=5)
+        self.show(recording)
+        browser, everything = self.browser, [m["number"] for m in self.spikes(recording)]
+        self.assertEqual(self.listed(), everything)
+        browser.press("#spikes", "ArrowDown", "ArrowDown")
+        self.assertEqual(self.chosen(), everything[2])
+
+        browser.press("#legend [value=irq]", "Enter")
+        self.type("flow", "10.0.1.2")
+        self.type("from", "0.2")
+        options = browser.texts("#drawn code")[0].split()[:6]
+        self.assertEqual(options, ["--from", "0.2s", "--flow", "10.0.1.2", "--cause", "irq"])
+        expected = [m["number"] for m in self.spikes(recording, *options)]
+        self.assertTrue(0 < len(expected) < len(everything))
+        self.assertEqual(self.listed(), expected)
+        browser.press("#reset", "Enter")
+        self.assertEqual(self.listed(), everything)
+
+        browser.press("#causes tbody tr:nth-child(2) button", "Enter")
+        cause = self.report(recording)["causes"][1]["cause"]
+        self.assertEqual(self.chosen(),
+                         self.report(recording, "--explain", "worst", "--cause", cause)["number"])
+        self.assert_clean()
+
+    def test_charts_are_painted_and_take_the_pointer(self):
+        recording = self.mixture(late_percent=1)
+        self.show(recording)
+        browser, spikes = self.browser, self.spikes(recording)
+        if not self.has_charts:
+            self.assertIn("no charts", browser.texts("#notices")[0])
+            self.skipTest("this build lacks uPlot")
+        self.assertIn("Permission is hereby granted", browser.texts("#licence")[0])
+        self.assertEqual([share > 0.01 for share in browser.value(PAINTED)], [True] * 3)
+
+        def place(at, total):
+            return browser.value(PLACE.replace("AT", str(at)).replace("TOTAL", str(total)))
+        spot = place(spikes[3]["start_ns"] - 1000 * 10**9, spikes[3]["total_ns"])
+        browser.drag(spot, spot)
+        self.assertEqual(self.chosen(), spikes[3]["number"])
+        in_time = sorted(m["number"] for m in spikes)
+        browser.press("#timeline", *["ArrowLeft"] * (in_time.index(self.chosen()) + 1), "ArrowRight")
+        self.assertEqual(self.chosen(), in_time[1])
+
+        browser.drag(place(4e8, 50000), place(8e8, 50000))
+        for field, seconds in ("from", 0.4), ("to", 0.8):
+            self.assertAlmostEqual(browser.value(f"+byId('{field}').value"), seconds, delta=0.01)
+        self.assertLess(len(self.listed()), len(spikes))
+        browser.press("#timeline", "+", "-", "Escape")
+        self.assertEqual(len(self.listed()), len(spikes))
+        self.assert_clean()
+
+    def test_no_messages_and_one_on_a_narrow_screen(self):
+        recording = self.mixture(1, 0)
+        self.show(recording, "--pid", 9)
+        self.assertEqual(self.browser.texts("h1"), ["No messages match the filter."])
+        self.show(recording, width=380)
+        self.assertIn("None of 1 request served was late", self.browser.texts("h1")[0])
+        self.assertEqual(self.browser.value("document.documentElement.scrollWidth"), 380)
+
+    def test_the_developer_tools_read_the_perfetto_export(self):
+        recording = self.mixture(400, 10)
+        trace = self.whylate("export", recording, "--format", "perfetto").summary
+        self.browser.open("devtools://devtools/bundled/devtools_app.html")
+        found = Counter((track.split()[-1], name) for track, slices in
+                        self.browser.value(READ_TRACE.replace("TRACE", json.dumps(trace)))
+                        for name in slices)
+        expected = Counter()
+        for message in self.export(recording):
+            verdict = message["verdict"]
+            expected["messages", f"spike: {verdict['cause']}" if verdict else "request served"] += 1
+            expected.update(("stages", stage["name"]) for stage in message["stages"])
+            expected.update(("evidence", piece["cause"]) for piece in message["evidence"])
+        self.assertEqual(dict(found), dict(expected))

@@ -14,12 +14,14 @@ if [ ${#files[@]} -eq 0 ]; then
         find . -type f -not -path './build/*' -printf '%P\n')
 fi
 
-c_files=() compiled=() shell_files=() python_files=() typed_files=()
+c_files=() compiled=() shell_files=() python_files=() typed_files=() page_files=() js_files=()
 for file in "${files[@]}"; do
     case $file in
     *.c | *.h) c_files+=("$file") ;;&
     *.c) grep -qF "\"$PWD/$file\"" build/compile_commands.json && compiled+=("$file") ;;
     *.sh | dev | .ci/run) shell_files+=("$file") ;;
+    *.html | *.css | *.js) page_files+=("$file") ;;&
+    *.js) js_files+=("$file") ;;
     *.py) python_files+=("$file") ;;&
     tests/*) ;;
     *.py) typed_files+=("$file") ;;
@@ -70,5 +72,9 @@ check ${#compiled[@]} clang-tidy tidy "${compiled[@]}"
 check ${#shell_files[@]} shellcheck shellcheck -x "${shell_files[@]}"
 check ${#python_files[@]} flake8 flake8 --max-line-length 100 "${python_files[@]}"
 check ${#typed_files[@]} mypy mypy --strict --cache-dir build/mypy "${typed_files[@]}"
+check ${#page_files[@]} prettier npx --yes prettier@3.6.2 --log-level warn \
+    "$([ -n "$fix" ] && echo --write || echo --check)" "${page_files[@]}"
+# A Node.js that is not Debian's does not look where Debian's ESLint keeps its modules.
+check ${#js_files[@]} eslint env NODE_PATH=/usr/share/nodejs eslint --format unix "${js_files[@]}"
 [ "$failed" = 0 ] && echo "lint: clean"
 exit "$failed"

@@ -104,6 +104,18 @@ static void put_microseconds(struct buffer *out, const char *name, int64_t ns)
                   (unsigned)(size % 1000));
 }
 
+/*
+ * A reader that adds in doubles may find that a slice ends just inside the next, and hide one. Such
+ * a slice is given 0.2 ns less, which rounds back to the same nanosecond.
+ */
+static void put_times(struct buffer *out, int64_t start_ns, int64_t ns)
+{
+    bool overshoots = (double)start_ns / 1e3 + (double)ns / 1e3 > (double)(start_ns + ns) / 1e3;
+    put_microseconds(out, "ts", start_ns);
+    put_microseconds(out, "dur", ns - overshoots);
+    buffer_puts(out, overshoots ? "8" : "");
+}
+
 /* Leaves the slice and its arguments open. */
 static void open_slice(const struct pen *pen, int track, const char *category, const char *name,
                        struct extent extent)
@@ -111,8 +123,7 @@ static void open_slice(const struct pen *pen, int track, const char *category, c
     name_track(pen, track);
     open_event(pen, name, "X", track);
     json_string(pen->out, "cat", category);
-    put_microseconds(pen->out, "ts", pen->start_ns + extent.start_ns);
-    put_microseconds(pen->out, "dur", extent.end_ns - extent.start_ns);
+    put_times(pen->out, pen->start_ns + extent.start_ns, extent.end_ns - extent.start_ns);
     json_open(pen->out, "args", "{");
 }
 

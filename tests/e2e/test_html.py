@@ -16,12 +16,12 @@ PLACE = """(() => {
     return [box.left + chart.valToPos(AT, "x"), box.top + chart.valToPos(TOTAL, "y")];
 })()"""
 READ_TRACE = """(async () => {
-    const {TraceModel} = await import("./models/trace/trace.js");
+    const {TraceModel} = await import(location.href);
     const model = TraceModel.Model.createWithAllHandlers();
     await model.parse(TRACE.traceEvents);
     const parsed = model.parsedTrace().data || model.parsedTrace();
     return [...parsed.Renderer.processes.values()].flatMap(process => [...process.threads.values()])
-        .map(track => [track.name, track.entries.map(slice => slice.name)]);
+        .map(track => [track.name, [...track.tree.roots].map(slice => slice.entry.name)]);
 })()"""
 
 
@@ -152,7 +152,7 @@ class Html(MixtureCase):
     def test_the_developer_tools_read_the_perfetto_export(self):
         recording = self.mixture(400, 10)
         trace = self.whylate("export", recording, "--format", "perfetto").summary
-        self.browser.open("devtools://devtools/bundled/devtools_app.html")
+        self.browser.open("devtools://devtools/bundled/models/trace/trace.js")
         found = Counter((track.split()[-1], name) for track, slices in
                         self.browser.value(READ_TRACE.replace("TRACE", json.dumps(trace)))
                         for name in slices)

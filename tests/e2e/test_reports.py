@@ -6,6 +6,7 @@ import os
 import subprocess
 import urllib.parse
 from collections import defaultdict
+from functools import cached_property
 from pathlib import Path
 
 from harness import MS
@@ -23,7 +24,10 @@ class Reports(MixtureCase):
     def setUp(self):
         super().setUp()
         self.recording = self.mixture()
-        self.messages = self.export(self.recording)
+
+    @cached_property
+    def messages(self):
+        return self.export(self.recording)
 
     def between(self, from_ms, to_ms):
         zero = self.messages[0]["start_ns"]

@@ -100,11 +100,23 @@ static void check_import(struct exam *exam)
                   missing.text);
 }
 
+static void check_charts(struct exam *exam)
+{
+    exam_begin(exam, SECTION_MEASURING, "charts", "HTML charts");
+#ifdef WHYLATE_HAS_CHARTS
+    exam_conclude(exam, FINDING_OK, "uPlot is built in, for 'whylate report --html'");
+#else
+    exam_remedy(exam, "install npm, then build whylate again");
+    exam_conclude(exam, FINDING_MISSING, "this build lacks uPlot, so pages have only tables");
+#endif
+}
+
 void examine_measuring(struct exam *exam)
 {
     check_counter(exam);
     check_socket_stamps(exam);
     check_queue_waits(exam);
     check_steal(exam);
+    check_charts(exam);
     check_import(exam);
 }

@@ -49,6 +49,12 @@ static ssize_t read_input(void *input, char *into, size_t capacity)
     return (ssize_t)input_read(input, into, capacity);
 }
 
+static void begin(struct job *job)
+{
+    const char *format = capture_format(input_head(job->input));
+    job_begin(job, format, format);
+}
+
 static int find_link_layer(struct capture *capture, int type, struct error *err)
 {
     static const struct {
@@ -112,8 +118,7 @@ static int take_frame(struct capture *capture, const struct pcap_pkthdr *header,
             ? frame_dissect(capture->layer, frame, header->caplen, header->len, &segment)
             : FRAME_SHORT;
     if (capture->packets++ == 0) {
-        const char *format = capture_format(input_head(capture->job->input));
-        job_begin(capture->job, format, format);
+        begin(capture->job);
         job_tie_clock(capture->job, capture->now_ns, capture->now_ns);
     }
     capture->unreadable += content == FRAME_SHORT;
@@ -157,10 +162,8 @@ static int read_frames(struct capture *capture, pcap_t *pcap, struct error *err)
         code = take_frame(capture, header, frame, err);
     if (!code && got == PCAP_ERROR)
         return explain_early_end(capture, pcap_geterr(pcap), err);
-    if (!code && !capture->packets) {
-        const char *format = capture_format(input_head(capture->job->input));
-        job_begin(capture->job, format, format);
-    }
+    if (!code && !capture->packets)
+        begin(capture->job);
     return code;
 }
 

@@ -109,19 +109,23 @@ static int column_of(const char *cell, const struct column_choices *choices, int
     for (int column = 0; column < COLUMN_COUNT; column++)
         if (choices->names[column].text[0] && is_named(cell, choices->names[column].text, unit_ns))
             return column;
-    for (int column = 0; column < COLUMN_COUNT; column++) {
-        /* Only as sockperf spells them: anyone's rx_time and tx_time mean something else. */
-        if ((COLUMN_BIT(column) & SOCKPERF_STAMPS) && !strcasestr(cell, names[column]))
-            continue;
+    for (int column = 0; column < COLUMN_COUNT; column++)
         if (!choices->names[column].text[0] && is_named(cell, names[column], unit_ns))
             return column;
-    }
     return -1;
 }
 
 static bool sounds_like_time(const char *cell)
 {
     return strcasestr(cell, "_ts") || strcasestr(cell, "time") || strcasestr(cell, "stamp");
+}
+
+/* Anyone's table can have an rx_time and a tx_time, which mean something else. */
+static bool is_sockperfs(const struct cells *cells, const struct header *header)
+{
+    return (header->columns & SOCKPERF_STAMPS) == SOCKPERF_STAMPS &&
+           (strcasecmp(cells->each[0], "packet") == 0 ||
+            strcasestr(cells->each[header->places[COLUMN_TX_TIME]], names[COLUMN_TX_TIME]));
 }
 
 /* Returns how many columns it found, or 0 if they make no table. */
@@ -146,14 +150,13 @@ static int match_cells(const struct cells *cells, const struct column_choices *c
     }
     if (header->columns & OWN_COLUMNS)
         header->columns &= ~SOCKPERF_COLUMNS;
-    else if ((header->columns & SOCKPERF_STAMPS) == SOCKPERF_STAMPS)
+    else if (is_sockperfs(cells, header))
         header->columns &= SOCKPERF_COLUMNS;
     else
         return 0;
     header->repeated &= header->columns;
     for (int column = COLUMN_TX_TIME; column < TIME_COLUMNS; column++)
-        if (!header->units_ns[column])
-            header->units_ns[column] = column <= COLUMN_RX_TIME ? SECOND : MICROSECOND;
+        header->units_ns[column] = column <= COLUMN_RX_TIME ? SECOND : MICROSECOND;
     return __builtin_popcount(header->columns);
 }
 

@@ -263,8 +263,10 @@ static int check_clocks(const struct study *study, struct error *err)
     for (size_t i = 0; i < ARRAY_SIZE(by_trust) && !code; i++) {
         if (!has_column(study, by_trust[i]))
             continue;
-        code = trusted < 0 ? check_order(study, trusted = by_trust[i], err)
-                           : check_pace(study, by_trust[i], trusted, err);
+        if (trusted < 0)
+            trusted = by_trust[i];
+        code = trusted == by_trust[i] ? check_order(study, trusted, err)
+                                      : check_pace(study, by_trust[i], trusted, err);
     }
     return code;
 }

@@ -106,8 +106,9 @@ static bool parse_number(const char *at, char decimal_mark, struct numeral *nume
 {
     struct digits digits = {0};
     at = take_digits(at + (*at == '+'), &digits);
+    const char *first_mark = at;
     if (digits.count >= 1 && digits.count <= 3 && digits.each[0] != 0)
-        for (size_t mark; (mark = group_mark_length(at, decimal_mark)) != 0;)
+        for (size_t mark; *at == *first_mark && (mark = group_mark_length(at, decimal_mark)) != 0;)
             at = take_digits(at + mark, &digits);
     digits.point = digits.count;
     if (*at == decimal_mark)

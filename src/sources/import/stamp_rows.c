@@ -25,7 +25,8 @@ struct reading {
     bool is_tied;
     int64_t arrival_ns;
     int64_t nic_ahead_ns; /* of the host's clock, at the latest row with both */
-    uint64_t unused[OWN_STAMP_COUNT], untimed;
+    unsigned filled;      /* the columns that have had a value */
+    uint64_t unused[OWN_STAMP_COUNT], untimed, unnumbered;
     struct crossing crossings[2];
     size_t sent, count; /* of the rows */
     struct row rows[ROWS_HELD];
@@ -142,7 +143,9 @@ static int send_row(struct reading *reading, const struct row *row, struct error
 {
     struct message message;
     unsigned used = make_message(reading, row, &message);
+    reading->filled |= row->columns;
     reading->untimed += !used;
+    reading->unnumbered += !has(row, COLUMN_SEQUENCE);
     if (reading->feed) {
         struct feed_packet packet = {
             .message = &message,
@@ -207,21 +210,33 @@ static int read_rows(struct reading *reading, struct error *err)
     return got ? got : code;
 }
 
-static void conclude(const struct reading *reading)
+static void warn_of_stamps(const struct reading *reading)
 {
     const struct sink *sink = reading->job->sink;
-    unsigned columns = reading->table->header.columns;
-    table_warn(reading->table);
-    for (int stamp = 0; stamp < OWN_STAMP_COUNT; stamp++)
+    for (int stamp = 0; stamp < OWN_STAMP_COUNT; stamp++) {
+        if (reading->table->header.columns & ~reading->filled & COLUMN_BIT(stamp))
+            sink_note(sink, NOTE_WARNING, "%s is empty or 0 in every row", column_name(stamp));
         if (reading->unused[stamp])
             sink_note(sink, NOTE_WARNING,
                       "%s is out of order or on another clock in %s of the rows, where the stages "
                       "around it are merged",
                       column_name(stamp), format_count(reading->unused[stamp]).text);
+    }
     if (reading->untimed)
         sink_note(sink, NOTE_WARNING, "%s of the rows had too few usable stamps to be timed",
                   format_count(reading->untimed).text);
-    if ((columns & COLUMN_BIT(OWN_SEND)) && !(columns & COLUMN_BIT(OWN_HW)))
+}
+
+static void conclude(const struct reading *reading)
+{
+    const struct sink *sink = reading->job->sink;
+    uint64_t unnumbered = reading->unnumbered + reading->table->damaged_rows;
+    table_warn(reading->table);
+    warn_of_stamps(reading);
+    if (reading->feed && (reading->filled & COLUMN_BIT(COLUMN_SEQUENCE)) && unnumbered)
+        sink_note(sink, NOTE_WARNING, "%s of the rows gave no seq, and may be counted as lost",
+                  format_count(unnumbered).text);
+    if ((reading->filled & COLUMN_BIT(OWN_SEND)) && !(reading->filled & COLUMN_BIT(OWN_HW)))
         sink_note(sink, NOTE_BLIND_SPOT,
                   "without hw_ts, the time before arrival includes this host's NIC and driver");
     sink_note(sink, NOTE_BLIND_SPOT,

@@ -94,10 +94,10 @@ static int explain_no_table(const struct table *table, bool by_sockperf, struct 
                     "it is sockperf's, but has no table of txTime and rxTime; import the file that "
                     "'sockperf ping-pong --full-log FILE' writes, after a run with replies");
     return fail(err, -EBADMSG,
-                "it is no capture, and no header with send_ts, hw_ts, sw_ts, app_ts, tx_app_ts, "
-                "tx_hw_ts%s is in its first %d lines; add one, or map its own names as in "
+                "it is not a capture, and its first %d lines have no header with any of send_ts, "
+                "hw_ts, sw_ts, app_ts, tx_app_ts, tx_hw_ts%s; add one, or map its own names as in "
                 "--columns hw_ts=nic_time,app_ts=read_time",
-                choices_of(table)->any ? " or the names in --columns" : "", PREAMBLE_LINES_MAX);
+                PREAMBLE_LINES_MAX, choices_of(table)->any ? " and the names in --columns" : "");
 }
 
 /* The header is the last one above the first row, since a title can look like one. */

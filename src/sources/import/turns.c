@@ -81,7 +81,7 @@ static void look_for_server(struct turns *turns, struct connection *connection)
         const struct endpoint *end = &connection->parties[i].endpoint;
         const struct endpoint *far_end = &connection->parties[!i].endpoint;
         struct sighting *seen = &turns->sightings[slot_of(end)];
-        /* Two servers that one client port talks to are unlikely to share an address or a port. */
+        /* Clients can share a port too, but then mostly to call one port on several hosts. */
         bool is_shared =
             endpoints_equal(&seen->endpoint, end) && seen->far_end.port != far_end->port;
         bool is_named = end->port == turns->job->settings->port && far_end->port != end->port;
@@ -164,8 +164,8 @@ static void take_syn(struct turns *turns, struct connection *connection, struct 
 static void end_handshake(struct turns *turns, struct connection *connection)
 {
     struct party *client = connection->client, *server = connection->server;
-    int64_t by_server = server->syn_ns - client->syn_ns;
-    int64_t by_client = connection->now_ns - server->syn_ns;
+    int64_t by_server = max_i64(server->syn_ns - client->syn_ns, 0);
+    int64_t by_client = max_i64(connection->now_ns - server->syn_ns, 0);
     struct known_server *known = learn_server(turns, &server->endpoint);
     bool at_server = by_server < NEARBY_NS && by_server * 3 < by_client &&
                      !endpoint_is_loopback(&server->endpoint);
@@ -231,7 +231,8 @@ static void take_old_data(struct turns *turns, struct connection *connection, st
         sink_tally(turns->job->sink, (struct tally_window){TALLY_REORDERED, 1, now_ns, now_ns});
     turns->retransmits += !was_overtaken;
     struct transfer *transfer = &from->transfer;
-    if (!is_needed || !transfer->bytes || !sequence_before(transfer->first_sequence, end))
+    if (!is_needed || connection->turn_is_void || !transfer->bytes ||
+        !sequence_before(transfer->first_sequence, end))
         return;
     if (was_overtaken) {
         move_on(transfer, now_ns);

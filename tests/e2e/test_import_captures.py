@@ -1,0 +1,217 @@
+"""import of pcap and pcapng files."""
+
+import gzip
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import captures
+from captures import ACK, EPOCH, FIN, RST, Conversation, mdp3, pcap, pcapng, udp
+from harness import MS, SANITIZED, WHYLATE, Case
+
+PUBLIC = Path(os.environ.get("WHYLATE_PUBLIC_DATA",
+                             Path(__file__).resolve().parents[3] / "shared/data"))
+CLIENT, SERVER = Conversation.CLIENT, Conversation.SERVER
+
+
+def feed(count=300, ahead_ns=0, **ends):
+    """Each takes 50 µs, but for number 200, which takes 500. Number 100 is lost."""
+    return [(EPOCH + n * MS + ahead_ns + (500_000 if n == 200 else 50_000),
+             udp(mdp3(n, EPOCH + n * MS), **ends)) for n in range(1, count + 1) if n != 100]
+
+
+class Captures(Case):
+    def setUp(self):
+        super().setUp()
+        if "built without libpcap" in self.run_on(pcap([]), code=None).err:
+            self.skipTest("this build has no libpcap")
+
+    def run_on(self, content, *arguments, code=0):
+        path = self.path(".bin")
+        path.write_bytes(content)
+        return self.whylate("import", path, "--json", *arguments, code=code)
+
+    def messages(self, packets, *arguments):
+        recording = self.path()
+        summary = self.run_on(pcap(packets), "-o", recording, *arguments).summary
+        return summary, self.export(recording)
+
+
+class Files(Captures):
+    def check_feed(self, summary):
+        self.assertEqual([summary[key] for key in ("messages", "lost", "spikes", "complete")],
+                         [299, 1, 1, True])
+        self.assertEqual([summary["total_ns"][key] for key in ("min", "max")], [50_000, 500_000])
+        self.assertEqual(summary["causes"][0]["cause"], "path_delay")
+
+    def test_every_form_gives_the_same_result(self):
+        packets = feed()
+        whole = pcap(packets)
+        forms = {
+            "big-endian microseconds": pcap(packets, ">", nano=False),
+            "two VLAN tags": pcap(packets, vlans=2),
+            "cooked": pcap(packets, link=captures.COOKED, vlans=1),
+            "cooked v2": pcap(packets, link=captures.COOKED_V2),
+            "raw": pcap(packets, link=captures.RAW),
+            "loopback": pcap(packets, link=captures.NULL),
+            "IPv6": pcap(feed(source=("fd00::1", 1), destination=("ff05::1", 2))),
+            "pcapng": pcapng(packets),
+            "big-endian pcapng": pcapng(packets, ">", nano=False),
+            "two gzip members": gzip.compress(whole[:999]) + gzip.compress(whole[999:]),
+        }
+        for name, content in forms.items():
+            with self.subTest(name):
+                self.check_feed(self.run_on(content, "--feed", "mdp3").summary)
+
+    def test_zstd_through_a_pipe(self):
+        self.need("zstd")
+        path = self.path()
+        path.write_bytes(pcap(feed()))
+        with subprocess.Popen(["zstd", "-c", path], stdout=subprocess.PIPE) as zstd:
+            done = self.whylate("import", "-", "--feed", "mdp3", "--json", stdin=zstd.stdout)
+        self.check_feed(done.summary)
+
+    def test_tai_is_corrected(self):
+        done = self.run_on(pcap(feed(ahead_ns=37 * 10**9)), "--feed", "mdp3")
+        self.check_feed(done.summary)
+        self.assertIn("TAI", done.err)
+
+    def test_named_lines_are_merged(self):
+        other = [(ns + 7000, udp(mdp3(n, EPOCH + n * MS), destination=("239.1.1.2", 5001)))
+                 for n in range(1, 301) if n != 150 for ns in [EPOCH + n * MS + 50_000]]
+        done = self.run_on(pcap(sorted(feed() + other)), "--feed", "mdp3",
+                           "--lines", "239.1.1.1:5000,239.1.1.2:5001")
+        self.assertEqual((done.summary["messages"], done.summary["lost"]), (598, 0))
+
+    def test_a_cut_file_gives_what_it_holds(self):
+        for content in pcap(feed()), pcapng(feed()), gzip.compress(pcap(feed())):
+            done = self.run_on(content[:len(content) // 2], "--feed", "mdp3")
+            self.assertFalse(done.summary["complete"])
+            self.assertTrue(100 < done.summary["messages"] < 200, done)
+            self.assertIn("cut short", done.err)
+
+    def test_an_interrupt_keeps_what_was_read(self):
+        process = self.start("import", "-", "--feed", "mdp3", "--json", stdin=subprocess.PIPE)
+        with process.popen.stdin as pipe:
+            pipe.write(pcap(feed(3000)))
+            pipe.flush()
+            process.send(signal.SIGINT)
+            summary = process.finish().summary
+        self.assertFalse(summary["complete"])
+        self.assertGreater(summary["messages"], 1000)
+
+    def test_the_wrong_feed_is_not_loss(self):
+        done = self.run_on(pcap(feed()), "--feed", "moldudp64", code=1)
+        self.assertIn("wrong --feed", done.err)
+        self.assertEqual(done.summary["lost"], 0)
+
+    def test_what_cannot_be_used_is_explained(self):
+        crowd = [(EPOCH + n, udp(b"x", destination=("10.0.0.2", n))) for n in range(1, 1100)]
+        for content, words in [
+            (b"", "empty"), (bytes(100), "no known format"), (b"\xfd7zXZ\0", "xz -dc"),
+            (pcap([])[:10], "cut short"), (gzip.compress(pcap([]))[:12], "cut short"),
+            (pcap(feed(), link=105), "802.11"), (pcap(crowd), "1,024 UDP streams"),
+            (pcapng(feed(), links=(captures.ETHERNET, captures.COOKED)), "kinds of interface"),
+        ]:
+            with self.subTest(words):
+                self.assertIn(words, self.run_on(content, code=1).err)
+        self.assertIn("-s 256", self.run_on(pcap(feed(), snap=40)).err)
+
+    def test_the_input_is_never_overwritten(self):
+        path = self.path()
+        path.write_bytes(pcap(feed()))
+        self.whylate("import", path, "-o", path, code=2)
+        self.assertEqual(path.read_bytes(), pcap(feed()))
+
+    def test_libpcap_is_not_needed_to_start(self):
+        self.need("ldd")
+        if SANITIZED or not list(Path("/usr/lib").glob("*/libpcap.a")):
+            self.skipTest("needs a plain build with a static libpcap")
+        self.assertNotRegex(subprocess.check_output(["ldd", WHYLATE], text=True), "pcap|dbus")
+
+    def test_public_captures(self):
+        if not PUBLIC.is_dir():
+            self.skipTest("set WHYLATE_PUBLIC_DATA to the directory of the public captures")
+        for name, layout, count, lost, least, most in [
+            ("TOPS16.pcapng.gz", "iex", 13_022, 0, 893_568, 1_452_975_188),
+            ("Multiple.Packets.pcap", "moldudp64", 2, 19_009_117 - 14_764_497, 0, 0),
+            ("MdIncrementalRefreshBook.pcap", "mdp3", 1, 0, 0, 0),
+            ("g711a.pcap", "rtp", 236, 0, 0, None),
+        ]:
+            summary = self.whylate("import", PUBLIC / name, "--feed", layout, "--json").summary
+            times = summary["total_ns"]
+            self.assertEqual((summary["messages"], summary["lost"], times["min"]),
+                             (count, lost, least))
+            self.assertIn(most, (times["max"], None))
+
+
+def verdicts(messages):
+    return [(m["verdict"]["side"], m["verdict"]["cause"]) for m in messages if m["verdict"]]
+
+
+class Turns(Captures):
+    def test_at_the_client(self):
+        talk = Conversation().open().send(SERVER, 50, 9).turns(150)
+        talk.send(CLIENT, 900, 30).send(CLIENT, 200_000, 30, back=30).send(SERVER, 100, 50)
+        talk.turns(5).send(CLIENT, 900, 30).send(SERVER, 100, 50, seen=False).send(SERVER, 1, 50)
+        talk.send(SERVER, 200_000, 50, back=100).turns(5)
+        # The server was slow, and the request had reached it all along.
+        talk.send(CLIENT, 900, 30).send(CLIENT, 200_000, 30, back=30).send(SERVER, 90, dsack=True)
+        talk.send(SERVER, 100, 50).turns(5).send(CLIENT, 9).send(SERVER, 5_000_000, 7)
+        summary, messages = self.messages(talk.packets)
+        self.assertEqual(len(messages), 168)
+        self.assertEqual(verdicts(messages), [("remote", "retransmit")] * 2 + [("remote", "unknown")])
+        self.assertEqual(summary["facts"]["import.tcp_retransmits"], "3")
+        for message in messages[0], messages[-1]:
+            self.assertEqual([message[key] for key in ("kind", "service", "total_ns", "bytes",
+                                                       "reply_bytes", "link", "outcome")],
+                             ["called", "10.0.0.2:50000", 100_000, 30, 50, "turn", "ok"])
+
+    def test_at_the_server(self):
+        talk = Conversation().open(by_server=5, by_client=100).turns(150)
+        talk.send(CLIENT, 900, 30).send(SERVER, 5000, 50).turns(5)
+        talk.send(SERVER, 200_000, 50, back=50).turns(5)
+        # Acknowledged already, so this one delayed nothing.
+        talk.send(CLIENT, 100).send(SERVER, 200_000, 50, back=50).turns(5)
+        _, messages = self.messages(talk.packets)
+        self.assertEqual({m["kind"] for m in messages}, {"served"})
+        self.assertEqual(verdicts(messages), [("local", "unknown"), ("remote", "retransmit")])
+        self.assertEqual(self.messages(talk.packets, "--at", "client")[1][0]["kind"], "called")
+
+    def test_requests_without_replies(self):
+        packets = []
+        for port, flags in (1, FIN | ACK), (2, RST), (3, ACK):
+            packets += Conversation(port).open().send(CLIENT, 9, 30).send(SERVER, 70, 0, flags).packets
+        _, messages = self.messages(sorted(packets))
+        self.assertEqual([(m["outcome"], m["total_ns"]) for m in messages],
+                         [("closed", 70_000), ("reset", 70_000), ("pending", 70_000)])
+
+    def test_roles_are_never_guessed(self):
+        old = Conversation().send(SERVER, 0, 50).turns(10)
+        summary, messages = self.messages(old.packets)
+        self.assertEqual(messages, [])
+        self.assertIn("--port", summary["warnings"][0])
+        self.assertEqual([m["total_ns"] for m in self.messages(old.packets, "-p", 50000)[1]],
+                         [100_000] * 10)
+        _, messages = self.messages(sorted(old.packets + Conversation(1025).turns(10).packets))
+        self.assertEqual([m["total_ns"] for m in messages], [100_000] * 19)  # but the very first
+
+    def test_missed_and_copied_packets_make_no_spike(self):
+        talk = Conversation().open().turns(150).send(CLIENT, 900, 30)
+        talk.send(SERVER, 100, 50, seen=False).turns(5).send(CLIENT, 900, 30, seen=False)
+        talk.send(SERVER, 100, 50).turns(5)
+        summary, _ = self.messages([packet for packet in talk.packets for _ in range(2)])
+        self.assertEqual((summary["messages"], summary["total_ns"]["max"]), (159, 100_000))
+        self.assertEqual(summary["facts"]["import.tcp_retransmits"], "0")
+        self.assertIn("missed", summary["warnings"][0])
+
+    def test_overlapping_requests_are_not_paired(self):
+        talk = Conversation().open()
+        for _ in range(50):
+            talk.send(CLIENT, 100, 30).send(SERVER, 100, 50, unacked=30)
+        summary, messages = self.messages(talk.packets)
+        self.assertEqual(len(messages), 13)
+        self.assertIn("multiplexed", summary["warnings"][0])
+        _, messages = self.messages(talk.packets, "--link", "turns")
+        self.assertEqual([m["link"] for m in messages], ["turn"] * 13 + ["guessed"] * 37)

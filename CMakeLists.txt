@@ -34,7 +34,7 @@ endif()
 
 find_package(Threads REQUIRED)
 include(GNUInstallDirs)
-include(cmake/Library.cmake OPTIONAL)
+include(cmake/Library.cmake)
 if(NOT WHYLATE_TOOL)
   return()
 endif()
@@ -57,6 +57,8 @@ endforeach()
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(whylate ${cli_sources})
 target_link_libraries(whylate PRIVATE whylate_core)
+# So that an install can follow a build of this one target.
+add_dependencies(whylate whylate_shared whylate_static)
 
 install(TARGETS whylate RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})
 

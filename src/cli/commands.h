@@ -8,6 +8,7 @@ extern const struct command ping_command;
 extern const struct command serve_command;
 extern const struct command trace_command;
 extern const struct command listen_command;
+extern const struct command phase_command;
 extern const struct command jitter_command;
 extern const struct command import_command;
 extern const struct command sched_command;

@@ -1,0 +1,174 @@
+#include "sources/phase/phase.h"
+
+#include <inttypes.h>
+
+#include "base/buffer.h"
+#include "base/os.h"
+#include "sources/phase/programs.h"
+#include "sources/phase/scribe.h"
+#include "sources/phase/watch.h"
+#include "sources/trace/child.h"
+#include "sources/trace/tracer.h"
+
+#define REST_NS (100 * MILLISECOND)
+/* A busy program's rings hold only tens of milliseconds. */
+#define BUSY_DRAIN_NS (4 * MILLISECOND)
+#define BUSY_ENTRIES 1024
+#define DRAIN_ENTRIES 16384
+#define PATIENCE_NS (2 * SECOND)
+
+struct phase_run {
+    const struct phase_settings *settings;
+    const struct source_context *context;
+    struct child child;
+    uint32_t pids[TRACE_PIDS_MAX + 1];
+    struct watch_settings watched;
+    struct span_watch *watch;
+    struct scribe *scribe;
+    struct programs *programs;
+};
+
+static void add_pause(void *watch, const struct board_entry *span)
+{
+    span_watch_add_pause(watch, span->pid,
+                         (struct pause){.span = {span->start_ns, span->end_ns},
+                                        .runtime = span->name,
+                                        .collector_tid = span->tid,
+                                        .stops_all = span->role == ROLE_GC});
+}
+
+static void explain(void *watch, struct message *span)
+{
+    span_watch_explain(watch, span);
+}
+
+static int open_readers(struct phase_run *run, struct error *err)
+{
+    const struct source_context *context = run->context;
+    run->scribe =
+        scribe_new(&(struct scribe_settings){context->sink, context->names, context->timebase});
+    if (!run->scribe)
+        return fail_memory(err);
+    struct programs_listener listener = {scribe_listener(run->scribe), scribe_meet, scribe_part,
+                                         scribe_warn};
+    run->programs = programs_new(context->names, context->timebase, &listener);
+    return run->programs ? 0 : fail_memory(err);
+}
+
+static int start(struct phase_run *run, struct error *err)
+{
+    const struct trace_settings *targets = &run->settings->targets;
+    memcpy(run->pids, targets->pids, targets->pid_count * sizeof(run->pids[0]));
+    run->watched = (struct watch_settings){targets->pid_count, run->pids, targets->command,
+                                           run->settings->probes, run->settings->skips_causes};
+    int code = open_readers(run, err);
+    /* Forked first, so that it has none of the tracer's memory or limits. */
+    if (!code && targets->command) {
+        programs_invite(run->programs);
+        code = child_fork(&run->child, targets->command, err);
+        run->pids[run->watched.pid_count++] = run->child.pid;
+    }
+    if (!code)
+        code = span_watch_open(&run->watched, run->context, &run->watch, err);
+    for (size_t i = 0; i < run->watched.pid_count && !code; i++)
+        code = programs_watch(run->programs, run->pids[i], err);
+    if (!code && span_watch_has_causes(run->watch))
+        scribe_set_explainer(run->scribe, (struct explainer){run->watch, add_pause, explain});
+    return !code && targets->command ? child_release(&run->child, err) : code;
+}
+
+static void describe(const struct phase_run *run)
+{
+    const struct trace_settings *targets = &run->settings->targets;
+    const struct sink *sink = &run->context->sink;
+    struct buffer title = {0};
+    buffer_puts(&title, "phase");
+    for (size_t i = 0; i < targets->pid_count; i++)
+        buffer_printf(&title, " --pid %u", (unsigned)targets->pids[i]);
+    /* Only the name: arguments can hold secrets. */
+    if (targets->command)
+        buffer_printf(&title, " -- %s", targets->command[0]);
+    if (!title.failed)
+        sink_fact(sink, FACT_TITLE, "%.*s", (int)title.size, (const char *)title.data);
+    buffer_free(&title);
+    if (targets->duration_ns)
+        sink_fact(sink, "duration_ns", "%" PRId64, targets->duration_ns);
+    span_watch_describe(run->watch);
+}
+
+static void explain_silence(const struct phase_run *run)
+{
+    const struct sink *sink = &run->context->sink;
+    if (run->settings->probes.count > 0 || scribe_entries(run->scribe) > 0)
+        return;
+    if (programs_found(run->programs) == 0)
+        sink_note(sink, NOTE_WARNING,
+                  "no process has called libwhylate; to time a program without it, name a "
+                  "--function or a --usdt marker");
+    else
+        sink_note(sink, NOTE_WARNING,
+                  "the program uses libwhylate, but ended no span in this time");
+}
+
+/* Returns how long to wait before the next time. */
+static int64_t drain(struct phase_run *run)
+{
+    int64_t until_ns = span_watch_drain(run->watch), start_ns = monotonic_now();
+    until_ns = min_i64(until_ns, start_ns - SCRIBE_LAG_NS);
+    uint64_t before = scribe_entries(run->scribe);
+    while (programs_drain(run->programs, until_ns, DRAIN_ENTRIES))
+        if (monotonic_now() - start_ns > TRACER_DRAIN_NS / 2)
+            return 0;
+    scribe_tick(run->scribe, until_ns);
+    return scribe_entries(run->scribe) - before > BUSY_ENTRIES ? BUSY_DRAIN_NS : TRACER_DRAIN_NS;
+}
+
+static void follow(struct phase_run *run)
+{
+    const struct source_context *context = run->context;
+    int64_t duration_ns = run->settings->targets.duration_ns;
+    int64_t start = monotonic_now(), rested = 0;
+    bool has_hinted = false;
+    for (int64_t now = start; !stop_requested(); now = monotonic_now()) {
+        int64_t elapsed = now - start, left = duration_ns ? duration_ns - elapsed : INT64_MAX;
+        if (left <= 0 || child_has_ended(&run->child) || !programs_alive(run->programs))
+            return;
+        int64_t wait_ns = drain(run);
+        if (now - rested >= REST_NS) {
+            rested = now;
+            double done = duration_ns ? (double)elapsed / (double)duration_ns : -1;
+            context->rest(context->sink.context, &(struct progress){elapsed, done});
+        }
+        if (!has_hinted && elapsed > PATIENCE_NS) {
+            has_hinted = true;
+            if (programs_found(run->programs) == 0 && run->settings->probes.count == 0)
+                context->announce(context->sink.context, "still waiting for a call of libwhylate");
+        }
+        bell_wait(stop_bell(), min_i64(wait_ns, left) - (monotonic_now() - now));
+    }
+}
+
+int phase_run(const struct phase_settings *settings, const struct source_context *context,
+              struct error *err)
+{
+    struct phase_run run = {.settings = settings, .context = context};
+    int code = start(&run, err);
+    if (!code) {
+        context->begin(context->sink.context);
+        describe(&run);
+        scribe_tick(run.scribe, monotonic_now());
+        context->announce(context->sink.context, "timing; Ctrl-C ends it and prints the summary");
+        follow(&run);
+        span_watch_finish(run.watch);
+        programs_finish(run.programs);
+        scribe_finish(run.scribe);
+        explain_silence(&run);
+    }
+    programs_free(run.programs);
+    scribe_free(run.scribe);
+    span_watch_close(run.watch);
+    struct error how;
+    if (!child_stop(&run.child) && !code && child_failed(&run.child, &how))
+        sink_note(&context->sink, NOTE_WARNING, "%s", how.text);
+    return code;
+}

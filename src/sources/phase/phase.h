@@ -1,0 +1,18 @@
+/* Follows the spans and messages of running programs: those of libwhylate, and those of probes. */
+#ifndef WHYLATE_SOURCES_PHASE_PHASE_H
+#define WHYLATE_SOURCES_PHASE_PHASE_H
+
+#include "sources/phase/wanted.h"
+#include "sources/trace/trace.h"
+
+struct phase_settings {
+    struct trace_settings targets; /* only its pids, command and duration are used */
+    struct wanted_probes probes;
+    bool skips_causes;
+};
+
+/* Runs until the time is up, a stop is requested, or the processes have all ended. */
+int phase_run(const struct phase_settings *settings, const struct source_context *context,
+              struct error *err);
+
+#endif

@@ -1,0 +1,294 @@
+/* Reading boards that are made up here, sound and damaged, and making messages of their entries. */
+#include "support.h"
+
+#include "sources/phase/links.h"
+#include "sources/phase/scribe.h"
+
+#define SLOTS 64
+#define RING_BYTES (sizeof(struct board_ring) + sizeof(board_word) * SLOTS * EVENT_WORDS)
+#define RINGS 3
+#define TALLY_AT (sizeof(struct board) + RINGS * RING_BYTES)
+#define BOARD_BYTES (TALLY_AT + sizeof(struct board_tally))
+#define KEPT 2048
+
+struct rig {
+    struct board *board;
+    struct names *names;
+    struct timebase clock;
+    struct board_reader *reader;
+    struct scribe *scribe;
+    struct board_listener listener;
+    int64_t base_ns; /* a second ago */
+    size_t count;
+    int64_t tallies[TALLY_COUNT];
+    struct message messages[KEPT];
+};
+
+static void keep(void *context, const struct record *record)
+{
+    struct rig *rig = context;
+    if (record->type == RECORD_TALLY)
+        rig->tallies[record->tally.what] =
+            add_saturating(rig->tallies[record->tally.what], record->tally.count);
+    if (record->type != RECORD_MESSAGE)
+        return;
+    assert_between(record->message->start_ns, 0, TIME_MAX);
+    assert_between(record->message->total_ns, 0, DURATION_MAX);
+    message_copy(&rig->messages[rig->count++ % KEPT], record->message);
+}
+
+static struct board_ring *ring_of(const struct rig *rig, size_t index)
+{
+    return (struct board_ring *)((uint8_t *)rig->board + sizeof(struct board) + index * RING_BYTES);
+}
+
+/* A tick is a nanosecond. Each ring is of the kind with its number, and so is each phase's role. */
+static struct rig *rig_new(void)
+{
+    struct rig *rig = must(calloc(1, sizeof(*rig)));
+    struct board *board = rig->board = must(calloc(1, BOARD_BYTES));
+    board->magic = BOARD_MAGIC;
+    board->version = BOARD_VERSION;
+    board->ticks_per_second = SECOND;
+    board->phase_count = board->ring_count = RINGS;
+    board->phases[0].first_tally = TALLY_AT;
+    for (size_t i = 0; i < RINGS; i++) {
+        board->phases[i].role = i;
+        board->phases[i].name[0] = (char)('a' + i);
+        board->rings[i] = (uint32_t)(sizeof(*board) + i * RING_BYTES);
+        ring_of(rig, i)->slots = SLOTS;
+        ring_of(rig, i)->kind = i;
+    }
+    struct clock_reading now = {(uint64_t)monotonic_now(), monotonic_now(), realtime_now(), 0};
+    timebase_init(&rig->clock, false, &now, &now);
+    rig->base_ns = now.monotonic_ns - SECOND;
+    rig->names = must(names_new());
+    rig->scribe = must(scribe_new(&(struct scribe_settings){{keep, rig}, rig->names, &rig->clock}));
+    rig->listener = scribe_listener(rig->scribe);
+    return rig;
+}
+
+static int rig_open(struct rig *rig)
+{
+    struct board_source source = {{rig->board, BOARD_BYTES}, 7, rig->names, &rig->clock, false};
+    return board_reader_open(&source, &rig->reader, &(struct error){""});
+}
+
+static void rig_drain(struct rig *rig)
+{
+    if (rig->reader) {
+        board_reader_drain(rig->reader, INT64_MAX, KEPT, &rig->listener);
+        scribe_part(rig->scribe, 7, rig->reader);
+    }
+    scribe_finish(rig->scribe);
+}
+
+static void rig_free(struct rig *rig)
+{
+    board_reader_close(rig->reader);
+    scribe_free(rig->scribe);
+    names_free(rig->names);
+    free(rig->board);
+    free(rig);
+}
+
+static board_word *log_slot(struct rig *rig, enum ring_kind kind, int64_t end_ns, uint64_t value,
+                            uint64_t tag)
+{
+    struct board_ring *ring = ring_of(rig, kind);
+    board_word *slot = &ring->words[ring->head++ % SLOTS * ring_slot_words(kind)];
+    slot[WORD_TICKS] = (uint64_t)(rig->base_ns + end_ns);
+    slot[WORD_VALUE] = value;
+    slot[WORD_TAG] = tag;
+    return slot;
+}
+
+static void log_span(struct rig *rig, enum phase_role role, uint32_t tid, int64_t start_ns,
+                     int64_t end_ns)
+{
+    log_slot(rig, role == ROLE_PLAIN ? RING_SPANS : RING_PAUSES, end_ns,
+             (uint64_t)(end_ns - start_ns), tid | (uint64_t)role << TAG_PHASE);
+}
+
+static void log_message(struct rig *rig, uint64_t sequence)
+{
+    board_word *slot = log_slot(rig, RING_EVENTS, (int64_t)sequence * US, sequence,
+                                1 | (uint64_t)ENTRY_MESSAGE << TAG_ENTRY);
+    slot[WORD_STAMPS + OWN_APP] = slot[WORD_TICKS];
+    slot[WORD_STAMPS + OWN_SW] = slot[WORD_TICKS] - 100;
+}
+
+static int64_t gc_ns(const struct message *message)
+{
+    return message->evidence_count ? message->evidence[0].ns : 0;
+}
+
+TEST(buckets_are_in_order_and_within_one_percent)
+{
+    assert_int_equal(tally_bucket(TALLY_TICKS_MAX), TALLY_BUCKETS - 1);
+    assert_int_equal(tally_bucket(TALLY_NO_SPAN), TALLY_BUCKETS);
+    for (uint64_t ticks = 1; ticks < TALLY_TICKS_MAX / 2; ticks += ticks / 7 + 1) {
+        assert_in_range(tally_bucket(ticks + 1) - tally_bucket(ticks), 0, 1);
+        assert_true(tally_bucket(ticks + ticks / 64 + 1) > tally_bucket(ticks));
+    }
+}
+
+TEST(a_collection_explains_only_the_threads_that_it_stops)
+{
+    struct rig *rig = rig_new();
+    log_span(rig, ROLE_THREAD_GC, 1, 100, 200);
+    log_span(rig, ROLE_PLAIN, 2, 50, 240);
+    log_span(rig, ROLE_PLAIN, 1, 50, 250);
+    /* Thread 2 resumes before the collection ends. That has a part, and a span inside it. */
+    log_span(rig, ROLE_GC, 1, 1700, 1800);
+    log_span(rig, ROLE_GC, 1, 1000, 2000);
+    log_span(rig, ROLE_PLAIN, 1, 1100, 1200);
+    log_span(rig, ROLE_PLAIN, 2, 900, 1950);
+    assert_int_equal(rig_open(rig), 0);
+    rig_drain(rig);
+    int64_t charged[4];
+    size_t plain = 0;
+    for (size_t i = 0; i < rig->count; i++)
+        if (rig->messages[i].origin.service[0] == 'a')
+            charged[plain++ % 4] = gc_ns(&rig->messages[i]);
+    assert_int_equal(plain, 4);
+    assert_memory_equal(charged, ((int64_t[]){0, 100, 0, 950}), sizeof(charged));
+    rig_free(rig);
+}
+
+TEST(what_is_overwritten_is_counted_and_is_no_gap_in_a_feed)
+{
+    struct rig *rig = rig_new();
+    assert_int_equal(rig_open(rig), 0);
+    for (uint64_t sequence = 1; sequence <= 1000; sequence++) {
+        log_message(rig, sequence);
+        if (sequence == 10)
+            board_reader_drain(rig->reader, INT64_MAX, KEPT, &rig->listener);
+    }
+    rig_drain(rig);
+    assert_between((int64_t)rig->count, 10 + SLOTS / 2, 10 + SLOTS);
+    assert_int_equal((int64_t)rig->count + rig->tallies[TALLY_DROPPED], 1000);
+    assert_int_equal(rig->tallies[TALLY_LOST], 0);
+    rig_free(rig);
+}
+
+TEST(a_free_running_nic_is_measured_above_its_minimum)
+{
+    struct rig *rig = rig_new();
+    for (int64_t i = 0; i < 1000; i++) {
+        struct board_entry entry = {.type = ENTRY_MESSAGE, .name = "a", .pid = 7};
+        int64_t wire_ns = rig->base_ns + i * 500 * US;
+        entry.stamps[OWN_HW] = 5 * SECOND + i * 500 * US - i * 25; /* 50 ppm slow */
+        entry.stamps[OWN_APP] = entry.end_ns = wire_ns + (i == 900 ? 33 : 3) * US;
+        rig->listener.entry(rig->scribe, &entry);
+    }
+    rig_drain(rig);
+    assert_int_equal(rig->count, 1000);
+    for (size_t i = 0; i < rig->count; i++) {
+        const struct message *message = &rig->messages[i];
+        assert_true(message->stages[0].flags & STAGE_RELATIVE);
+        assert_near(message->total_ns, i == 900 ? 30 * US : 0, message->bound_ns);
+        assert_between(message->bound_ns, 1, US);
+    }
+    rig_free(rig);
+}
+
+TEST(many_open_requests_each_find_their_reply)
+{
+    struct rig *rig = rig_new();
+    struct board_entry point = {.name = "a", .pid = 7};
+    const uint64_t asked = LINKS_OPEN_MAX + 5;
+    for (uint64_t i = 0; i < 2 * asked; i++) {
+        point.type = i < asked ? ENTRY_REQUEST_READ : ENTRY_REPLY_SENT;
+        uint64_t place = i < asked ? i : i * 7919 % asked, seed = place;
+        point.id = random_next(&seed);
+        point.start_ns = point.end_ns = (int64_t)(place + (i < asked ? 0 : 1000));
+        size_t before = rig->count;
+        rig->listener.entry(rig->scribe, &point);
+        if (rig->count > before)
+            assert_true(rig->messages[before % KEPT].id == point.id &&
+                        rig->messages[before % KEPT].total_ns == 1000);
+    }
+    rig_drain(rig);
+    assert_int_equal(rig->count, LINKS_OPEN_MAX);
+    assert_int_equal(rig->tallies[TALLY_DROPPED], 5);
+    rig_free(rig);
+}
+
+TEST(an_id_that_is_used_twice_gives_a_guess)
+{
+    struct rig *rig = rig_new();
+    static const enum entry_type types[] = {ENTRY_REQUEST_SENT, ENTRY_REQUEST_SENT,
+                                            ENTRY_REPLY_SENT, ENTRY_REPLY_READ};
+    for (size_t i = 0; i < ARRAY_SIZE(types); i++)
+        log_slot(rig, RING_EVENTS, (int64_t)i, 5, (uint64_t)types[i] << TAG_ENTRY);
+    assert_int_equal(rig_open(rig), 0);
+    rig_drain(rig);
+    assert_int_equal(rig->count, 1);
+    assert_int_equal(rig->messages[0].origin.kind, KIND_CALLED);
+    assert_int_equal(rig->messages[0].link, LINK_GUESSED);
+    rig_free(rig);
+}
+
+TEST(a_board_that_is_unready_or_later_is_refused)
+{
+    struct rig *rig = rig_new();
+    rig->board->version++;
+    assert_int_equal(rig_open(rig), -EPROTO);
+    rig->board->magic = 0;
+    assert_int_equal(rig_open(rig), -EAGAIN);
+    rig_free(rig);
+}
+
+/* In the header's first words, the list of rings, the rings or the tally. */
+static void damage(struct rig *rig, uint64_t *seed)
+{
+    const size_t places[][2] = {
+        {offsetof(struct board, ticks_per_second), 40},
+        {offsetof(struct board, rings), 2},
+        {sizeof(struct board) + RING_BYTES * (random_next(seed) % RINGS), 60},
+        {TALLY_AT, 40}};
+    const size_t *place = places[random_next(seed) % ARRAY_SIZE(places)];
+    const uint64_t values[] = {random_next(seed), random_next(seed) >> random_next(seed) % 64,
+                               UINT64_MAX,        INT64_MAX,
+                               TALLY_AT,          BOARD_BYTES - 8};
+    ((board_word *)((uint8_t *)rig->board + place[0]))[random_next(seed) % place[1]] =
+        values[random_next(seed) % ARRAY_SIZE(values)];
+}
+
+TEST(damage_gives_only_sound_messages)
+{
+    size_t messages = 0;
+    for (uint64_t run = 0; run < 150; run++) {
+        uint64_t seed = run;
+        struct rig *rig = rig_new();
+        for (int64_t i = 1; i < 10; i++) {
+            log_span(rig, (enum phase_role)(i % ROLE_COUNT), 1, i * US - 100, i * US);
+            log_message(rig, (uint64_t)i);
+        }
+        for (int i = 0; i < 12; i++) {
+            damage(rig, &seed);
+            if (i == 5)
+                rig_open(rig);
+        }
+        rig_drain(rig);
+        messages += rig->count;
+        rig_free(rig);
+    }
+    assert_true(messages > 1000);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(buckets_are_in_order_and_within_one_percent),
+        cmocka_unit_test(a_collection_explains_only_the_threads_that_it_stops),
+        cmocka_unit_test(what_is_overwritten_is_counted_and_is_no_gap_in_a_feed),
+        cmocka_unit_test(a_free_running_nic_is_measured_above_its_minimum),
+        cmocka_unit_test(many_open_requests_each_find_their_reply),
+        cmocka_unit_test(an_id_that_is_used_twice_gives_a_guess),
+        cmocka_unit_test(a_board_that_is_unready_or_later_is_refused),
+        cmocka_unit_test(damage_gives_only_sound_messages),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

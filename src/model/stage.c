@@ -34,7 +34,8 @@ static const struct side_info sides[] = {
                       "no one side provably held these: the delay was spread over several, or "
                       "stamps were missing; try --wait spin with one small message in flight"},
     [SIDE_LOCAL] = {"local", "this host", "on this host",
-                    "without tracing, look again with it ('whylate trace', or ping's --stamps "
+                    "without tracing, look again with it ('whylate trace' or 'phase' as root, or "
+                    "ping's --stamps "
                     "trace); with it, suspect a hypervisor or firmware, and see 'whylate doctor'"},
     [SIDE_NETWORK] = {"network", "network", "in the network",
                       "check the links and switches between the hosts, and both NICs"},

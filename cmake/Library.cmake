@@ -7,16 +7,13 @@ set(library_map ${library_dir}/whylate.map)
 set(borrowed
     base/buffer base/error base/names base/os_linux base/units
     clock/counter clock/system clock/timebase
-    model/cause model/flow model/message model/own_stamps model/record model/stage
     analysis/histogram store/checksum store/encoder store/writer sources/host)
 foreach(name board_reader board_stats links own_feeds pauses scribe)
   list(APPEND borrowed sources/phase/${name})
 endforeach()
-foreach(name cadence coverage feed fit floor layout lines received sequence streams survey)
-  list(APPEND borrowed sources/feed/${name})
-endforeach()
 list(TRANSFORM borrowed REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/src/\\1.c")
-file(GLOB library_sources CONFIGURE_DEPENDS ${library_dir}/*.c)
+file(GLOB library_sources CONFIGURE_DEPENDS ${library_dir}/*.c
+     ${PROJECT_SOURCE_DIR}/src/model/*.c ${PROJECT_SOURCE_DIR}/src/sources/feed/*.c)
 
 add_library(whylate_objects OBJECT ${library_sources} ${borrowed})
 target_include_directories(whylate_objects PRIVATE src include)

@@ -11,7 +11,7 @@
 #define LANES_EARLY 16
 #define SLOTS_LATE ((size_t)1 << 12)
 #define SLOTS_MIN ((size_t)1 << 8)
-#define SLOTS_MAX ((size_t)1 << 23)
+#define SLOTS_MAX ((size_t)1 << 21)
 #define PAUSE_SLOTS ((size_t)1 << 12)
 /* A thread's first span sets up this many phases, so that those nested in it seldom have to. */
 #define PHASES_AT_FIRST_SPAN 16
@@ -47,7 +47,7 @@ static bool make_log(struct lane *lane, enum ring_kind kind)
     slots /= kind == RING_EVENTS ? 2 : 1;
     /* On a small board, one ring must leave room for the rest. */
     size_t slot_size = ring_slot_words(kind) * sizeof(board_word);
-    while (slots * slot_size > library_get()->view.size / 2)
+    while (slots * slot_size > library_get()->view.size / 8)
         slots /= 2;
     struct board_ring *ring;
     while (!(ring = library_allocate(sizeof(*ring) + slots * slot_size)) && slots > SLOTS_MIN)

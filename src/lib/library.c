@@ -69,9 +69,20 @@ static void publish_phases(void)
     word_set(&library.board->phase_count, count);
 }
 
+static size_t wanted_board_size(void)
+{
+    const char *text = platform_setting("WHYLATE_MEMORY");
+    int64_t bytes;
+    struct error ignored;
+    if (!text || parse_size(text, &bytes, &ignored) != 0)
+        return BOARD_BYTES_MAX;
+    return whole_pages(
+        (size_t)clamp_i64(bytes, (int64_t)BOARD_BYTES_MIN, (int64_t)BOARD_BYTES_MAX));
+}
+
 static void make_board(void)
 {
-    size_t size = BOARD_BYTES_MAX;
+    size_t size = wanted_board_size();
     struct board *board = platform_reserve_board(&size);
     if (!board)
         return;

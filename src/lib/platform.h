@@ -7,6 +7,7 @@
 #include "base/util.h"
 
 #define OUTPUT_PATH_SIZE 4096
+#define BOARD_BYTES_MIN MIB
 
 #if defined(__GLIBC__)
 /* One load, where the general model for shared libraries makes a call. */

@@ -26,7 +26,8 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
-#define BOARD_BYTES_MIN (4 * MIB)
+/* Under a limit, the board takes one part in this many of what is left. */
+#define LIMIT_SHARE 4
 
 /* Daemons close descriptors that they did not open, so ours are checked before use. */
 struct held_file {
@@ -166,29 +167,29 @@ static void *reserve_private(size_t size)
     return mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 }
 
-/* Reserved addresses count against these limits, most of which must stay the program's. */
-static size_t within_limits(size_t size)
+/* Reserved addresses count against ulimit -v, and after mlockall() against -l. */
+static size_t share_of_limits(size_t wanted)
 {
-    struct rlimit limit;
-    while (getrlimit(RLIMIT_AS, &limit) == 0 && size > limit.rlim_cur / 8 && size > BOARD_BYTES_MIN)
-        size /= 2;
-    return size;
+    for (size_t size = wanted * LIMIT_SHARE; size / LIMIT_SHARE > BOARD_BYTES_MIN; size /= 2) {
+        void *memory = reserve_private(size);
+        if (memory != MAP_FAILED) {
+            munmap(memory, size);
+            return size / LIMIT_SHARE;
+        }
+    }
+    return BOARD_BYTES_MIN;
 }
 
 void *platform_reserve_board(size_t *size)
 {
-    void *(*const ways[])(size_t) = {reserve_shared, reserve_private};
-    for (size_t i = 0; i < ARRAY_SIZE(ways); i++) {
-        for (size_t tried = within_limits(*size); tried >= BOARD_BYTES_MIN; tried /= 2) {
-            void *memory = ways[i](tried);
-            if (memory == MAP_FAILED)
-                continue;
-            madvise(memory, tried, MADV_DONTDUMP);
-            *size = tried;
-            return memory;
-        }
-    }
-    return NULL;
+    *size = share_of_limits(*size);
+    void *memory = reserve_shared(*size);
+    if (memory == MAP_FAILED)
+        memory = reserve_private(*size);
+    if (memory == MAP_FAILED)
+        return NULL;
+    madvise(memory, *size, MADV_DONTDUMP);
+    return memory;
 }
 
 size_t platform_page_size(void)

@@ -11,6 +11,8 @@
 #define BUSY_ENTRIES 1024
 #define DRAIN_ENTRIES 16384
 #define WRITE_EVERY_NS (150 * MILLISECOND)
+/* More than the counter and the system clock can disagree by. */
+#define CLOCK_SLACK_NS (50 * MICROSECOND)
 #define WAIT_STEP_NS (500 * MICROSECOND)
 /* How long the program waits for a thread that shows no progress. */
 #define STREAM_PATIENCE_NS (500 * MILLISECOND)
@@ -157,7 +159,7 @@ static int record(struct recording *recording)
         uint64_t flushes = shared.flushes_wanted;
         bool is_last = shared.should_end, is_urgent = is_last || flushes != shared.flushes_done;
         int64_t now = monotonic_now();
-        int64_t count = drain(recording, is_urgent ? now : now - SCRIBE_LAG_NS);
+        int64_t count = drain(recording, now + (is_urgent ? CLOCK_SLACK_NS : -SCRIBE_LAG_NS));
         if (count < 0 || is_last)
             return count < 0 ? (int)count : 0;
         if (is_urgent)

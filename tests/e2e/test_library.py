@@ -29,10 +29,10 @@ class Calls(LibraryCase):
 
     def test_under_tight_limits(self):
         self.need("prlimit")
-        for limit in ["--fsize=1000", "--nofile=4"] + ([] if SANITIZED else ["--as=100000000"]):
+        for limit in ["--fsize=1000"] + ([] if SANITIZED else ["--nofile=4", "--as=100000000"]):
             with self.subTest(limit):
-                if not (SANITIZED and "nofile" in limit):
-                    self.user("figures", prefix=["prlimit", limit], output=self.path())
+                self.user("figures", prefix=["prlimit", limit], output=self.path())
+        self.user("out_of_memory", memory="1MiB")
 
     def test_threads_under_thread_sanitizer(self):
         binary = USER.with_name("library_user_tsan")

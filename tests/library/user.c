@@ -132,6 +132,19 @@ static void unwritable(void)
     CHECK(status_now().output_error != 0 && status_now().unrecorded_calls == 10);
 }
 
+static void out_of_memory(void)
+{
+    uint64_t counted = 0;
+    for (int i = 0; i < WHYLATE_PHASES_MAX; i++) {
+        char name[16];
+        snprintf(name, sizeof(name), "%d", i);
+        empty_spans(whylate_phase_get(name), 1);
+        counted += whylate_phase_count(whylate_phase_get(name));
+    }
+    CHECK(counted > 0 && counted + status_now().lost_calls == WHYLATE_PHASES_MAX);
+    CHECK(whylate_thread_prepare() == -ENOMEM);
+}
+
 /* As a daemon does. Its own new files take the numbers of the library's. */
 static void close_all(void)
 {
@@ -170,7 +183,7 @@ int main(int count, char **words)
         {"threads", check_threads}, {"socket", check_socket},
         {"brief", brief}, {"sleepy", sleepy}, {"endless", endless}, {"flood", flood},
         {"family", family}, {"collect", collect}, {"feed", feed}, {"links", links},
-        {"unwritable", unwritable}, {"close_all", close_all},
+        {"unwritable", unwritable}, {"close_all", close_all}, {"out_of_memory", out_of_memory},
         {"end_first_thread", end_first_thread}, {"end_abruptly", end_abruptly},
     };
     /* clang-format on */

@@ -217,10 +217,6 @@ static void tell_refusals(struct scribe *scribe, uint32_t pid, const struct boar
 static void tell_whole_phases(const struct sink *sink, uint32_t pid, struct board_reader *reader)
 {
     const struct board_view *view = board_reader_view(reader);
-    sink_note(sink, NOTE_WARNING,
-              "pid %u logged %s entries faster than they could be read, and they are left out, "
-              "but for its slowest spans; raise WHYLATE_BUFFER, or give the reader a free CPU",
-              (unsigned)pid, format_count(board_reader_lost(reader)).text);
     const char *name;
     for (size_t phase = 0, told = 0;
          told < WHOLE_PHASES_TOLD && (name = board_reader_phase_name(reader, phase)); phase++) {
@@ -244,7 +240,13 @@ void scribe_part(void *context, uint32_t pid, struct board_reader *reader)
     timebase_retie(&scribe->clock);
     links_expire(&scribe->links, pid, INT64_MAX, scribe->clock.tie.monotonic_ns);
     tell_refusals(scribe, pid, reader);
-    if (board_reader_lost(reader))
+    uint64_t lost = board_reader_lost(reader);
+    if (lost)
+        sink_note(&scribe->settings.sink, NOTE_WARNING,
+                  "pid %u logged %s entries faster than they could be read, and they are left out, "
+                  "but for its slowest spans; raise WHYLATE_BUFFER, or give the reader a free CPU",
+                  (unsigned)pid, format_count(lost).text);
+    if (lost || scribe->entries == 0)
         tell_whole_phases(&scribe->settings.sink, pid, reader);
 }
 
@@ -281,6 +283,7 @@ void scribe_release(struct scribe *scribe)
 void scribe_finish(struct scribe *scribe)
 {
     const struct sink *sink = &scribe->settings.sink;
+    links_expire(&scribe->links, 0, INT64_MAX, scribe->clock.tie.monotonic_ns);
     own_feeds_finish(scribe->feeds);
     send_dropped(scribe);
     if (scribe->links.orphans)

@@ -46,7 +46,7 @@ file(GLOB core_sources CONFIGURE_DEPENDS
      src/sources/feed/*.c)
 add_library(whylate_core STATIC ${core_sources})
 target_include_directories(whylate_core PUBLIC src)
-target_link_libraries(whylate_core PUBLIC Threads::Threads)
+target_link_libraries(whylate_core PUBLIC Threads::Threads $<$<BOOL:${UNIX}>:m>)
 
 include(cmake/Bpf.cmake)
 include(cmake/Tracer.cmake)

@@ -111,15 +111,25 @@ int64_t histogram_mean(const struct histogram *histogram)
     return mean >= (double)histogram->max ? histogram->max : max_i64((int64_t)mean, histogram->min);
 }
 
-uint64_t histogram_count_below(const struct histogram *histogram, int64_t value)
+bool histogram_next(const struct histogram *histogram, struct histogram_bucket *bucket)
 {
-    uint64_t seen = 0;
-    for (size_t row = 0; row < HISTOGRAM_ROWS; row++) {
-        for (size_t column = 0; histogram->rows[row] && column < COLUMNS; column++) {
-            if (bucket_value(histogram, row, column) >= value)
-                return seen;
-            seen += histogram->rows[row][column];
+    for (size_t row; (row = bucket->next / COLUMNS) < HISTOGRAM_ROWS;) {
+        size_t column = bucket->next % COLUMNS;
+        bucket->next += histogram->rows[row] ? 1 : COLUMNS;
+        if (histogram->rows[row] && histogram->rows[row][column]) {
+            bucket->value = bucket_value(histogram, row, column);
+            bucket->count = histogram->rows[row][column];
+            return true;
         }
     }
+    return false;
+}
+
+uint64_t histogram_count_below(const struct histogram *histogram, int64_t value)
+{
+    struct histogram_bucket bucket = {0};
+    uint64_t seen = 0;
+    while (histogram_next(histogram, &bucket) && bucket.value < value)
+        seen += bucket.count;
     return seen;
 }

@@ -27,4 +27,14 @@ int64_t histogram_percentile(const struct histogram *histogram, double percent);
 int64_t histogram_mean(const struct histogram *histogram);
 uint64_t histogram_count_below(const struct histogram *histogram, int64_t value);
 
+/* Zero-initialise. */
+struct histogram_bucket {
+    int64_t value;
+    uint64_t count;
+    size_t next;
+};
+
+/* Moves on to the next bucket that holds something. Returns false after the last. */
+bool histogram_next(const struct histogram *histogram, struct histogram_bucket *bucket);
+
 #endif

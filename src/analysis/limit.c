@@ -41,13 +41,19 @@ static int parse_value(const char *text, struct limit *limit, struct error *err)
     return code;
 }
 
+const char *limit_sign(const char *text, char name[LIMIT_TEXT_MAX])
+{
+    size_t length = strcspn(text, "<> ");
+    snprintf(name, LIMIT_TEXT_MAX, "%.*s", (int)length, text);
+    const char *sign = text + length + strspn(text + length, " ");
+    return *sign == '<' || *sign == '>' ? sign : NULL;
+}
+
 static int parse_limit(struct limit *limit, struct error *err)
 {
-    char name[sizeof(limit->text)];
-    size_t length = strcspn(limit->text, "<> ");
-    snprintf(name, sizeof(name), "%.*s", (int)length, limit->text);
-    const char *sign = limit->text + length + strspn(limit->text + length, " ");
-    if (*sign != '<' && *sign != '>')
+    char name[LIMIT_TEXT_MAX];
+    const char *sign = limit_sign(limit->text, name);
+    if (!sign)
         return fail(err, -EINVAL,
                     "'%s' compares nothing; write it like 'p99>50us', in quotes so that the shell "
                     "keeps the >",
@@ -62,24 +68,30 @@ static int parse_limit(struct limit *limit, struct error *err)
     return parse_value(sign + 1 + limit->or_equal, limit, err);
 }
 
+int limit_take_text(const char **list, size_t taken, char text[LIMIT_TEXT_MAX], struct error *err)
+{
+    const char *first = *list + strspn(*list, " ");
+    size_t length = strcspn(first, ",");
+    if (taken == LIMITS_MAX || length >= LIMIT_TEXT_MAX)
+        return fail(err, -E2BIG, "give at most %d limits, each under %d characters", LIMITS_MAX,
+                    LIMIT_TEXT_MAX);
+    snprintf(text, LIMIT_TEXT_MAX, "%.*s", (int)length, first);
+    *list = first[length] ? first + length + 1 : NULL;
+    return 0;
+}
+
 int limits_parse(const char *text, struct limits *limits, struct error *err)
 {
-    for (;; text++) {
-        text += strspn(text, " ");
-        size_t length = strcspn(text, ",");
+    while (text) {
         struct limit limit = {0};
-        if (limits->count == LIMITS_MAX || length >= sizeof(limit.text))
-            return fail(err, -E2BIG, "give at most %d limits, each under %zu characters",
-                        LIMITS_MAX, sizeof(limit.text));
-        memcpy(limit.text, text, length);
-        int code = parse_limit(&limit, err);
+        int code = limit_take_text(&text, limits->count, limit.text, err);
+        if (!code)
+            code = parse_limit(&limit, err);
         if (code)
             return code;
         limits->each[limits->count++] = limit;
-        text += length;
-        if (*text == '\0')
-            return 0;
     }
+    return 0;
 }
 
 static int64_t measure(const struct limit *limit, const struct summary *summary)

@@ -5,6 +5,7 @@
 #include "analysis/summary.h"
 
 #define LIMITS_MAX 16
+#define LIMIT_TEXT_MAX 64
 
 enum measure {
     MEASURE_PERCENTILE,
@@ -20,7 +21,7 @@ enum measure {
 };
 
 struct limit {
-    char text[64];
+    char text[LIMIT_TEXT_MAX];
     enum measure measure;
     double percentile;
     bool above, or_equal;
@@ -38,5 +39,10 @@ int limits_parse(const char *text, struct limits *limits, struct error *err);
 /* `measured` gets the figure as text. A limit on time is crossed by a run with no messages. */
 bool limit_crossed(const struct limit *limit, const struct summary *summary,
                    struct label *measured);
+
+/* Takes the first limit off the list, which is NULL after the last. `taken` counts earlier ones. */
+int limit_take_text(const char **list, size_t taken, char text[LIMIT_TEXT_MAX], struct error *err);
+/* Gives what is limited, and returns the < or > after it; NULL if there is none. */
+const char *limit_sign(const char *text, char name[LIMIT_TEXT_MAX]);
 
 #endif

@@ -2,8 +2,6 @@
 
 #include "analysis/trip_end.h"
 
-/* The kernel lets a time daemon trim each clock's rate by 500 ppm. */
-#define RATE_DIFFERENCE_DIVISOR 1000
 /* A shared stamp this soon after an empty poll is as good as the message's own. */
 #define SHARED_STAMP_SLACK_NS (5 * MICROSECOND)
 /* A retransmit costs at least a round trip or a timer; below this it is a coincidence. */
@@ -193,16 +191,7 @@ static void add_traced(struct build *build, const struct end *end, size_t first,
         else if (end->is_peer)
             stage.side = SIDE_UNKNOWN;
         uint8_t index = message_add_stage(build->message, stage);
-        for (size_t i = 0; i < traced->evidence_count; i++) {
-            struct evidence evidence = traced->evidence[i];
-            if (evidence.stage != at)
-                continue;
-            evidence.stage = index;
-            evidence.flags |= on_peer ? EVIDENCE_ON_PEER : 0;
-            evidence.start_ns += end->to_local_ns;
-            evidence.end_ns += end->to_local_ns;
-            message_add_evidence(build->message, &evidence);
-        }
+        traced_copy_evidence(build->message, index, traced, at, on_peer, end->to_local_ns);
         /* The way into and out of a system call lies outside the tracer's hooks. */
         if (at == 0 && !end->is_peer)
             add_delays(build, end, index, end->leg->send_ns, traced->start_ns);
@@ -320,7 +309,7 @@ static int64_t accept_peer(struct build *build, int64_t away_ns)
     if (outbound_ns(&traced) - inbound_ns(&traced) <= away_ns)
         peer = traced;
     int64_t residence = outbound_ns(&peer) - inbound_ns(&peer);
-    int64_t bound = build->parts->same_machine ? 0 : residence / RATE_DIFFERENCE_DIVISOR;
+    int64_t bound = build->parts->same_machine ? 0 : traced_drift(residence);
     if (residence - away_ns > bound + TIE_ERROR_NS ||
         residence - away_ns > leg->read_ns - inbound_ns(&peer))
         return 0;

@@ -116,6 +116,8 @@ void summary_add_message(struct summary *summary, const struct judged *judged)
     service->lowest_threshold_ns = min_i64(service->lowest_threshold_ns, judged->threshold_ns);
     service->highest_threshold_ns = max_i64(service->highest_threshold_ns, judged->threshold_ns);
 
+    patterns_add(&service->patterns, judged);
+
     size_t next = 0;
     for (size_t i = 0; i < message->stage_count; i++) {
         struct stage_row *row = find_stage_row(&service->stages, &message->stages[i], &next);
@@ -230,9 +232,20 @@ static void pool_service(struct summary *summary, const struct service_summary *
     }
 }
 
+static int64_t tick_of(const struct summary *summary, const char *key)
+{
+    const char *text = summary_fact(summary, key);
+    return text ? max_i64(strtoll(text, NULL, 10), 0) : 0;
+}
+
 void summary_finish(struct summary *summary)
 {
-    for (size_t i = 0; i < summary->service_count && !summary->failed; i++)
-        pool_service(summary, summary->services[i]);
+    struct timer_ticks ticks = {tick_of(summary, "host." FACT_TICK),
+                                tick_of(summary, "peer." FACT_TICK)};
+    for (size_t i = 0; i < summary->service_count && !summary->failed; i++) {
+        struct service_summary *service = summary->services[i];
+        pool_service(summary, service);
+        summary->failed |= !patterns_finish(&service->patterns, &service->totals, ticks);
+    }
     qsort(summary->causes, summary->cause_count, sizeof(summary->causes[0]), by_excess);
 }

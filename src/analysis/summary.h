@@ -4,6 +4,7 @@
 
 #include "analysis/histogram.h"
 #include "analysis/judge.h"
+#include "analysis/patterns.h"
 #include "analysis/unfinished.h"
 #include "model/record.h"
 
@@ -31,6 +32,7 @@ struct service_summary {
     int64_t threshold_ns, lowest_threshold_ns, highest_threshold_ns;
     struct histogram totals;
     struct stage_table stages;
+    struct patterns patterns;
 };
 
 /* The spikes of one side, cause and culprit. */
@@ -49,6 +51,13 @@ struct note {
     char *text;
 };
 
+/* Of a client's recording that was joined with its server's. */
+struct join_counts {
+    const char *client, *server; /* their titles; NULL with no join */
+    uint64_t calls, matched;
+    uint64_t served, others; /* the server's messages */
+};
+
 /* Zero-initialise. */
 struct summary {
     struct rule rule;
@@ -59,6 +68,7 @@ struct summary {
     int64_t input_start_ns, input_end_ns, earlier_inputs_ns;
     int64_t realtime_offset_ns;
     size_t recordings; /* how many were read; the facts are those of the first */
+    struct join_counts join;
     bool has_clock, incomplete;
     bool failed; /* memory ran out */
 

@@ -14,6 +14,7 @@ extern const struct command sched_command;
 extern const struct command report_command;
 extern const struct command export_command;
 extern const struct command clock_command;
+extern const struct command diff_command;
 extern const struct command doctor_command;
 extern const struct command selftest_command;
 

@@ -4,6 +4,7 @@
 
 #include "base/os.h"
 #include "cli/console.h"
+#include "cli/recordings.h"
 #include "outputs/csv.h"
 #include "outputs/json.h"
 #include "outputs/line.h"
@@ -375,23 +376,12 @@ int pipeline_run_source(const struct arguments *arguments, const struct pipeline
     return pipeline_finish(pipeline, code, &err);
 }
 
-static int read_file(struct pipeline *pipeline, const char *path, struct error *err)
+static int read_file(struct reading reading, const char *path, struct error *err)
 {
-    bool is_stdin = strcmp(path, "-") == 0;
-    struct reading reading = {
-        .file = is_stdin ? stdin : fopen(path, "rb"),
-        .title = is_stdin ? "standard input" : path,
-        .names = pipeline->names,
-        .sink = pipeline->sink,
-        .should_stop = stop_requested,
-    };
-    if (!reading.file) {
-        int code = last_error();
-        return fail(err, code, "cannot open %s: %s; check the path", path, strerror(-code));
-    }
-    int code = recording_read(&reading, err);
-    if (!is_stdin)
-        fclose(reading.file);
+    int code = recordings_open(path, &reading, err);
+    if (!code)
+        code = recording_read(&reading, err);
+    recordings_close(&reading);
     return code;
 }
 
@@ -405,9 +395,15 @@ int pipeline_run_recordings(const struct arguments *arguments,
     if (!pipeline)
         return result;
     struct error err;
+    const struct reading reading = {
+        .names = pipeline->names, .sink = pipeline->sink, .should_stop = stop_requested};
     int code = 0;
-    for (size_t i = 0; i < arguments->operand_count && !code; i++) {
-        code = read_file(pipeline, arguments->operands[i], &err);
+    if (arguments->operand_count == 2)
+        code = recordings_join(arguments->operands, &reading, &pipeline->summary.join, &err);
+    pipeline->begun = pipeline->summary.join.client != NULL;
+    for (size_t i = 0; i < arguments->operand_count && !code && !pipeline->summary.join.client;
+         i++) {
+        code = read_file(reading, arguments->operands[i], &err);
         pipeline->begun |= code == 0;
         pipeline->summary.recordings += code == 0;
         pipeline->summary.incomplete |= code != 0;

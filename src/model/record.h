@@ -55,6 +55,7 @@ struct packet {
 #define FACT_TITLE "title"
 #define FACT_FILTER "only" /* what `report` was asked to pick; never recorded */
 #define FACT_COUNTER_HZ "host.counter_hz"
+#define FACT_TICK "tick_ns" /* after "host." or "peer." */
 
 /* The text of facts and notes is borrowed for the call only. */
 struct record {

@@ -1,6 +1,8 @@
 #include "outputs/json.h"
 
+#include "outputs/joined.h"
 #include "outputs/json_writer.h"
+#include "outputs/patterns.h"
 #include "outputs/text.h"
 
 #define SCHEMA 1
@@ -175,6 +177,8 @@ void json_summary_fields(struct buffer *out, const struct summary *summary)
     streams(out, summary);
     unfinished_requests(out, summary);
     shifts(out, summary);
+    patterns_json(out, summary);
+    joined_json(out, &summary->join);
     notes(out, "warnings", summary, false);
     notes(out, "blind_spots", summary, true);
     json_open(out, "facts", "{");

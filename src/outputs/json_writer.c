@@ -51,6 +51,12 @@ void json_count(struct buffer *out, const char *name, uint64_t value)
     }
 }
 
+void json_real(struct buffer *out, const char *name, double value)
+{
+    json_key(out, name);
+    buffer_printf(out, "%.6g", value);
+}
+
 void json_string(struct buffer *out, const char *name, const char *value)
 {
     json_key(out, name);

@@ -12,6 +12,8 @@ void json_open(struct buffer *out, const char *name, const char *bracket);
 void json_number(struct buffer *out, const char *name, int64_t value);
 void json_number_or_null(struct buffer *out, const char *name, int64_t value, bool known);
 void json_count(struct buffer *out, const char *name, uint64_t value);
+/* To six digits. */
+void json_real(struct buffer *out, const char *name, double value);
 void json_string(struct buffer *out, const char *name, const char *value);
 void json_boolean(struct buffer *out, const char *name, bool value);
 

@@ -3,7 +3,9 @@
 #include <stdio.h>
 
 #include "base/names.h"
+#include "outputs/joined.h"
 #include "outputs/line.h"
+#include "outputs/patterns.h"
 #include "outputs/streams.h"
 #include "outputs/text.h"
 #include "outputs/unfinished.h"
@@ -173,6 +175,7 @@ static void put_service(const struct terminal *terminal, const struct summary *s
     put_histogram(terminal, service);
     buffer_puts(out, "\n");
     put_stages(terminal, service);
+    patterns_report(terminal, service);
 }
 
 /* The busiest first, without sorting the summary. */
@@ -340,6 +343,7 @@ void report_summary(const struct terminal *terminal, const struct summary *summa
         buffer_printf(terminal->out, ", and %zu more %s", summary->recordings - 1,
                       plural(summary->recordings - 1, "recording", "recordings"));
     buffer_puts(terminal->out, summary->incomplete ? " (incomplete)\n" : "\n");
+    joined_report(terminal, &summary->join);
     const char *filter = summary_fact(summary, FACT_FILTER);
     if (filter)
         terminal_paragraph(terminal, "only ", filter);

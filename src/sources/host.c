@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 #include <sys/utsname.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/os.h"
@@ -37,6 +38,9 @@ void host_describe(const struct sink *sink, const struct timebase *timebase)
         sink_fact(sink, "host.arch", "%s", system.machine);
     }
     describe_cpu(sink);
+    struct timespec tick; /* the coarse clock moves once a timer tick */
+    if (clock_getres(CLOCK_MONOTONIC_COARSE, &tick) == 0)
+        sink_fact(sink, "host." FACT_TICK, "%ld", tick.tv_nsec);
     sink_fact(sink, "host.clock", "%s", timebase_name(timebase));
     if (timebase->uses_counter)
         sink_fact(sink, FACT_COUNTER_HZ, "%" PRId64, timebase_hz(timebase));

@@ -1,5 +1,7 @@
 #include "store/reader.h"
 
+#include <stdlib.h>
+
 #include "store/decoder.h"
 #include "store/format.h"
 
@@ -15,6 +17,7 @@ struct reader {
     int failure;
     bool has_header, stopped;
     uint32_t next_number;
+    uint64_t stray; /* the bytes since the last block */
     uint64_t blocks, skipped_bytes, bad_blocks, foreign_blocks;
 };
 
@@ -84,23 +87,22 @@ static bool read_block(struct reader *reader, const uint8_t *header)
     return true;
 }
 
-/* Returns how many bytes at the end of the file belong to no block. */
-static uint64_t read_blocks(struct reader *reader)
+bool recording_step(struct reader *reader)
 {
-    uint64_t stray = 0;
     for (const uint8_t *header; (header = peek(reader, BLOCK_HEADER_SIZE)) != NULL;) {
         reader->stopped = reader->reading->should_stop && reader->reading->should_stop();
-        if (reader->stopped || (!reader->has_header && !reader->blocks && stray > SEARCH_BYTES))
+        if (reader->stopped ||
+            (!reader->has_header && !reader->blocks && reader->stray > SEARCH_BYTES))
             break;
         if (read_block(reader, header)) {
-            reader->skipped_bytes += stray;
-            stray = 0;
-        } else {
-            reader->used++;
-            stray++;
+            reader->skipped_bytes += reader->stray;
+            reader->stray = 0;
+            return true;
         }
+        reader->used++;
+        reader->stray++;
     }
-    return stray + (reader->input.size - reader->used);
+    return false;
 }
 
 static int explain_nothing_read(const struct reader *reader, uint64_t stray, struct error *err)
@@ -143,23 +145,52 @@ static void note_gaps(const struct reader *reader, uint64_t stray)
                   title);
 }
 
+static void reader_free(struct reader *reader)
+{
+    decoder_free(reader->decoder);
+    buffer_free(&reader->input);
+    free(reader);
+}
+
+int recording_open(const struct reading *reading, struct reader **out, struct error *err)
+{
+    struct reader *reader = malloc(sizeof(*reader));
+    if (!reader)
+        return fail_memory(err);
+    *reader = (struct reader){.reading = reading, .decoder = decoder_new(reading->names)};
+    int code = reader->decoder ? read_header(reader, err) : fail_memory(err);
+    if (code)
+        reader_free(reader);
+    else
+        *out = reader;
+    return code;
+}
+
+int recording_close(struct reader *reader, struct error *err)
+{
+    const struct reading *reading = reader->reading;
+    uint64_t stray = reader->stray + (reader->input.size - reader->used);
+    /* A signal to stop also ends a read that was waiting on a pipe. */
+    if (reader->failure == -EINTR && reading->should_stop && reading->should_stop()) {
+        reader->stopped = true;
+        reader->failure = 0;
+    }
+    int code = 0;
+    if (reader->blocks || reader->stopped)
+        note_gaps(reader, stray);
+    else
+        code = explain_nothing_read(reader, stray, err);
+    reader_free(reader);
+    return code;
+}
+
 int recording_read(const struct reading *reading, struct error *err)
 {
-    struct reader reader = {.reading = reading, .decoder = decoder_new(reading->names)};
-    int code = reader.decoder ? read_header(&reader, err) : fail_memory(err);
-    if (!code) {
-        uint64_t stray = read_blocks(&reader);
-        /* A signal to stop also ends a read that was waiting on a pipe. */
-        if (reader.failure == -EINTR && reading->should_stop && reading->should_stop()) {
-            reader.stopped = true;
-            reader.failure = 0;
-        }
-        if (reader.blocks || reader.stopped)
-            note_gaps(&reader, stray);
-        else
-            code = explain_nothing_read(&reader, stray, err);
-    }
-    decoder_free(reader.decoder);
-    buffer_free(&reader.input);
-    return code;
+    struct reader *reader;
+    int code = recording_open(reading, &reader, err);
+    if (code)
+        return code;
+    while (recording_step(reader))
+        continue;
+    return recording_close(reader, err);
 }

@@ -21,4 +21,10 @@ struct reading {
  */
 int recording_read(const struct reading *reading, struct error *err);
 
+/* The same, a block at a time. A step returns false at the end; closing frees the reader. */
+struct reader;
+int recording_open(const struct reading *reading, struct reader **out, struct error *err);
+bool recording_step(struct reader *reader);
+int recording_close(struct reader *reader, struct error *err);
+
 #endif

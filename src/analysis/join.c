@@ -1,0 +1,196 @@
+#include "analysis/join.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "analysis/traced.h"
+
+#define WAITING_MAX 131072
+/* Room for what one more reading can bring. */
+#define WAITING_SPARE 8192
+/* A message is recorded at its connection's next turn, or after a second of silence. */
+#define DISORDER_NS (2 * SECOND)
+
+/* A request served whose call has not been read yet. */
+struct waiting {
+    struct waiting *older, *newer, *next_in_bucket;
+    struct passage passage;
+    uint8_t packed[]; /* the used parts of its message */
+};
+
+struct join {
+    struct join_setup setup;
+    bool server_ended, failed;
+    int64_t server_read_ns, client_read_ns; /* how far each is, both on the server's clock */
+    size_t waiting_count;
+    struct waiting *oldest, *newest;
+    struct waiting *buckets[WAITING_MAX];
+};
+
+struct join *join_new(const struct join_setup *setup)
+{
+    struct join *join = calloc(1, sizeof(*join));
+    if (join) {
+        join->setup = *setup;
+        join->server_read_ns = join->client_read_ns = INT64_MIN / 2;
+    }
+    return join;
+}
+
+static struct waiting **bucket_of(struct join *join, uint64_t key)
+{
+    return &join->buckets[hash_u64(key) % WAITING_MAX];
+}
+
+static void forget(struct join *join, struct waiting *waiting)
+{
+    struct waiting **link = bucket_of(join, waiting->passage.key);
+    while (*link != waiting)
+        link = &(*link)->next_in_bucket;
+    *link = waiting->next_in_bucket;
+    *(waiting->older ? &waiting->older->newer : &join->oldest) = waiting->newer;
+    *(waiting->newer ? &waiting->newer->older : &join->newest) = waiting->older;
+    join->waiting_count--;
+    free(waiting);
+}
+
+void join_free(struct join *join)
+{
+    for (struct waiting *at = join ? join->oldest : NULL, *next; at; at = next) {
+        next = at->newer;
+        free(at);
+    }
+    free(join);
+}
+
+static size_t head_size(const struct message *message)
+{
+    return offsetof(struct message, stages) + message->stage_count * sizeof(struct stage);
+}
+
+static void unpack(struct message *message, const uint8_t *packed)
+{
+    memcpy(message, packed, offsetof(struct message, stages));
+    memcpy(message, packed, head_size(message));
+    memcpy(message->evidence, packed + head_size(message),
+           message->evidence_count * sizeof(struct evidence));
+}
+
+static void keep_served(struct join *join, const struct message *message)
+{
+    struct passage passage;
+    join->server_read_ns = max_i64(join->server_read_ns, message_end(message));
+    if (message->origin.kind != KIND_SERVED) {
+        join->setup.counts->others++;
+        return;
+    }
+    join->setup.counts->served++;
+    if (!passage_of(message, &passage))
+        return;
+    if (join->waiting_count == WAITING_MAX)
+        forget(join, join->oldest);
+    size_t evidence_size = message->evidence_count * sizeof(struct evidence);
+    struct waiting *waiting = malloc(sizeof(*waiting) + head_size(message) + evidence_size);
+    if (!waiting) {
+        join->failed = true;
+        return;
+    }
+    struct waiting **bucket = bucket_of(join, passage.key);
+    *waiting = (struct waiting){join->newest, NULL, *bucket, passage};
+    memcpy(waiting->packed, message, head_size(message));
+    memcpy(waiting->packed + head_size(message), message->evidence, evidence_size);
+    *(join->newest ? &join->newest->newer : &join->oldest) = waiting;
+    *bucket = join->newest = waiting;
+    join->waiting_count++;
+}
+
+void join_server_record(void *context, const struct record *record)
+{
+    struct join *join = context;
+    const struct sink *sink = &join->setup.sink;
+    char key[128];
+    if (record->type == RECORD_MESSAGE) {
+        keep_served(join, record->message);
+    } else if (record->type == RECORD_FACT && strncmp(record->fact.key, "host.", 5) == 0) {
+        snprintf(key, sizeof(key), "peer.%s", record->fact.key + 5);
+        sink_fact(sink, key, "%s", record->fact.value);
+    } else if (record->type == RECORD_NOTE && record->note.kind == NOTE_WARNING) {
+        sink_note(sink, NOTE_WARNING, "%s: %s", join->setup.counts->server, record->note.text);
+    } else if (record->type == RECORD_NOTE ||
+               (record->type == RECORD_TALLY && record->tally.what == TALLY_DROPPED)) {
+        sink->put(sink->context, record);
+    }
+}
+
+static struct waiting *find_served(struct join *join, const struct passage *call,
+                                   const struct offset_range *known)
+{
+    struct offset_range offsets;
+    for (struct waiting *at = *bucket_of(join, call->key); at; at = at->next_in_bucket)
+        if (at->passage.key == call->key && passage_offsets(call, &at->passage, &offsets) &&
+            offsets_agree(&offsets, known))
+            return at;
+    return NULL;
+}
+
+/* A look far ahead, for a call that may have no answer, must not push out those that have one. */
+static bool should_read(const struct join *join, int64_t due_ns)
+{
+    if (join->server_ended || join->server_read_ns > due_ns + DISORDER_NS)
+        return false;
+    return join->server_read_ns <= due_ns || join->waiting_count < WAITING_MAX - WAITING_SPARE ||
+           join->oldest->passage.end_ns < join->client_read_ns - DISORDER_NS;
+}
+
+static void read_server(struct join *join)
+{
+    join->server_ended = !join->setup.read_server(join->setup.context);
+}
+
+static struct waiting *await_served(struct join *join, const struct passage *call)
+{
+    const struct offset_range *known = survey_offsets(join->setup.survey, call->start_ns);
+    int64_t due_ns = call->end_ns + known->high_ns;
+    join->client_read_ns = max_i64(join->client_read_ns, call->end_ns + known->low_ns);
+    due_ns += traced_drift(llabs(call->end_ns - known->at_ns));
+    struct waiting *found;
+    while (!(found = find_served(join, call, known)) && should_read(join, due_ns))
+        read_server(join);
+    return found;
+}
+
+void join_client_record(void *context, const struct record *record)
+{
+    struct join *join = context;
+    const struct sink *sink = &join->setup.sink;
+    struct waiting *found = NULL;
+    struct passage passage;
+    if (record->type == RECORD_MESSAGE && record->message->origin.kind == KIND_CALLED) {
+        join->setup.counts->calls++;
+        if (passage_of(record->message, &passage))
+            found = await_served(join, &passage);
+    }
+    if (!found) {
+        sink->put(sink->context, record);
+        return;
+    }
+    struct message served, joined;
+    unpack(&served, found->packed);
+    forget(join, found);
+    splice_call(&joined, record->message, &served);
+    join->setup.counts->matched++;
+    sink_message(sink, &joined);
+}
+
+bool join_finish(struct join *join)
+{
+    while (!join->server_ended) {
+        while (join->oldest)
+            forget(join, join->oldest);
+        read_server(join);
+    }
+    sink_note(&join->setup.sink, NOTE_BLIND_SPOT,
+              "'network' is both directions together, and includes each host's NIC and driver.");
+    return !join->failed;
+}

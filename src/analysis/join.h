@@ -1,0 +1,28 @@
+/* Joins a client's recording with its server's, reading the two side by side in bounded memory. */
+#ifndef WHYLATE_ANALYSIS_JOIN_H
+#define WHYLATE_ANALYSIS_JOIN_H
+
+#include "analysis/summary.h"
+#include "analysis/survey.h"
+
+struct join_setup {
+    const struct survey *survey; /* of the client's calls, finished */
+    /* Hands some more of the server's records to join_server_record(). False at their end. */
+    bool (*read_server)(void *context);
+    void *context;
+    struct sink sink;
+    struct join_counts *counts; /* with the titles set */
+};
+
+struct join;
+
+struct join *join_new(const struct join_setup *setup);
+void join_free(struct join *join);
+
+/* These two are sinks, with the join as their context. */
+void join_client_record(void *context, const struct record *record);
+void join_server_record(void *context, const struct record *record);
+/* Reads the rest of the server's recording. Returns false if memory ran out at any time. */
+bool join_finish(struct join *join);
+
+#endif

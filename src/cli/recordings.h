@@ -1,0 +1,22 @@
+/* Opens the recordings that a command names, and joins a client's with its server's. */
+#ifndef WHYLATE_CLI_RECORDINGS_H
+#define WHYLATE_CLI_RECORDINGS_H
+
+#include "analysis/summary.h"
+#include "store/reader.h"
+
+/* Sets the file and the title; "-" is standard input. */
+int recordings_open(const char *path, struct reading *reading, struct error *err);
+/* Puts a temporary copy in the place of a pipe. */
+int recordings_make_rewindable(struct reading *reading, struct error *err);
+void recordings_close(struct reading *reading);
+
+/*
+ * If one of the two files served the other's calls, gives the sink of `reading` the joined records,
+ * and sets `counts->client`. If not, the caller is to read them; the sink gets a warning if they
+ * look meant to be joined.
+ */
+int recordings_join(const char *const paths[2], const struct reading *reading,
+                    struct join_counts *counts, struct error *err);
+
+#endif

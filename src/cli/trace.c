@@ -89,6 +89,8 @@ static int run(struct arguments *arguments)
          "read here", OPTION_CUSTOM, &settings.input, .parse = option_endpoint},
         {0, "out", "ADDR:PORT", "where the reactions go; for both, :PORT means any address",
          OPTION_CUSTOM, &settings.output, .parse = option_endpoint},
+        {0, "feed", FEED_VALUE_NAME, "follow the UDP that it reads as a feed; " FEED_HELP,
+         OPTION_CUSTOM, &settings.feed, .parse = feed_layout_option},
         {0, "packets", NULL, "print every packet, with its time at each hook",
          OPTION_FLAG, .target = &settings.shows_packets},
         {0, "no-uprobes", NULL, "leave the GC markers of Java and Python unprobed",
@@ -111,6 +113,10 @@ static int run(struct arguments *arguments)
     if (settings.input.port && (port || link_mode != LINKING_AUTO))
         return usage_error(arguments, "--in and --out choose the sockets and how they are linked; "
                                       "leave out --port and --link");
+    if (settings.feed.format && settings.input.port)
+        return usage_error(
+            arguments,
+            "--feed times packets up to their read, and --in up to the reaction; give one of them");
     settings.port = (uint16_t)port;
     settings.link_mode = link_mode;
     pipeline.shares_terminal = settings.command || settings.shows_packets;

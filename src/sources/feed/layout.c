@@ -8,7 +8,6 @@
 #include "base/buffer.h"
 #include "model/message.h"
 
-#define OFFSET_MAX 1024
 #define MOLD_SESSION_SIZE 10
 #define MOLD_HEADER_SIZE 20
 #define MOLD_END_OF_SESSION 0xffff
@@ -57,7 +56,7 @@ static const char *parse_place(const char *text, struct field_place *place)
     unsigned long offset = strtoul(at + 1, &at, 10);
     place->size = (uint8_t)(bits / 8);
     place->offset = (uint16_t)offset;
-    return offset <= OFFSET_MAX ? at : NULL;
+    return offset <= FEED_OFFSET_MAX ? at : NULL;
 }
 
 static int parse_field(char *text, struct feed_layout *layout, struct error *err)
@@ -86,7 +85,7 @@ static int parse_field(char *text, struct feed_layout *layout, struct error *err
         return fail(err, -EINVAL,
                     "'%s' is no place; give the bits, the byte order and an offset of at most %d "
                     "in the UDP payload, as in u32be@4 or u64le@32",
-                    value, OFFSET_MAX);
+                    value, FEED_OFFSET_MAX);
     }
     return 0;
 }

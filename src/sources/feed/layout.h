@@ -4,6 +4,7 @@
 
 #include "base/units.h"
 
+#define FEED_OFFSET_MAX 1024
 #define FEED_VALUE_NAME "NAME"
 #define FEED_HELP                                                          \
     "the packets' format: moldudp64, iex, mdp3, rtp, or a layout such as " \

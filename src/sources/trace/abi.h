@@ -6,6 +6,13 @@
 
 #define TRACE_NAME_SIZE 16
 #define TRACE_STACK_BYTES 4096
+#define TRACE_FIELDS 6
+#define TRACE_FIELD_SIZE 10
+
+/* Bytes of a UDP payload. */
+struct trace_field {
+    uint16_t offset, size;
+};
 
 /* Fixed when the programs are loaded, so the verifier removes what is not used. */
 struct trace_config {
@@ -19,7 +26,9 @@ struct trace_config {
     uint16_t output_port; /* if set, reactions are timed, and `port` is their input's */
     uint8_t process_bits; /* a process is selected if it has all of these */
     uint8_t has_task_regs, has_cache_counters;
-    uint8_t padding[5];
+    uint8_t padding[3];
+    uint16_t fields_end; /* 0 without --feed */
+    struct trace_field fields[TRACE_FIELDS];
 };
 
 /* A byte for each pid, in pages. */
@@ -163,6 +172,13 @@ struct trace_state {
     uint32_t losses; /* a listener's drops, or the SYNs that were sent again */
     uint8_t before, after;
     uint64_t socket;
+};
+
+/* With --feed, a datagram that arrives. */
+struct trace_datagram {
+    struct trace_packet packet;
+    uint32_t socket_drops, has_fields;
+    uint8_t fields[TRACE_FIELDS][TRACE_FIELD_SIZE];
 };
 
 enum hold_reason {

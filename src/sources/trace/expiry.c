@@ -14,7 +14,7 @@ static void explain(struct pairer *pairer, const struct turn *turn, struct messa
 {
     const struct source_context *context = pairer->context;
     if (turn_explain(turn, pairer->ledger, false, message) &&
-        context->may_be_spike(context->sink.context, message))
+        (turn->in.first.ticket || context->may_be_spike(context->sink.context, message)))
         turn_explain(turn, pairer->ledger, true, message);
     message_shift(message, pairer->clock_offset_ns);
 }
@@ -31,7 +31,10 @@ static void emit_oldest(struct pairer *pairer)
         if (!turn->explained)
             explain(pairer, turn, message);
         if (message->stage_count > 0) {
-            sink_message(&pairer->context->sink, message);
+            if (turn->in.first.ticket)
+                consumer_read(pairer->consumer, turn->in.first.ticket, message);
+            else
+                sink_message(&pairer->context->sink, message);
             pairer->emitted++;
         }
     }
@@ -147,6 +150,7 @@ static bool interrupt_one(void *context, struct conversation *conversation)
     conversation->call = (struct upstream){0};
     free(conversation->opening);
     conversation->opening = NULL;
+    conversation->unaccounted++;
     return false;
 }
 

@@ -239,6 +239,8 @@ static struct turn *join_first_request(struct pairer *pairer, struct conversatio
 
 static bool pairs(const struct pairer *pairer, const struct conversation *conversation)
 {
+    if (pairer->consumer && conversation->key.is_udp)
+        return false;
     return pairer->link_mode == LINKING_TURNS ||
            (pairer->link_mode == LINKING_AUTO && !conversation->is_multiplexed);
 }

@@ -2,6 +2,7 @@
 #ifndef WHYLATE_SOURCES_TRACE_PAIRING_H
 #define WHYLATE_SOURCES_TRACE_PAIRING_H
 
+#include "sources/trace/consumer.h"
 #include "sources/trace/conversation.h"
 #include "sources/trace/trace.h"
 
@@ -13,6 +14,7 @@
 struct pairer {
     const struct source_context *context;
     struct ledger *ledger;
+    struct consumer *consumer; /* NULL without --feed */
     enum link_mode link_mode;
     bool needs_mark, replies_are_prompt;
     bool follows_all_processes;

@@ -37,6 +37,8 @@ static void describe_filter(const struct run *run)
         buffer_printf(&filter, " --mark %u", (unsigned)settings->mark);
     if (settings->input.port)
         buffer_printf(&filter, " --in :%u --out :%u", settings->input.port, settings->output.port);
+    if (settings->feed.format)
+        buffer_printf(&filter, " --feed %s", settings->feed.text);
     /* Only the name: arguments can hold secrets. */
     if (settings->command)
         buffer_printf(&filter, " -- %s", settings->command[0]);
@@ -143,6 +145,7 @@ int trace_run(const struct trace_settings *settings, const struct source_context
         struct tracer_counts counts = tracer_finish(run.tracer);
         if (counts.messages == 0)
             explain_silence(&run, &counts);
+        code = tracer_finish_feed(run.tracer, err);
     }
     insight_free(run.insight);
     tracer_close(run.tracer);

@@ -2,6 +2,7 @@
 #ifndef WHYLATE_SOURCES_TRACE_TRACE_H
 #define WHYLATE_SOURCES_TRACE_TRACE_H
 
+#include "sources/feed/layout.h"
 #include "sources/source.h"
 
 #define TRACE_PIDS_MAX 256
@@ -25,6 +26,7 @@ struct trace_settings {
 
     struct endpoint input, output; /* of reactions; ports of 0 for none, and addresses for any */
 
+    struct feed_layout feed;
     enum link_mode link_mode;
     bool has_plain_stages; /* none for set-up or forwarding, and no guess at the far end */
     bool shows_packets;

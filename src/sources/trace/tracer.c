@@ -26,6 +26,7 @@ struct tracer {
     struct selection selection;
     struct symbols *symbols;
     struct ledger *ledger;
+    struct consumer *consumer;
     struct traffic traffic;
     struct openings openings;
     uint64_t *drops_told; /* by CPU */
@@ -51,6 +52,10 @@ static int prepare(struct tracer *tracer, const struct trace_settings *settings,
 {
     struct trace_config config = {0};
     int code = selection_prepare(&tracer->selection, settings, &config, err);
+    if (!code && settings->feed.format) {
+        tracer->consumer = consumer_new(&settings->feed, tracer->context, &config);
+        code = tracer->consumer ? 0 : fail_memory(err);
+    }
     if (!code)
         code = probes_load(&tracer->probes, &config, err);
     if (code)
@@ -62,6 +67,7 @@ static int prepare(struct tracer *tracer, const struct trace_settings *settings,
     tracer->traffic = (struct traffic){
         .pairer = {.context = tracer->context,
                    .ledger = tracer->ledger,
+                   .consumer = tracer->consumer,
                    .link_mode = settings->link_mode,
                    .needs_mark = settings->has_mark,
                    .follows_all_processes = !config.process_bits && !config.pid_namespace,
@@ -257,6 +263,8 @@ static void drain_until(struct tracer *tracer, int64_t horizon_ns)
 
 void tracer_drain(struct tracer *tracer)
 {
+    if (tracer->consumer)
+        consumer_flush(tracer->consumer);
     int64_t now = kernel_now(tracer);
     bool lost = note_losses(tracer, now);
     double fullness = rings_fullness(&tracer->probes.rings);
@@ -291,11 +299,17 @@ struct tracer_counts tracer_finish(struct tracer *tracer)
     return counts;
 }
 
+int tracer_finish_feed(struct tracer *tracer, struct error *err)
+{
+    return tracer->consumer ? consumer_finish(tracer->consumer, err) : 0;
+}
+
 void tracer_close(struct tracer *tracer)
 {
     if (!tracer)
         return;
     probes_close(&tracer->probes);
+    consumer_free(tracer->consumer);
     ledger_free(tracer->ledger);
     symbols_free(tracer->symbols);
     openings_free(&tracer->openings);

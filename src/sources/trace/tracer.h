@@ -32,6 +32,8 @@ void tracer_select(struct tracer *tracer, uint32_t pid);
 void tracer_drain(struct tracer *tracer);
 /* Gives the sink every message that is still open. Only tracer_close() may follow. */
 struct tracer_counts tracer_finish(struct tracer *tracer);
+/* With --feed, this follows it too. */
+int tracer_finish_feed(struct tracer *tracer, struct error *err);
 void tracer_close(struct tracer *tracer);
 
 struct tracer_view tracer_view(const struct tracer *tracer);

@@ -9,6 +9,7 @@
 struct arrival {
     int64_t entered_ns, transport_ns, readable_ns;
     uint16_t cpu;
+    uint32_t ticket;  /* with --feed, for what the datagram held */
     int64_t outer_ns; /* at the host's device, on its way to a container's */
 };
 

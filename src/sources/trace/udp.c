@@ -12,17 +12,36 @@ static struct conversation *note_user(struct traffic *traffic, const struct trac
     return queue;
 }
 
-static void deliver_datagram(struct traffic *traffic, const struct trace_header *event,
-                             const struct trace_flow *flow, const struct inbound *read,
-                             uint16_t cpu, bool marked)
+static void deliver_datagram(struct traffic *traffic, struct conversation *queue,
+                             const struct trace_header *event, const struct trace_flow *flow,
+                             const struct inbound *read, uint16_t cpu, bool marked)
 {
     struct conversation *conversation = traffic_find(traffic, event, flow);
     if (!conversation)
         return;
+    if (read->first.ticket && queue->unaccounted > 1)
+        consumer_missed_before(traffic->pairer.consumer, read->first.ticket);
+    queue->unaccounted = 0;
     struct turn *turn = traffic_read(traffic, conversation, read, 0, cpu);
     if (turn)
         turn->is_marked |= marked;
+    /* No reply is awaited, and a feed's packets must stay in order. */
+    if (read->first.ticket)
+        pairer_end(&traffic->pairer, conversation, OUTCOME_OK, (int64_t)event->time_ns);
     pairer_settle(&traffic->pairer, conversation, (int64_t)event->time_ns);
+}
+
+static uint32_t take_ticket(struct traffic *traffic, struct conversation *queue,
+                            const struct trace_packet *event)
+{
+    if (!traffic->pairer.consumer)
+        return 0;
+    const struct trace_datagram *datagram = (const struct trace_datagram *)event;
+    int32_t dropped = (int32_t)(datagram->socket_drops - queue->socket_drops);
+    uint32_t dropped_before = queue->in_use && dropped > 0 ? (uint32_t)dropped : 0;
+    queue->in_use = true;
+    queue->socket_drops = datagram->socket_drops;
+    return consumer_arrived(traffic->pairer.consumer, datagram, dropped_before);
 }
 
 /* Gives a read that found no datagram to the conversation that now shows itself. */
@@ -34,7 +53,7 @@ static void deliver_early_read(struct traffic *traffic, struct conversation *que
     pairer_drop_turn(&traffic->pairer, queue->early_read);
     queue->early_read = NULL;
     read.first = read.last = arrival;
-    deliver_datagram(traffic, &event->header, &event->flow, &read, cpu,
+    deliver_datagram(traffic, queue, &event->header, &event->flow, &read, cpu,
                      traffic_is_marked(traffic, event->mark));
 }
 
@@ -49,6 +68,7 @@ static void datagram_arrived(struct traffic *traffic, const struct trace_packet 
     traffic_add_packet(traffic, shown, event);
     struct arrival arrival = traffic_arrival(traffic, event);
     arrival.readable_ns = (int64_t)event->header.time_ns;
+    arrival.ticket = take_ticket(traffic, queue, event);
     /* A spinning reader can take a datagram before the kernel announces it. */
     if (queue->early_read && arrival.entered_ns &&
         arrival.entered_ns < queue->early_read->in.read_ns) {
@@ -74,6 +94,7 @@ static void datagram_read(struct traffic *traffic, const struct trace_call *call
     read.is_batch = (call->header.flags & READ_MAY_BATCH) && queue->left_more;
     queue->left_more = call->written > 0;
     /* More are known than the kernel holds: some read was missed. One more may be just arriving. */
+    queue->unaccounted += 1U + (unread->count > call->written + 2);
     if (unread->count > call->written + 2)
         unread_drop(unread, unread->count - call->written - 1);
     bool unseen_ahead = unread->count + 1 <= call->written;
@@ -81,7 +102,7 @@ static void datagram_read(struct traffic *traffic, const struct trace_call *call
         struct unread taken = *unread_at(unread, 0);
         unread_drop(unread, 1);
         read.first = read.last = taken.arrival;
-        deliver_datagram(traffic, &call->header, &taken.flow, &read, call->header.cpu,
+        deliver_datagram(traffic, queue, &call->header, &taken.flow, &read, call->header.cpu,
                          taken.is_marked);
         return;
     }

@@ -4,6 +4,7 @@
 #define WHYLATE_PACKETS_BPF_H
 
 #include "sources/trace/bpf/connections.bpf.h"
+#include "sources/trace/bpf/feed.bpf.h"
 
 #define STAMP_SLOTS 16384
 
@@ -66,7 +67,9 @@ INLINE void packet_fill(struct trace_packet *packet, struct trace_cpu *cpu, stru
 INLINE struct trace_packet *packet_begin(struct trace_cpu *cpu, struct sock *sk, int protocol,
                                          uint64_t skb, uint64_t head, enum trace_kind kind)
 {
-    struct trace_packet *packet = event_begin(cpu, sizeof(*packet), bpf_ktime_get_ns(), kind, 0);
+    bool is_feed = config.fields_end && protocol == IPPROTO_UDP && kind == TRACE_ARRIVED;
+    uint64_t size = is_feed ? sizeof(struct trace_datagram) : sizeof(struct trace_packet);
+    struct trace_packet *packet = event_begin(cpu, size, bpf_ktime_get_ns(), kind, 0);
     if (packet)
         packet_fill(packet, cpu, sk, protocol, skb, head, kind);
     return packet;
@@ -230,6 +233,8 @@ INLINE void on_datagram(struct trace_cpu *cpu, struct sock *sk)
     packet->flow = flow;
     packet->bytes = bytes;
     packet->mark = BPF_CORE_READ(skb, mark);
+    if (config.fields_end)
+        read_fields((struct trace_datagram *)packet, skb, sk);
     event_end(packet);
 }
 

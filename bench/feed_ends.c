@@ -5,6 +5,8 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include <linux/net_tstamp.h>
+
 #include "base/buffer.h"
 #include "support.h"
 
@@ -44,15 +46,26 @@ static int send_feed(int fd, const struct sockaddr_in *to, int64_t rate, int64_t
 }
 
 /* Prints how many packets came before a tenth of a second of silence. */
-static int receive_feed(int fd, const struct sockaddr_in *at)
+static int receive_feed(int fd, const struct sockaddr_in *at, bool stamps)
 {
+    static uint8_t controls[BATCH][128];
+    static struct sockaddr_in sources[BATCH];
     static uint8_t payloads[BATCH][2048];
     struct iovec parts[BATCH];
     struct mmsghdr messages[BATCH];
     for (size_t i = 0; i < BATCH; i++) {
         parts[i] = (struct iovec){payloads[i], sizeof(payloads[i])};
         messages[i] = (struct mmsghdr){.msg_hdr = {.msg_iov = &parts[i], .msg_iovlen = 1}};
+        if (stamps)
+            messages[i].msg_hdr = (struct msghdr){.msg_name = &sources[i],
+                                                  .msg_namelen = sizeof(sources[i]),
+                                                  .msg_iov = &parts[i],
+                                                  .msg_iovlen = 1,
+                                                  .msg_control = controls[i],
+                                                  .msg_controllen = sizeof(controls[i])};
     }
+    int flags = stamps ? SOF_TIMESTAMPING_SOFTWARE | SOF_TIMESTAMPING_RX_SOFTWARE : 0;
+    setsockopt(fd, SOL_SOCKET, SO_TIMESTAMPING, &flags, sizeof(flags));
     if (setsockopt(fd, SOL_SOCKET, SO_RCVBUFFORCE, &(int){BUFFER_BYTES}, sizeof(int)) != 0)
         setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){BUFFER_BYTES}, sizeof(int));
     must(bind(fd, (const struct sockaddr *)at, sizeof(*at)), "bind");
@@ -70,12 +83,12 @@ static int receive_feed(int fd, const struct sockaddr_in *at)
 int main(int count, char **words)
 {
     bool sends = count == 6 && strcmp(words[1], "send") == 0;
-    if (!sends && (count != 3 || strcmp(words[1], "receive") != 0))
-        usage("send PORT RATE MILLISECONDS BURST | receive PORT");
+    if (!sends && (count != 4 || strcmp(words[1], "receive") != 0))
+        usage("send PORT RATE MILLISECONDS BURST | receive PORT plain|stamps");
     struct sockaddr_in address = loopback(words[2]);
     int fd = must(socket(AF_INET, SOCK_DGRAM, 0), "socket");
     return sends ? send_feed(fd, &address, number_argument(words[3]),
                              number_argument(words[4]) * MILLISECOND,
                              (size_t)clamp_i64(number_argument(words[5]), 1, BATCH))
-                 : receive_feed(fd, &address);
+                 : receive_feed(fd, &address, strcmp(words[3], "stamps") == 0);
 }

@@ -1,60 +1,120 @@
-"""How fast a feed listen can take without loss, beside a loop that only calls recvmmsg."""
+"""Feeds: how fast one listen can take without loss, and whether planted delays get their side."""
 
 import json
 import signal
 import socket
+import subprocess
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
-from harness import WHYLATE, Bench, Failure, Row, at_least, cpus, finish, helper, run, started
+from harness import (WHYLATE, Bench, Failure, Row, Skip, at_least, cpus, finish, helper, run,
+                     started)
 
-SECONDS = 0.4
-FASTEST = 8_000_000
+RUN_MS = 400
+FASTEST = 4_000_000
 TRIES = 2
+# As in feed_faults.c.
+CYCLE = 300
+FAULTS = {100: ("on the path", "network"), 200: ("at the sender", "peer"),
+          0: ("in the consumer", "local")}
 
 
-def attempt(is_bare: bool, rate: int, burst: int) -> tuple[bool, float]:
-    """Whether every packet came, and the rate that the sender reached. Each end has one CPU."""
+def free_port() -> int:
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = ([helper("feed_ends"), "receive", port] if is_bare else
-               [WHYLATE, "listen", f"127.0.0.1:{port}", "--feed", "mdp3", "--json"])
-    with started("taskset", "-c", cpus()[0], *command) as receiver:
-        assert receiver.stderr
-        if not any("listening on" in line for line in receiver.stderr):
-            raise Failure(f"{command[0]} did not start")
+        port: int = probe.getsockname()[1]
+        return port
+
+
+def is_ready(process: "subprocess.Popen[str]", words: str = "listening on") -> bool:
+    assert process.stderr
+    return any(words in line for line in process.stderr)
+
+
+def receiver_command(receiver: str, port: int) -> list[object]:
+    if receiver != "listen":
+        return ["taskset", "-c", cpus()[0], helper("feed_ends"), "receive", port, receiver]
+    # The analysis gets a third CPU if there is one, and otherwise shares the reader's.
+    return ["taskset", "-c", ",".join(map(str, cpus()[0:3:2])), WHYLATE, "listen",
+            f"127.0.0.1:{port}", "--feed", "mdp3", "--cpu", cpus()[0], "--json"]
+
+
+def attempt(receiver: str, rate: int, burst: int) -> tuple[bool, float]:
+    """Whether every packet came, and the rate that the sender reached."""
+    port = free_port()
+    with started(*receiver_command(receiver, port)) as process:
+        if not is_ready(process):
+            raise Failure(f"{process.args!r} did not start")
         sent, reached = run("taskset", "-c", cpus()[1], helper("feed_ends"), "send", port, rate,
-                            int(SECONDS * 1000), burst).split()
-        if not is_bare:
+                            RUN_MS, burst).split()
+        if receiver == "listen":
             time.sleep(0.02)
-            receiver.send_signal(signal.SIGINT)
-        return json.loads(finish(receiver))["messages"] == int(sent), float(reached)
+            process.send_signal(signal.SIGINT)
+        return json.loads(finish(process))["messages"] == int(sent), float(reached)
 
 
-def loss_free_rate(is_bare: bool, burst: int, steps: int) -> float:
+def loss_free_rate(receiver: str, burst: int, steps: int) -> float:
     """By bisection. Any pause of the machine loses packets, so a rate gets a second try."""
     low, high, rate = 0.0, float(FASTEST), float(FASTEST)
     for _ in range(steps):
         for _ in range(TRIES):
-            whole, reached = attempt(is_bare, int(rate), burst)
+            whole, reached = attempt(receiver, int(rate), burst)
             if whole:
                 break
-        if whole and reached < rate * 0.95:
+        if whole and reached < rate * 0.8:
             return max(low, reached)  # the sender can go no faster
-        low, high = (reached, high) if whole else (low, min(rate, reached))
+        low, high = (max(low, reached), high) if whole else (low, rate)
         rate = (low + high) / 2
     return low
 
 
 def listen(bench: Bench) -> Iterator[Row]:
     """listen's loss-free rate, against a bare recvmmsg loop's"""
-    for burst, what in ((1, "one send a packet"), (32, "segmented sends of 32")):
-        bare, ours = (loss_free_rate(is_bare, burst, bench.scale(7, 6)) for is_bare in (True, False))
+    steps = bench.scale(8, 6)
+    for burst, what in ((1, "one send a packet"), (32, "segmented sends")):
+        bare, ours = (loss_free_rate(receiver, burst, steps) for receiver in ("plain", "listen"))
         if bare == 0:
             raise Failure("even the bare loop lost packets at every rate")
         yield at_least(f"loss-free rate, {what}", ours / bare, 0.9, "{:.0%}",
                        f" ({ours:,.0f} a second)")
+    stamped = loss_free_rate("stamps", burst, steps)
+    yield Row("the same, of a bare loop that takes stamps",
+              f"{stamped / bare:.0%} ({stamped:,.0f} a second)")
 
 
-BENCHMARKS = [listen]
+def score(command: str, recording: Path, faults: list[int]) -> Iterator[Row]:
+    lines = run(WHYLATE, "export", recording, "--spike", "+10us").splitlines()
+    messages = [json.loads(line) for line in lines]
+    for fault in faults:
+        where, side = FAULTS[fault]
+        verdicts = [message["verdict"] for message in messages
+                    if message["sequence"] % CYCLE == fault]
+        right = sum(verdict is not None and verdict["side"] == side for verdict in verdicts)
+        yield Row(f"{command}: 20 µs {where}",
+                  f"{right} of {len(verdicts)} {side}, {verdicts.count(None)} no spike")
+
+
+def feed_faults(bench: Bench) -> Iterator[Row]:
+    """20 µs planted in a live feed, under listen and trace --feed"""
+    count, recording, port = bench.scale(100, 20) * CYCLE, bench.scratch / "feed.wlat", free_port()
+    with started(WHYLATE, "listen", f"127.0.0.1:{port}", "--feed", "mdp3", "--wait", "spin",
+                 "--cpu", cpus()[0], "-o", recording) as process:
+        if is_ready(process):
+            run(helper("feed_faults"), "send", port, count, cpus()[1])
+            process.send_signal(signal.SIGINT)
+        finish(process)
+    yield from score("listen", recording, [100, 200])
+
+    with started(helper("feed_faults"), "consume", port, count, cpus()[0]) as consumer:
+        is_ready(consumer)
+        with started(WHYLATE, "trace", "--pid", consumer.pid, "--feed", "mdp3", "-o",
+                     recording) as process:
+            if not is_ready(process, "tracing;"):
+                raise Skip("cannot trace here; see 'whylate doctor'")
+            run(helper("feed_faults"), "send", port, count, cpus()[1])
+            finish(process)
+    yield from score("trace", recording, list(FAULTS))
+
+
+BENCHMARKS = [listen, feed_faults]

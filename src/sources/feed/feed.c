@@ -9,8 +9,12 @@
 #define UNSORTED_MAX 256
 #define HOLD_NS (600 * MILLISECOND)
 #define TALLY_EVERY_NS (250 * MILLISECOND)
+#define PACKED_BYTES (2 * MIB)
 #define DIGEST_BYTES 64
 #define CLOCK_STEP_MIN_NS (10 * MICROSECOND)
+
+_Static_assert(PACKED_BYTES > 2 * sizeof(struct message) * UNSORTED_MAX,
+               "only sorted packets can make room");
 
 struct feed {
     struct feed_settings settings;
@@ -23,7 +27,10 @@ struct feed {
     struct streams streams;
     struct survey_room room;
     struct held ring[HELD_MAX];
-    struct message messages[HELD_MAX];
+    struct message message;
+    /* Whole messages would spread over so many pages that finding them took most of the time. */
+    uint64_t packed_end;
+    _Alignas(struct message) uint8_t packed[PACKED_BYTES + sizeof(struct message)];
 };
 
 struct feed *feed_new(const struct feed_settings *settings)
@@ -124,11 +131,44 @@ static const char *service_of(struct feed *feed, struct stream *stream, const st
     return stream->service;
 }
 
+static size_t size_with_stages(const struct message *message)
+{
+    return offsetof(struct message, stages) + message->stage_count * sizeof(struct stage);
+}
+
+static void pack(struct feed *feed, struct held *packet, const struct message *message)
+{
+    size_t size = size_with_stages(message);
+    size_t evidence_size = message->evidence_count * sizeof(struct evidence);
+    uint8_t *at = feed->packed + feed->packed_end % PACKED_BYTES;
+    memcpy(at, message, size);
+    memcpy(at + size, message->evidence, evidence_size);
+    packet->message = (const void *)at;
+    packet->packed_at = feed->packed_end;
+    feed->packed_end += size + evidence_size;
+}
+
+static struct message *unpack(struct feed *feed, const struct held *packet)
+{
+    size_t size = size_with_stages(packet->message);
+    memcpy(&feed->message, packet->message, size);
+    memcpy(feed->message.evidence, (const uint8_t *)packet->message + size,
+           packet->message->evidence_count * sizeof(struct evidence));
+    return &feed->message;
+}
+
+static bool is_full(const struct feed *feed)
+{
+    uint64_t held = feed->added - feed->emitted;
+    uint64_t packed = held ? feed->packed_end - feed->ring[feed->emitted % HELD_MAX].packed_at : 0;
+    return held == HELD_MAX || packed + sizeof(struct message) > PACKED_BYTES;
+}
+
 static void emit_oldest(struct feed *feed)
 {
     struct held *packet = &feed->ring[feed->emitted++ % HELD_MAX];
     struct stream *stream = packet->stream;
-    struct message *message = packet->message;
+    struct message *message = unpack(feed, packet);
     int64_t arrival_ns = packet->sample.arrival_ns;
     if (!packet->timing.is_known)
         survey_stream(&stream->survey, packet, &feed->room, stream->totals.name,
@@ -233,14 +273,13 @@ int feed_add(struct feed *feed, const struct feed_packet *packet, struct error *
     feed->failed = !destination;
     if (!destination)
         return outcome(feed, err);
-    if (feed->added - feed->emitted == HELD_MAX)
+    while (is_full(feed))
         emit_oldest(feed);
     destination->drops += packet->dropped_before;
     destination->unseen += packet->unseen_before;
     feed_count_drops(feed, packet->dropped_before);
 
-    size_t at = feed->added++ % HELD_MAX;
-    struct held *held = &feed->ring[at];
+    struct held *held = &feed->ring[feed->added++ % HELD_MAX];
     *held = (struct held){
         .destination = destination,
         .header = packet->header,
@@ -250,9 +289,8 @@ int feed_add(struct feed *feed, const struct feed_packet *packet, struct error *
         .unseen = destination->unseen,
         .digest = packet->payload || layout->format ? digest_of(packet) : 0,
         .point = packet->point,
-        .message = &feed->messages[at],
     };
-    message_copy(held->message, packet->message);
+    pack(feed, held, packet->message);
     if (layout->format && packet->payload)
         feed_decode(layout, packet->payload, packet->captured, &held->header);
     if (layout->format)

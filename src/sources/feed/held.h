@@ -36,7 +36,8 @@ struct held {
     uint64_t unseen; /* times that the source may have missed some of its packets */
     uint32_t digest; /* of what is known of the payload; 0 if nothing is */
     enum arrival_point point;
-    struct message *message;
+    const struct message *message; /* cut short after its stages, and its evidence comes next */
+    uint64_t packed_at;
 };
 
 #endif

@@ -5,7 +5,8 @@ static bool prepend_stage(struct message *message, struct stage stage)
     if (message->stage_count == MESSAGE_STAGES_MAX || stage.ns > message->start_ns ||
         stage.ns > DURATION_MAX - message->total_ns)
         return false;
-    memmove(message->stages + 1, message->stages, message->stage_count++ * sizeof(stage));
+    for (size_t i = message->stage_count++; i > 0; i--)
+        message->stages[i] = message->stages[i - 1];
     message->stages[0] = stage;
     message->start_ns -= stage.ns;
     message->total_ns += stage.ns;

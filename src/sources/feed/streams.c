@@ -119,13 +119,24 @@ static struct stream_key key_of(const struct feed_settings *settings, const stru
     return key;
 }
 
+/* Much cheaper than making its key. */
+static bool is_like_latest(const struct streams *streams, const struct held *packet)
+{
+    const struct feed_header *header = &packet->header, *latest = &streams->last->latest.header;
+    return packet->destination == streams->last->key.destination &&
+           header->stream == latest->stream && header->has_sequence == latest->has_sequence &&
+           header->has_time == latest->has_time &&
+           same_endpoint(&packet->message->origin.flow.remote, &streams->last_source);
+}
+
 struct stream *streams_find(struct streams *streams, const struct feed_settings *settings,
                             const struct held *packet, struct error *err)
 {
-    struct stream_key key = key_of(settings, packet);
     struct stream *found = streams->last;
-    if (found && memcmp(&found->key, &key, sizeof(key)) == 0)
+    if (found && is_like_latest(streams, packet))
         return found;
+    streams->last_source = packet->message->origin.flow.remote;
+    struct stream_key key = key_of(settings, packet);
     /* Without the source's port, so that a stream keeps its bucket when that changes. */
     uint32_t hash = hash_u64((uintptr_t)key.destination + key.id + load_le(key.source.address, 8));
     struct stream **bucket = &streams->buckets[hash % FEED_STREAMS_MAX];

@@ -48,6 +48,7 @@ struct streams {
     struct stream *all[FEED_STREAMS_MAX], *buckets[FEED_STREAMS_MAX];
     struct destination *last_destination;
     struct stream *last;
+    struct endpoint last_source;
 };
 
 void streams_free(struct streams *streams);

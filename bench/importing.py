@@ -113,8 +113,8 @@ def import_memory(bench: Bench) -> Iterator[Row]:
     count = bench.scale(200_000, 100_000)
     for name, packets, options, *_ in KINDS:
         short_kib, long_kib = (
-            int(run(helper("peak_memory"), WHYLATE, "import", write(bench, packets(size)), *options))
-            for size in (count, 10 * count))
+            int(run(helper("peak_memory"), WHYLATE, "import", write(bench, packets(n)), *options))
+            for n in (count, 10 * count))
         yield at_most(f"{name}: {count / 100_000:g}M packets against {count / 1e6:g}M",
                       long_kib / short_kib, 1.1, "{:.2f}×", f" ({long_kib / 1024:.1f} MiB)")
 

@@ -1,40 +1,36 @@
 #include "sources/import/import.h"
 
-#include <arpa/inet.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 
 #include "base/os.h"
 #include "cli/commands.h"
 #include "cli/pipeline.h"
+#include "sources/feed/tap.h"
 
-/* "10.0.0.1:80" or "[::1]:80". Returns what follows it, or NULL. */
-static const char *parse_endpoint(const char *text, struct endpoint *endpoint)
+static int parse_line(const char *text, size_t length, struct endpoint *line, struct error *err)
 {
-    char host[INET6_ADDRSTRLEN], port[6];
-    int length = 0;
-    bool is_ipv6 = *text == '[';
-    if ((is_ipv6 ? sscanf(text, "[%45[^]]]:%5[0-9]%n", host, port, &length)
-                 : sscanf(text, "%45[^:]:%5[0-9]%n", host, port, &length)) != 2)
-        return NULL;
-    long number = strtol(port, NULL, 10);
-    *endpoint = (struct endpoint){.port = (uint16_t)number, .ip_version = is_ipv6 ? 6 : 4};
-    bool valid = inet_pton(is_ipv6 ? AF_INET6 : AF_INET, host, endpoint->address) == 1;
-    return valid && number <= UINT16_MAX ? text + length : NULL;
+    char word[256];
+    struct tap_request request = {0};
+    snprintf(word, sizeof(word), "%.*s", (int)min_size(length, sizeof(word) - 1), text);
+    int code = tap_parse(word, &request, err);
+    if (!code)
+        *line = address_endpoint(&request.address);
+    return code;
 }
 
 static int option_lines(const char *text, void *target, struct error *err)
 {
     struct feed_settings *feed = target;
-    const char *at = parse_endpoint(text, &feed->lines[0]);
-    at = at && *at == ',' ? parse_endpoint(at + 1, &feed->lines[1]) : NULL;
-    if (!at || *at || memcmp(&feed->lines[0], &feed->lines[1], sizeof(feed->lines[0])) == 0)
-        return fail(
-            err, -EINVAL,
-            "'%s' is not two destinations; write them like 224.0.31.1:14310,224.0.32.1:15310",
-            text);
+    const char *comma = strchr(text, ',');
+    if (!comma)
+        return fail(err, -EINVAL, "name two destinations, as in 224.0.31.1:14310,224.0.32.1:15310");
+    int code = parse_line(text, (size_t)(comma - text), &feed->lines[0], err);
+    if (!code)
+        code = parse_line(comma + 1, strlen(comma + 1), &feed->lines[1], err);
+    if (!code && memcmp(&feed->lines[0], &feed->lines[1], sizeof(feed->lines[0])) == 0)
+        return fail(err, -EINVAL, "the two lines must differ in address or port");
     feed->has_lines = true;
-    return 0;
+    return code;
 }
 
 static int open_file(const char *path, struct import_settings *settings, struct error *err)

@@ -85,8 +85,9 @@ class Conversation:
                              (5 + len(options) // 4) << 4, flags, 65535, 0)
         self.next[side] = max(self.next[side], sequence + size + bool(flags & (SYN | FIN)))
         if seen:
-            body = header + options + bytes(size)
-            self.packets.append((self.now, ip(source[0], destination[0], 6, body, self.now // 1000)))
+            datagram = ip(source[0], destination[0], 6, header + options + bytes(size),
+                          self.now // 1000)
+            self.packets.append((self.now, datagram))
         return self
 
     def open(self, by_server=100, by_client=5):

@@ -105,6 +105,7 @@ class Files(Captures):
         done = self.run_on(pcap(feed()), "--feed", "moldudp64", code=1)
         self.assertIn("wrong --feed", done.err)
         self.assertEqual(done.summary["lost"], 0)
+        self.assertIn("give --feed mdp3", self.run_on(pcap(feed())).err)
 
     def test_what_cannot_be_used_is_explained(self):
         crowd = [(EPOCH + n, udp(b"x", destination=("10.0.0.2", n))) for n in range(1, 1100)]
@@ -161,7 +162,8 @@ class Turns(Captures):
         talk.send(SERVER, 100, 50).turns(5).send(CLIENT, 9).send(SERVER, 5_000_000, 7)
         summary, messages = self.messages(talk.packets)
         self.assertEqual(len(messages), 168)
-        self.assertEqual(verdicts(messages), [("remote", "retransmit")] * 2 + [("remote", "unknown")])
+        self.assertEqual(verdicts(messages),
+                         [("remote", "retransmit")] * 2 + [("remote", "unknown")])
         self.assertEqual(summary["facts"]["import.tcp_retransmits"], "3")
         for message in messages[0], messages[-1]:
             self.assertEqual([message[key] for key in ("kind", "service", "total_ns", "bytes",
@@ -182,7 +184,8 @@ class Turns(Captures):
     def test_requests_without_replies(self):
         packets = []
         for port, flags in (1, FIN | ACK), (2, RST), (3, ACK):
-            packets += Conversation(port).open().send(CLIENT, 9, 30).send(SERVER, 70, 0, flags).packets
+            talk = Conversation(port).open().send(CLIENT, 9, 30)
+            packets += talk.send(SERVER, 70, 0, flags).packets
         _, messages = self.messages(sorted(packets))
         self.assertEqual([(m["outcome"], m["total_ns"]) for m in messages],
                          [("closed", 70_000), ("reset", 70_000), ("pending", 70_000)])
@@ -215,3 +218,10 @@ class Turns(Captures):
         self.assertIn("multiplexed", summary["warnings"][0])
         _, messages = self.messages(talk.packets, "--link", "turns")
         self.assertEqual([m["link"] for m in messages], ["turn"] * 13 + ["guessed"] * 37)
+
+    def test_the_limit_on_open_connections(self):
+        _, syn = Conversation().open().packets[0]
+        flood = [(EPOCH, syn[:13] + n.to_bytes(3, "big") + syn[16:]) for n in range(9, 66_000)]
+        done = self.run_on(pcap(flood + Conversation().open().turns(3).packets))
+        self.assertEqual(done.summary["messages"], 3)
+        self.assertIn("65,536 TCP connections", done.err)

@@ -100,7 +100,8 @@ class Stamps(Tables):
 
     def test_a_clock_may_start_at_zero(self):
         _, messages = self.messages("hw_ts,app_ts\n0,700\n1000,1800\n")
-        self.assertEqual([(m["start_ns"], m["total_ns"]) for m in messages], [(0, 700), (1000, 800)])
+        self.assertEqual([(m["start_ns"], m["total_ns"]) for m in messages],
+                         [(0, 700), (1000, 800)])
 
     def test_a_nic_clock_of_its_own_moves_no_verdict(self):
         for words, count, nic in [
@@ -171,9 +172,13 @@ class Stamps(Tables):
             self.run_on(table(rows), option, code=2)
 
     def test_doubts_are_warned_of(self):
-        for form, words in (lambda ns: str(ns // 1000), "--unit us"), \
-                           (lambda ns: str(int(float(ns))), "double"):
-            self.assertIn(words, self.run_on(table(stamps(20), form=form)).err)
+        for content, words in [
+            (table(stamps(20), form=lambda ns: str(ns // 1000)), "--unit us"),
+            (table(stamps(20), form=lambda ns: str(int(float(ns)))), "double"),
+            (table(stamps(20, lambda ns: 0)), "hw_ts is empty or 0 in every row"),
+            ("nic_time,app_ts\n1,2\n", "'nic_time' is not read"),
+        ]:
+            self.assertIn(words, self.run_on(content).err)
 
     def test_damage_leaves_the_rest(self):
         clean = table(stamps(20))

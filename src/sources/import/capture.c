@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "sources/feed/fit.h"
 #include "sources/import/turns.h"
 
 const char *capture_format(struct cursor head)
@@ -40,6 +41,7 @@ struct capture {
     struct turns *turns;
     uint64_t packets, by_transport[TRANSPORT_COUNT], unreadable, clipped;
     size_t feed_header_size;
+    struct fit fit; /* to suggest a feed, when none is named */
     int64_t now_ns;
     bool has_nanoseconds;
 };
@@ -85,6 +87,10 @@ static int take_datagram(struct capture *capture, const struct segment *segment,
 {
     if (!capture->feed && !(capture->feed = job_new_feed(capture->job, true)))
         return fail_memory(err);
+    const struct feed_layout *layout = &capture->job->settings->feed.layout;
+    if (!layout->format && capture->fit.packets < FIT_TRIAL)
+        fit_try(&capture->fit, layout, &(struct feed_header){0}, segment->payload,
+                segment->captured, segment->bytes);
     capture->clipped += segment->captured < min_size(segment->bytes, capture->feed_header_size);
     struct message message;
     message_reset(&message);
@@ -186,6 +192,11 @@ static void tell_of_packets(const struct capture *capture)
                   job->settings->port ? " on the port in --port" : "");
     else if (!udp && capture->feed_header_size)
         sink_note(sink, NOTE_WARNING, "there are no UDP packets, so --feed does nothing");
+    enum feed_format likely = fit_likely_format(&capture->fit);
+    if (likely != FEED_NONE)
+        sink_note(sink, NOTE_WARNING,
+                  "the UDP packets look like a feed; give --feed %s to follow its sequence",
+                  feed_format_name(likely));
     if (udp && !job->settings->feed.layout.format)
         sink_note(sink, NOTE_BLIND_SPOT,
                   "without --feed, UDP packets have no sequence or send time, so only the gaps "

@@ -42,7 +42,7 @@ struct column_choices {
 
 /* For OPTION_CUSTOM: "hw_ts=nic_time:us,app_ts=t2", and "us". */
 int column_choices_option(const char *text, void *choices, struct error *err);
-int column_unit_option(const char *text, void *choices, struct error *err);
+int column_unit_option(const char *text, void *target, struct error *err);
 
 struct header {
     char separator;

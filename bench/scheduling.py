@@ -70,7 +70,8 @@ def published(results: dict[str, Json]) -> Iterator[Row]:
 
 def sched_uniform(bench: Bench) -> Iterator[Row]:
     """each policy with 48 clients and servers on one emulated CPU (only when named)"""
-    results = compare_in_guest("sched_uniform", "--threads", 48, "-d", f"{bench.scale(2, 1)}s")
+    results = compare_in_guest("sched_uniform", "--threads", 48, "-d",
+                               f"{bench.scale(1000, 500)}ms")
     yield from published(results)
     tails = {policy: result["total_ns"]["p999"] for policy, result in results.items()}
     pcsched, kernel = results["pcsched"], results["kernel"]
@@ -87,7 +88,7 @@ def sched_uniform(bench: Bench) -> Iterator[Row]:
 def sched_mixed(bench: Bench) -> Iterator[Row]:
     """the same with 16 unequal clients, beside a thread that computes (only when named)"""
     results = compare_in_guest("sched_mixed", "--workload", "mixed", "--threads", 16,
-                               "-d", f"{bench.scale(3, 2)}s")
+                               "-d", f"{bench.scale(2, 1)}s")
     yield from published(results)
     for policy, result in results.items():
         share, fair = result["neighbour"]["share"], result["neighbour"]["fair_share"]

@@ -57,19 +57,21 @@ struct policy_config {
     uint32_t policy, cpu_count;
 };
 
-/* Each CPU has a queue of its own, ordered by virtual time. */
+/* One CPU's part of a scheduler. */
 struct policy_cpu {
-    int64_t vtime; /* that of the thread most due, as of its start */
+    int64_t vtime;     /* that of the latest sleeper to be most due */
+    int64_t fair_time; /* what a normal thread is owed if it has always been runnable here */
+    int64_t runnable_weight;
     struct request_price price;
     int64_t balanced_ns;
     uint32_t next_neighbour;
     /* Of the thread on the CPU; the weight is 0 while that is none of ours. */
-    uint32_t weight;
-    int64_t running_vtime, billed_ns, billed_clock_ns;
+    uint16_t weight, runs_long;
+    int64_t running_key, billed_ns, billed_clock_ns;
     uint64_t requests;
     /* Time that our threads waited while the CPU ran a thread of a higher class. */
     int64_t outranked_ns, outranked_since_ns;
-    uint8_t padding[40];
+    uint8_t padding[16];
 };
 
 _Static_assert(sizeof(struct audit_cpu) % 64 == 0 && sizeof(struct policy_cpu) % 64 == 0,

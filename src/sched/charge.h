@@ -53,34 +53,41 @@ static inline int64_t charge_clock(const struct charge_clocks *clocks, enum poli
 #define OVERRUN_MAX_NS 1000000
 #define PRICE_MEMORY 4096 /* requests */
 
-/* What a request has lately cost on one CPU. Zero-initialise. */
+/* What a request costs on one CPU. Zero-initialise. */
 struct request_price {
-    uint64_t time_ns, requests;
+    int64_t ns;
+    uint64_t recent_ns, recent_requests;
 };
+
+/* Each change reorders the threads, so the price follows the mean cost only in large steps. */
+static inline void price_follow(struct request_price *price, int64_t used_ns, uint64_t requests)
+{
+    price->recent_ns += (uint64_t)used_ns;
+    price->recent_requests += requests;
+    int64_t mean_ns = (int64_t)(price->recent_ns / price->recent_requests);
+    if (2 * mean_ns > 3 * price->ns || 3 * mean_ns < 2 * price->ns)
+        price->ns = mean_ns;
+    if (price->recent_requests >= PRICE_MEMORY) {
+        price->recent_ns /= 2;
+        price->recent_requests /= 2;
+    }
+}
 
 /*
  * The charge for `used_ns` of CPU time in which a thread served `requests` and then slept. The
- * price is the mean cost, so request threads together pay for the time that they take, and a
- * thread that is charged by time keeps its share beside them.
+ * price is near the mean cost, so that a thread that is charged by time can compete with them.
  */
 static inline int64_t charge_requests(struct request_price *price, int64_t *overrun_ns,
                                       int64_t used_ns, uint64_t requests)
 {
     if (!requests)
         return used_ns;
-    int64_t flat_ns =
-        price->requests ? (int64_t)(requests * price->time_ns / price->requests) : used_ns;
+    int64_t flat_ns = price->ns ? (int64_t)requests * price->ns : used_ns;
     flat_ns = charge_clamp(flat_ns, 0, used_ns * PRICE_SPREAD);
     int64_t overrun = *overrun_ns + used_ns - flat_ns * PRICE_SPREAD;
     *overrun_ns = charge_clamp(overrun, 0, OVERRUN_MAX_NS);
     int64_t excess_ns = overrun > OVERRUN_MAX_NS ? overrun - OVERRUN_MAX_NS : 0;
-
-    price->time_ns += (uint64_t)(used_ns - excess_ns);
-    price->requests += requests;
-    if (price->requests >= 2 * PRICE_MEMORY) {
-        price->time_ns /= 2;
-        price->requests /= 2;
-    }
+    price_follow(price, used_ns - excess_ns, requests);
     return flat_ns + excess_ns;
 }
 

@@ -42,6 +42,8 @@ int programs_open(struct programs *programs, const char *object, const char *obj
         programs_want(programs, "task_changes_cgroup");
 
     programs->config.ring_count = 1;
+    programs->config.has_task_regs =
+        btf__find_by_name_kind(programs->btf, "bpf_task_pt_regs", BTF_KIND_FUNC) > 0;
     bpf_map__set_max_entries(programs_map(programs, "cpus"), (uint32_t)probes->cpu_count);
     code = bpf_map__set_initial_value(programs_map(programs, ".rodata.config"), &programs->config,
                                       sizeof(programs->config));

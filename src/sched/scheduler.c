@@ -26,7 +26,7 @@ struct scheduler {
     struct policy_cpu *cpus;
     const struct policy_exit *exit;
     int64_t *outranked_ns; /* each CPU's total, when last tended */
-    int64_t tended_ns, adopted_ns, resumed_ns;
+    int64_t clock_offset_ns, tended_ns, adopted_ns, resumed_ns;
     int64_t paused_ns; /* when the threads were handed back; 0 while they are ours */
     int64_t pause_length_ns, handed_back_ns;
 };
@@ -104,6 +104,7 @@ int scheduler_start(const struct trace_settings *chosen, uint32_t child_pid, enu
     if (!scheduler)
         return fail_memory(err);
     scheduler->say = say;
+    scheduler->clock_offset_ns = time_namespace_offset();
     int code = scheduler_check(err);
     if (!code)
         code = load(scheduler, chosen, policy, err);
@@ -122,7 +123,7 @@ int scheduler_start(const struct trace_settings *chosen, uint32_t child_pid, enu
 /* A CPU on which our threads lost over half the time since the last look, or -1. */
 static int find_outranked_cpu(struct scheduler *scheduler, int64_t now)
 {
-    int64_t kernel_now = now - time_namespace_offset();
+    int64_t kernel_now = now - scheduler->clock_offset_ns;
     int found = -1;
     for (size_t i = 0; i < scheduler->programs.probes.cpu_count; i++) {
         const struct policy_cpu *cpu = &scheduler->cpus[i];

@@ -39,7 +39,7 @@ TEST(irqa_is_accurate_without_an_update_inside_the_interrupt)
 
 static struct request_price settled_price(int64_t cost_ns)
 {
-    return (struct request_price){(uint64_t)cost_ns * PRICE_MEMORY, PRICE_MEMORY};
+    return (struct request_price){cost_ns, (uint64_t)cost_ns * PRICE_MEMORY, PRICE_MEMORY};
 }
 
 TEST(requests_cost_the_same_whatever_interrupted_them)
@@ -48,7 +48,7 @@ TEST(requests_cost_the_same_whatever_interrupted_them)
     int64_t overrun_ns = 0;
     static const int64_t used_ns[] = {10 * US, 30 * US, 500 * US, 12 * US};
     for (size_t i = 0; i < ARRAY_SIZE(used_ns); i++)
-        assert_in_range(charge_requests(&price, &overrun_ns, used_ns[i], 1), 19900, 20200);
+        assert_int_equal(charge_requests(&price, &overrun_ns, used_ns[i], 1), 20 * US);
     assert_int_equal(charge_requests(&price, &overrun_ns, 700 * US, 0), 700 * US);
 }
 
@@ -64,7 +64,7 @@ TEST(costly_requests_cannot_take_the_cpu_at_the_flat_price)
     }
     assert_true(used_ns[1] < 2 * used_ns[0]);
     /* So a thread that pays by time keeps its share. */
-    assert_true(paid_ns[0] + paid_ns[1] > (used_ns[0] + used_ns[1]) * 95 / 100);
+    assert_true(paid_ns[0] + paid_ns[1] > (used_ns[0] + used_ns[1]) * 2 / 3);
 }
 
 TEST(many_tiny_sends_are_not_ruinous)

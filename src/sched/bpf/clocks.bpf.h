@@ -92,8 +92,11 @@ int local_timer_done(uint64_t *arguments)
 
 INLINE bool is_ksoftirqd(void)
 {
-    struct task_struct___clocks *task = (void *)bpf_get_current_task();
-    if (!(BPF_CORE_READ(task, flags) & PF_KTHREAD))
+    unsigned flags =
+        config.has_task_regs
+            ? ((struct task_struct___clocks *)bpf_get_current_task_btf())->flags
+            : BPF_CORE_READ((struct task_struct___clocks *)bpf_get_current_task(), flags);
+    if (!(flags & PF_KTHREAD))
         return false;
     char name[TRACE_NAME_SIZE];
     bpf_get_current_comm(name, sizeof(name));

@@ -43,7 +43,8 @@ struct bpf_iter_scx_dsq {
 /* libbpf matches these members with the kernel's by name. */
 struct sched_ext_ops {
     void (*select_cpu)(void), (*enqueue)(void), (*dispatch)(void), (*tick)(void);
-    void (*running)(void), (*stopping)(void), (*enable)(void), (*init)(void), (*exit)(void);
+    void (*running)(void), (*stopping)(void), (*enable)(void), (*disable)(void);
+    void (*init)(void), (*exit)(void);
     uint64_t flags;
     char name[128];
 };
@@ -92,6 +93,8 @@ INLINE bool queue_take(uint64_t queue)
 
 INLINE bool queue_has_one_due(uint64_t queue, int64_t vtime)
 {
+    if (scx_bpf_dsq_nr_queued(queue) <= 0)
+        return false;
     struct bpf_iter_scx_dsq walk;
     bpf_iter_scx_dsq_new(&walk, queue, 0);
     struct task_struct *first = bpf_iter_scx_dsq_next(&walk);

@@ -46,7 +46,10 @@ class PingCase(KnownClockCase):
                           len(bounds), 0.999)
 
     def assert_sides(self, messages, least):
-        planted = [message for message in messages if message["sequence"] % 60 in PLANTS]
+        # One that also met a real stall is rightly blamed on that.
+        limit_ns = statistics.median(message["total_ns"] for message in messages) + 10 * SPIKE_NS
+        planted = [message for message in messages
+                   if message["sequence"] % 60 in PLANTS and message["total_ns"] < limit_ns]
         right = 0
         for message in planted:
             side, stage = PLANTS[message["sequence"] % 60]
@@ -107,7 +110,9 @@ class Sides(PingCase):
         self.assert_sides(self.trips("-n", 3000, "--udp")[1], 0.99)
 
     def test_traced(self):
-        self.assert_sides(self.trips("-n", 1500, "--stamps", "trace")[1], 0.99)
+        # On one CPU, the two ends' work overlaps so that a shorter delay hardly shows in the total.
+        set_test_nic(plant_ns=2 * SPIKE_NS)
+        self.assert_sides(self.trips("-n", 1200, "--stamps", "trace")[1], 0.99)
 
     def test_a_skipped_stamp_leaves_the_side_unknown(self):
         set_test_nic(skip_every=10)

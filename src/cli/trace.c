@@ -4,6 +4,7 @@
 
 #include "cli/commands.h"
 #include "cli/endpoints.h"
+#include "cli/hw_options.h"
 #include "cli/pipeline.h"
 #include "cli/processes.h"
 
@@ -65,7 +66,8 @@ static int run_source(const void *settings, const struct source_context *context
 
 static int run(struct arguments *arguments)
 {
-    struct trace_settings settings = {0};
+    struct trace_settings settings = {.uses_nics = true};
+    struct hw_options hw = {0};
     struct pipeline_settings pipeline = {.never_wait = true};
     int64_t port = 0;
     int link_mode = LINKING_AUTO;
@@ -95,6 +97,7 @@ static int run(struct arguments *arguments)
          OPTION_FLAG, .target = &settings.shows_packets},
         {0, "no-uprobes", NULL, "leave the GC markers of Java and Python unprobed",
          OPTION_FLAG, .target = &settings.skips_uprobes},
+        OPTIONS_HW_STAMPS(hw),
         OPTION_RECORD(pipeline),
         OPTION_SPIKE(pipeline, "auto"),
         OPTIONS_SUMMARY(pipeline),
@@ -103,6 +106,8 @@ static int run(struct arguments *arguments)
     int result = options_parse(arguments, options, ARRAY_SIZE(options));
     if (result == KEEP_GOING)
         result = take_pids_and_command(arguments, &settings);
+    if (result == KEEP_GOING)
+        result = hw_options_mode(arguments, &hw, &settings.hw_mode);
     if (result != KEEP_GOING)
         return result;
     if (settings.shows_packets && pipeline.json)

@@ -28,11 +28,3 @@ void hw_set_close(struct hw_set *set)
     while (set->count > 0)
         hw_stamps_close(set->each[--set->count]);
 }
-
-struct hw_stamps *hw_set_find(const struct hw_set *set, unsigned interface)
-{
-    for (size_t i = 0; i < set->count; i++)
-        if (hw_stamps_interface(set->each[i])->index == interface)
-            return set->each[i];
-    return NULL;
-}

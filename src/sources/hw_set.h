@@ -13,7 +13,5 @@ struct hw_set {
 /* A request that names an interface opens that one alone. HW_ENABLE fails if none can be had. */
 int hw_set_open(struct hw_set *set, const struct hw_request *request, struct error *err);
 void hw_set_close(struct hw_set *set);
-/* NULL if that interface is not among them. */
-struct hw_stamps *hw_set_find(const struct hw_set *set, unsigned interface);
 
 #endif

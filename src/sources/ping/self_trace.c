@@ -19,6 +19,7 @@ int self_trace_open(struct self_trace *trace, uint16_t port, struct names *names
         .port = port,
         .includes_self = true,
         .link_mode = LINKING_TURNS,
+        .has_plain_stages = true,
         .replies_are_prompt = true,
     };
     trace->context = (struct source_context){.sink = sink, .names = names, .may_be_spike = never};

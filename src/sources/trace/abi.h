@@ -25,8 +25,8 @@ struct trace_config {
     uint16_t port;        /* 0 for any */
     uint16_t output_port; /* if set, reactions are timed, and `port` is their input's */
     uint8_t process_bits; /* a process is selected if it has all of these */
-    uint8_t has_task_regs, has_cache_counters;
-    uint8_t padding[3];
+    uint8_t has_task_regs, has_cache_counters, reads_nic_stamps;
+    uint8_t padding[2];
     uint16_t fields_end; /* 0 without --feed */
     struct trace_field fields[TRACE_FIELDS];
 };
@@ -81,6 +81,7 @@ enum trace_kind {
     TRACE_ARRIVED,   /* trace_packet */
     TRACE_LEFT,      /* trace_packet */
     TRACE_PASSED_ON, /* trace_hop */
+    TRACE_ON_WIRE,   /* trace_wire */
     TRACE_UNIX,      /* trace_unix */
     TRACE_READ,      /* trace_call */
     TRACE_SEND,      /* trace_call */
@@ -140,8 +141,19 @@ struct trace_packet {
     uint16_t first_cpu, entry_hook;
     uint32_t readable_after_ns; /* TCP; 0 if it made nothing readable */
     uint64_t first_ns, middle_ns, skb, socket;
-    uint64_t outer_ns;            /* ARRIVED: at the first device, if it came through several */
-    char device[TRACE_NAME_SIZE]; /* with PACKET_HAS_QDISC */
+    uint64_t outer_ns; /* ARRIVED: at the first device, if it came through several */
+    union {
+        char device[TRACE_NAME_SIZE]; /* with PACKET_HAS_QDISC */
+        int64_t nic_ns;               /* ARRIVED, with `reads_nic_stamps`: on the NIC's clock */
+    };
+};
+
+/* A driver reports the transmit stamp that a packet's own program asked for. */
+struct trace_wire {
+    struct trace_header header;
+    uint64_t skb;
+    int64_t nic_ns;
+    uint32_t netns, ifindex;
 };
 
 /* A packet that has left its socket's namespace reaches one more device. */

@@ -89,17 +89,19 @@ static void decode(struct consumer *consumer, const struct ticket *ticket,
 }
 
 static enum arrival_point arrival_point(const struct consumer *consumer,
-                                        const struct message *message)
+                                        const struct message *message, bool lacks_nic_stamp)
 {
     if (message->start_ns <= consumer->stepped_ns || (message->flags & MESSAGE_EVIDENCE_LOST))
         return ARRIVED_UNTIMED;
     enum stage_id first = message->stages[0].first;
     if (first == STAGE_RX_NIC)
         return ARRIVED_AT_NIC;
-    return first > STAGE_RX_IP && first <= STAGE_RX_COPY ? ARRIVED_PAST_NIC : ARRIVED_AT_KERNEL;
+    return lacks_nic_stamp || (first > STAGE_RX_IP && first <= STAGE_RX_COPY) ? ARRIVED_PAST_NIC
+                                                                              : ARRIVED_AT_KERNEL;
 }
 
-void consumer_read(struct consumer *consumer, uint32_t number, const struct message *message)
+void consumer_read(struct consumer *consumer, uint32_t number, const struct message *message,
+                   bool lacks_nic_stamp)
 {
     const struct ticket *ticket = &consumer->tickets[number % TICKETS];
     bool is_kept = ticket->number == number;
@@ -107,7 +109,7 @@ void consumer_read(struct consumer *consumer, uint32_t number, const struct mess
         !is_kept || (!ticket->is_readable && message->bytes >= feed_layout_size(&consumer->layout));
     struct feed_packet packet = {
         .message = message,
-        .point = arrival_point(consumer, message),
+        .point = arrival_point(consumer, message, lacks_nic_stamp),
         .wall_offset_ns = consumer->clock.realtime_offset_ns,
         .dropped_before = is_kept ? ticket->dropped_before : 0,
         .unseen_before = hidden || ticket->unseen_before,

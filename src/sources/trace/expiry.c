@@ -32,7 +32,8 @@ static void emit_oldest(struct pairer *pairer)
             explain(pairer, turn, message);
         if (message->stage_count > 0) {
             if (turn->in.first.ticket)
-                consumer_read(pairer->consumer, turn->in.first.ticket, message);
+                consumer_read(pairer->consumer, turn->in.first.ticket, message,
+                              turn->in.first.wire.is_missing);
             else
                 sink_message(&pairer->context->sink, message);
             pairer->emitted++;

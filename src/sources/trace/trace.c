@@ -66,8 +66,12 @@ static void describe_sight(const struct run *run)
     if (hooks.size)
         sink_fact(run->sink, "hooks", "%.*s", (int)hooks.size, (const char *)hooks.data);
     buffer_free(&hooks);
-    sink_note(run->sink, NOTE_BLIND_SPOT,
-              "Messages start and end at the driver: time in the NIC and its rings is not seen.");
+    sink_note(
+        run->sink, NOTE_BLIND_SPOT,
+        tracer_sees_nics(run->tracer)
+            ? "A message with no rx_nic starts at the driver, and one with no tx_nic ends there: "
+              "only a program's own request makes a NIC stamp what it sends."
+            : "Messages start and end at the driver: time in the NIC and its rings is not seen.");
     if (!support->has_cache_counters)
         sink_note(run->sink, NOTE_BLIND_SPOT,
                   "No hardware counters are in use, so 'app_work' may hide cache misses%s.",

@@ -3,6 +3,7 @@
 #define WHYLATE_SOURCES_TRACE_TRACE_H
 
 #include "sources/feed/layout.h"
+#include "sources/hw_stamps.h"
 #include "sources/source.h"
 
 #define TRACE_PIDS_MAX 256
@@ -29,6 +30,8 @@ struct trace_settings {
     struct feed_layout feed;
     enum link_mode link_mode;
     bool has_plain_stages; /* none for set-up or forwarding, and no guess at the far end */
+    bool uses_nics;        /* their hardware stamps, as `hw_mode` allows */
+    enum hw_mode hw_mode;
     bool shows_packets;
     bool skips_uprobes;      /* so collections are not seen */
     bool threads_only;       /* no messages: only the ledger is kept */

@@ -27,6 +27,7 @@ struct tracer {
     struct symbols *symbols;
     struct ledger *ledger;
     struct consumer *consumer;
+    struct nics *nics;
     struct traffic traffic;
     struct openings openings;
     uint64_t *drops_told; /* by CPU */
@@ -57,6 +58,9 @@ static int prepare(struct tracer *tracer, const struct trace_settings *settings,
         code = tracer->consumer ? 0 : fail_memory(err);
     }
     if (!code)
+        code = nics_open(settings, time_namespace_offset(), &tracer->nics, err);
+    config.reads_nic_stamps = tracer->nics != NULL;
+    if (!code)
         code = probes_load(&tracer->probes, &config, err);
     if (code)
         return code;
@@ -75,6 +79,7 @@ static int prepare(struct tracer *tracer, const struct trace_settings *settings,
                    .tables = tracer->probes.tables,
                    .clock_offset_ns = time_namespace_offset()},
         .settings = settings,
+        .nics = tracer->nics,
         .reactions = config.output_port ? reactions_new(settings, tracer->context->names) : NULL,
         .listening = tracer->selection.listening,
     };
@@ -125,6 +130,8 @@ static void take_traffic(struct traffic *traffic, const struct trace_header *eve
     traffic->sends += event->kind == TRACE_SEND;
     if (event->kind == TRACE_PASSED_ON)
         traffic_add_hop(traffic, (const struct trace_hop *)event);
+    else if (event->kind == TRACE_ON_WIRE)
+        traffic_add_wire(traffic, (const struct trace_wire *)event);
     else if (event->kind == TRACE_UNIX)
         unix_add(traffic, (const struct trace_unix *)event);
     else if (is_packet ? ((const struct trace_packet *)event)->flow.is_udp
@@ -271,6 +278,7 @@ void tracer_drain(struct tracer *tracer)
     shed_load(tracer, lost || fullness > 0.75, now);
     take_load_back(tracer, lost || fullness > 0.1, now);
     drain_until(tracer, now);
+    nics_tick(tracer->nics, &tracer->context->sink);
     openings_ask(&tracer->openings, kernel_now(tracer), false);
     if (tracer->reached_ns - tracer->swept_ns >= SWEEP_NS) {
         tracer->swept_ns = tracer->reached_ns;
@@ -291,6 +299,7 @@ struct tracer_counts tracer_finish(struct tracer *tracer)
         drain_until(tracer, now);
     openings_ask(&tracer->openings, now, true);
     expiry_finish(&tracer->traffic.pairer, tracer->reached_ns);
+    nics_report(tracer->nics, &tracer->context->sink);
     const struct traffic *traffic = &tracer->traffic;
     struct tracer_counts counts = {traffic->pairer.emitted, traffic->packets, traffic->reads,
                                    traffic->sends, 0};
@@ -310,6 +319,7 @@ void tracer_close(struct tracer *tracer)
         return;
     probes_close(&tracer->probes);
     consumer_free(tracer->consumer);
+    nics_close(tracer->nics);
     ledger_free(tracer->ledger);
     symbols_free(tracer->symbols);
     openings_free(&tracer->openings);
@@ -339,6 +349,11 @@ void tracer_watch_stack(struct tracer *tracer, uint32_t tid)
 const struct trace_support *tracer_support(const struct tracer *tracer)
 {
     return &tracer->probes.support;
+}
+
+bool tracer_sees_nics(const struct tracer *tracer)
+{
+    return nics_stamp_arrivals(tracer->nics);
 }
 
 bool tracer_has_live_process(const struct tracer *tracer)

@@ -42,6 +42,8 @@ void tracer_watch_cpu(struct tracer *tracer, uint16_t cpu);
 /* Samples this thread's stack as if it held a request. */
 void tracer_watch_stack(struct tracer *tracer, uint32_t tid);
 const struct trace_support *tracer_support(const struct tracer *tracer);
+/* Whether some NIC stamps arrivals. */
+bool tracer_sees_nics(const struct tracer *tracer);
 /* Whether any process that the pid filter selects is still running. */
 bool tracer_has_live_process(const struct tracer *tracer);
 

@@ -174,7 +174,12 @@ struct turn *traffic_send(struct traffic *traffic, struct conversation *conversa
 
 struct arrival traffic_arrival(const struct traffic *traffic, const struct trace_packet *event)
 {
+    uint64_t first_ns = event->outer_ns    ? event->outer_ns
+                        : event->first_ns  ? event->first_ns
+                        : event->middle_ns ? event->middle_ns
+                                           : event->header.time_ns;
     return (struct arrival){
+        .wire = nics_arrival(traffic->nics, event, (int64_t)first_ns),
         .outer_ns = traffic->settings->has_plain_stages ? 0 : (int64_t)event->outer_ns,
         .entered_ns = (int64_t)event->first_ns,
         .cpu = event->header.cpu,
@@ -232,21 +237,42 @@ void traffic_add_departure(struct traffic *traffic, struct turn *turn, uint64_t 
         out->first = departure;
     out->last = departure;
     out->forwarded_ns = 0;
+    out->wire = (struct wire_stamp){0};
     out->was_held |= departure.was_held;
     out->left_end =
         turn->end_known && position_before(out->promised_end, end) ? out->promised_end : end;
 }
 
+/* The turn whose last packet that is; NULL if there is none. */
+static struct turn *leaving_turn(const struct traffic *traffic, uint64_t skb)
+{
+    const struct leaving *leaving = &traffic->leaving[skb % LEAVING_SLOTS];
+    struct turn *turn = leaving->turn.turn;
+    return leaving->skb == skb && turn->serial == leaving->turn.serial &&
+                   turn->out.last.left_ns == leaving->left_ns
+               ? turn
+               : NULL;
+}
+
+void traffic_add_wire(struct traffic *traffic, const struct trace_wire *event)
+{
+    struct turn *turn = leaving_turn(traffic, event->skb);
+    if (!turn)
+        return;
+    turn->out.wire = nics_departure(traffic->nics, event,
+                                    max_i64(turn->out.last.left_ns, turn->out.forwarded_ns));
+    turn->active_ns = (int64_t)event->header.time_ns;
+    pairer_forget_explanation(turn);
+}
+
 void traffic_add_hop(struct traffic *traffic, const struct trace_hop *event)
 {
-    const struct leaving *leaving = &traffic->leaving[event->skb % LEAVING_SLOTS];
-    struct turn *turn = leaving->turn.turn;
-    if (traffic->settings->has_plain_stages || leaving->skb != event->skb ||
-        turn->serial != leaving->turn.serial || turn->out.last.left_ns != leaving->left_ns)
+    struct turn *turn = leaving_turn(traffic, event->skb);
+    if (traffic->settings->has_plain_stages || !turn)
         return;
     int64_t now = (int64_t)event->header.time_ns;
     bool was_queued =
-        (event->header.flags & PACKET_HAS_QDISC) && now - leaving->left_ns >= QUEUED_MIN_NS;
+        (event->header.flags & PACKET_HAS_QDISC) && now - turn->out.last.left_ns >= QUEUED_MIN_NS;
     turn->out.forwarded_ns = turn->active_ns = now;
     if (was_queued && !turn->out.forwarded_qdisc)
         turn->out.forwarded_qdisc = names_keep(traffic->pairer.ledger->names, event->device);

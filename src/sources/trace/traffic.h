@@ -2,6 +2,7 @@
 #ifndef WHYLATE_SOURCES_TRACE_TRAFFIC_H
 #define WHYLATE_SOURCES_TRACE_TRAFFIC_H
 
+#include "sources/trace/nics.h"
 #include "sources/trace/reaction.h"
 
 #define UNREAD_MAX 8192
@@ -14,6 +15,7 @@ struct traffic {
     struct pairer pairer;
     const struct trace_settings *settings;
     struct reactions *reactions; /* NULL unless they are timed */
+    struct nics *nics;           /* NULL unless there are hardware stamps */
     const char *readable_hook;   /* its name, for the raw view */
     const uint8_t *listening;    /* by port_slot(): a listener was there when the trace began */
 
@@ -53,6 +55,7 @@ struct outbound outbound_of(uint32_t tid, uint32_t pid, int64_t call_ns, uint32_
 void traffic_add_departure(struct traffic *traffic, struct turn *turn, uint64_t skb,
                            struct departure departure, uint32_t end);
 void traffic_add_hop(struct traffic *traffic, const struct trace_hop *event);
+void traffic_add_wire(struct traffic *traffic, const struct trace_wire *event);
 
 static inline bool traffic_is_marked(const struct traffic *traffic, uint32_t mark)
 {

@@ -52,13 +52,37 @@ static bool local_stamp(struct build *build, enum stage_id id, int64_t time_ns)
     return stamp(build, id, SIDE_LOCAL, time_ns);
 }
 
+static int64_t arrival_edge(const struct arrival *arrival)
+{
+    return arrival->wire.ns ? arrival->wire.ns : arrival_start(arrival);
+}
+
+/* Ends a stage of the far side at an arrival. If that lacks its stamp, the NIC's time is in it. */
+static bool stamp_arrival(struct build *build, enum stage_id id, const struct arrival *arrival)
+{
+    if (!arrival->wire.is_missing)
+        return stamp(build, id, SIDE_REMOTE, arrival_edge(arrival));
+    stamp(build, id, SIDE_REMOTE, 0);
+    return local_stamp(build, STAGE_RX_DRIVER, arrival_edge(arrival));
+}
+
+/* From the last stamp, a NIC's, to one of the kernel's; or the other way. */
+static void add_nic_stage(struct build *build, enum stage_id first, enum stage_id last,
+                          int64_t end_ns)
+{
+    local_stamp(build, first, 0);
+    local_stamp(build, last, max_i64(end_ns, build->now_ns));
+}
+
 static void add_arrival(struct build *build)
 {
     const struct inbound *in = &build->turn->in;
     const struct arrival *last = &in->last;
-    if (arrival_start(last) > arrival_start(&in->first) && arrival_start(&in->first) &&
-        stamp(build, STAGE_RX_REST, SIDE_REMOTE, arrival_start(last)) && in->had_hole)
+    if (arrival_edge(last) > arrival_edge(&in->first) && arrival_start(&in->first) &&
+        stamp_arrival(build, STAGE_RX_REST, last) && in->had_hole)
         charge(&build->charges, CAUSE_RETRANSMIT, build->window, NULL);
+    if (last->wire.ns)
+        add_nic_stage(build, STAGE_RX_NIC, STAGE_RX_DRIVER, arrival_start(last));
     if (last->outer_ns && local_stamp(build, STAGE_RX_FORWARD, last->entered_ns))
         charge_packet(&build->charges, last->cpu, build->window);
     if ((last->entered_ns || !last->transport_ns) &&
@@ -182,6 +206,8 @@ static void add_forwarding(struct build *build)
     if (out->forwarded_ns > build->now_ns &&
         local_stamp(build, STAGE_TX_FORWARD, out->forwarded_ns) && out->forwarded_qdisc)
         charge(&build->charges, CAUSE_QDISC, build->window, out->forwarded_qdisc);
+    if (out->wire.ns)
+        add_nic_stage(build, STAGE_TX_DRIVER, STAGE_TX_NIC, out->wire.ns);
 }
 
 static void add_departure(struct build *build)
@@ -207,8 +233,7 @@ static void add_departure(struct build *build)
 static void begin_at_arrival(struct build *build)
 {
     const struct inbound *in = &build->turn->in;
-    int64_t first_ns =
-        arrival_start(&in->first) ? arrival_start(&in->first) : arrival_start(&in->last);
+    int64_t first_ns = arrival_edge(arrival_start(&in->first) ? &in->first : &in->last);
     local_stamp(build, STAGE_RX_DRIVER,
                 first_ns      ? first_ns
                 : in->copy_ns ? in->copy_ns
@@ -314,17 +339,31 @@ static void add_called(struct build *build)
     if (!turn->out.first.left_ns && build->now_ns)
         local_stamp(build, STAGE_TX_COPY, 0);
     int64_t back_ns =
-        turn->has_in ? arrival_start(&in->first) : max_i64(turn->end_ns, build->now_ns);
-    if (stamp(build, STAGE_REMOTE, SIDE_REMOTE, back_ns)) {
+        turn->has_in ? arrival_edge(&in->first) : max_i64(turn->end_ns, build->now_ns);
+    if (turn->has_in ? stamp_arrival(build, STAGE_REMOTE, &in->first)
+                     : stamp(build, STAGE_REMOTE, SIDE_REMOTE, back_ns)) {
         if (turn->out.resent_ns > build->window.start_ns)
             charge_resend(build, (struct span){build->window.start_ns,
                                                min_i64(turn->out.resent_ns, back_ns)});
-        else if (build->first == STAGE_REMOTE)
+        else if (build->first == STAGE_REMOTE && !in->first.wire.is_missing)
             charge_far_end(&build->charges, build->window, in->least_rtt_us, in->last_rtt_us);
     }
     if (turn->has_in) {
         add_arrival(build);
         add_read(build);
+    }
+}
+
+static void add_nic_bounds(const struct turn *turn, struct message *message)
+{
+    const struct wire_stamp *first = &turn->in.first.wire, *last = &turn->in.last.wire;
+    message->bound_ns = (int64_t)last->bound_ns + turn->out.wire.bound_ns +
+                        (first->ns == last->ns ? 0 : first->bound_ns);
+    for (size_t i = 0; message->bound_ns && i < message->stage_count; i++) {
+        struct stage *stage = &message->stages[i];
+        if (stage->side != SIDE_LOCAL || stage->first == STAGE_RX_NIC ||
+            stage->last == STAGE_TX_NIC)
+            stage->flags |= STAGE_BOUNDED;
     }
 }
 
@@ -381,6 +420,7 @@ bool turn_explain(const struct turn *turn, struct ledger *ledger, bool name_symb
     /* Data that never left waited in the transport to the end. */
     if (turn->has_out && !turn->out.first.left_ns && kind != KIND_CALLED)
         local_stamp(&build, STAGE_TX_TRANSPORT, max_i64(turn->end_ns, build.now_ns));
+    add_nic_bounds(turn, message);
     if (ledger_lost_events(ledger, message->start_ns, message_end(message)))
         void_verdict(message);
     return build.charges.wants_symbols;

@@ -5,12 +5,20 @@
 #include "model/message.h"
 #include "sources/trace/causes.h"
 
+/* When a packet passed the wire, by a hardware stamp. */
+struct wire_stamp {
+    int64_t ns;
+    uint32_t bound_ns;
+    bool is_missing; /* although its NIC stamps others */
+};
+
 /* Every time here is 0 where it was not seen. */
 struct arrival {
     int64_t entered_ns, transport_ns, readable_ns;
     uint16_t cpu;
     uint32_t ticket;  /* with --feed, for what the datagram held */
     int64_t outer_ns; /* at the host's device, on its way to a container's */
+    struct wire_stamp wire;
 };
 
 struct departure {
@@ -36,6 +44,7 @@ struct outbound {
     int64_t resent_ns, resent_before_ns[3]; /* the latest retransmit, and those before it */
     int64_t forwarded_ns;                   /* the last packet reached the host's device */
     const char *forwarded_qdisc;
+    struct wire_stamp wire; /* of the last packet */
     uint64_t cache_misses;
     uint32_t tid, pid, last_tid;
     uint32_t start, last_call_start, promised_end, left_end; /* stream positions */

@@ -185,6 +185,8 @@ INLINE void emit_arriving(struct trace_cpu *cpu, struct trace_packet *arriving)
         event_begin(cpu, sizeof(*packet), arriving->header.time_ns, TRACE_ARRIVED, 0);
     if (packet) {
         __builtin_memcpy(packet, arriving, offsetof(struct trace_packet, device));
+        if (config.reads_nic_stamps)
+            packet->nic_ns = arriving->nic_ns;
         event_end(packet);
     }
     arriving->socket = 0;

@@ -158,8 +158,18 @@ struct net_device {
     struct netdev_queue *_tx;
 };
 
+struct skb_shared_hwtstamps {
+    int64_t hwtstamp;
+};
+
+struct skb_shared_info {
+    struct skb_shared_hwtstamps hwtstamps;
+};
+
 struct sk_buff {
+    struct net_device *dev;
     struct sock *sk;
+    unsigned end;
     char cb[48];
     unsigned len;
     int skb_iif;

@@ -186,6 +186,15 @@ int tcp6_receives(uint64_t *arguments)
     return on_transport((struct sk_buff *)arguments[0]);
 }
 
+INLINE void read_nic_stamp(struct trace_packet *packet, struct sk_buff *skb)
+{
+    if (!config.reads_nic_stamps)
+        return;
+    struct skb_shared_info *shared = (void *)(BPF_CORE_READ(skb, head) + BPF_CORE_READ(skb, end));
+    packet->nic_ns = BPF_CORE_READ(shared, hwtstamps.hwtstamp);
+    packet->ifindex = BPF_CORE_READ(skb, skb_iif);
+}
+
 SEC("tp_btf/tcp_probe")
 int segment_arrives(uint64_t *arguments)
 {
@@ -211,6 +220,7 @@ int segment_arrives(uint64_t *arguments)
     packet->sequence = first;
     packet->bytes = bytes;
     packet->mark = skb->mark;
+    read_nic_stamp(packet, skb);
     return 0;
 }
 
@@ -235,6 +245,7 @@ INLINE void on_datagram(struct trace_cpu *cpu, struct sock *sk)
     packet->mark = BPF_CORE_READ(skb, mark);
     if (config.fields_end)
         read_fields((struct trace_datagram *)packet, skb, sk);
+    read_nic_stamp(packet, skb);
     event_end(packet);
 }
 
@@ -397,6 +408,28 @@ int packet_leaves(uint64_t *arguments)
     cpu->passing_skb = address;
     cpu->passing_is_followed = true;
     event_end(packet);
+    return 0;
+}
+
+SEC("fentry/skb_tstamp_tx")
+int packet_on_wire(uint64_t *arguments)
+{
+    struct sk_buff *skb = (struct sk_buff *)arguments[0];
+    struct skb_shared_hwtstamps *stamps = (struct skb_shared_hwtstamps *)arguments[1];
+    struct trace_cpu *cpu = this_cpu();
+    if (!config.reads_nic_stamps || !stamps || !cpu)
+        return 0;
+    struct sock *sk = skb->sk;
+    if (!sk || !socket_protocol(sk) || !socket_selected(sk, 0))
+        return 0;
+    struct trace_wire *wire = event_begin(cpu, sizeof(*wire), bpf_ktime_get_ns(), TRACE_ON_WIRE, 0);
+    if (!wire)
+        return 0;
+    wire->skb = as_number(skb);
+    wire->nic_ns = BPF_CORE_READ(stamps, hwtstamp);
+    wire->netns = BPF_CORE_READ(skb, dev, nd_net.net, ns.inum);
+    wire->ifindex = BPF_CORE_READ(skb, dev, ifindex);
+    event_end(wire);
     return 0;
 }
 

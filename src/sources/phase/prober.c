@@ -140,18 +140,33 @@ static void search_file(void *context, int fd, const char *name)
     catalog_close(&catalog);
 }
 
+static int fail_no_file(const struct prober_settings *settings, const struct wanted *wanted,
+                        struct error *err)
+{
+    if (strchr(wanted->file, '/'))
+        return fail(err, -ENOENT, "'%.200s' is not a readable program or library; check the path",
+                    wanted->file);
+    if (!settings->command && !process_is_running(settings->pids[0]))
+        return fail(err, -ESRCH, "there is no process %u; find its pid with pidof or ps",
+                    (unsigned)settings->pids[0]);
+    if (wanted->file[0])
+        return fail(err, -ENOENT,
+                    "'%.200s' is not among the program's files of code; give its path, with a '/'",
+                    wanted->file);
+    if (settings->command)
+        return fail(err, -ENOENT, "cannot find the code of %.200s; check its name and PATH",
+                    settings->command[0]);
+    return fail(err, -EACCES, "cannot read the code of process %u; run it with sudo",
+                (unsigned)settings->pids[0]);
+}
+
 static int fail_missing(const struct prober *prober, const struct wanted *wanted, struct error *err)
 {
     struct search search = {.wanted = wanted};
     for (size_t i = 0; i < prober->settings.pid_count; i++)
         visit_files_of(&prober->settings, i, &(struct file_visitor){search_file, &search});
-    if (search.file_count == 0 && wanted->file[0])
-        return fail(err, -ENOENT,
-                    "'%.200s' is not among the program's files of code; give its path, with a '/'",
-                    wanted->file);
     if (search.file_count == 0)
-        return fail(err, -ENOENT,
-                    "cannot read the program's code; check its name or pid, and run it with sudo");
+        return fail_no_file(&prober->settings, wanted, err);
     struct buffer advice = {0};
     for (size_t i = 0; i < search.near.count; i++)
         buffer_printf(&advice, "%s%s", i ? ", " : "near matches: ", search.near.each[i].name);
@@ -234,9 +249,16 @@ void prober_close(struct prober *prober)
 {
     if (!prober)
         return;
-    for (size_t i = 0; i < prober->placement_count; i++)
-        uprobes_detach(&prober->placements[i].links);
-    uprobes_detach(&prober->costs.links);
+    struct buffer *all = &prober->costs.links;
+    for (size_t i = 0; i < prober->placement_count; i++) {
+        struct buffer *links = &prober->placements[i].links;
+        if (links->size && buffer_reserve(all, links->size)) {
+            buffer_add(all, links->data, links->size);
+            links->size = 0;
+        }
+        uprobes_detach(links);
+    }
+    uprobes_detach(all);
     uprobes_close(prober->uprobes);
     hit_pairs_free(&prober->pairs);
     probe_plan_free(&prober->plan);
@@ -257,8 +279,9 @@ static void take_hit(void *context, const struct uprobe_hit *hit)
             &(struct pause){
                 {start_ns, end_ns}, runtime->markers.text, hit->tid, true, runtime->margin_ns});
     } else if (start_ns) {
-        struct probed_span span = {start_ns + offset, end_ns + offset, hit->pid,
-                                   hit->tid,          hit->cpu,        hit->slot};
+        struct probed_span span = {
+            start_ns + offset, end_ns + offset, prober->cost[hit->slot].added_ns,
+            hit->pid,          hit->tid,        hit->slot};
         buffer_add(prober->spans, &span, sizeof(span));
         prober->span_count[hit->slot]++;
     }

@@ -9,8 +9,8 @@
 
 struct probed_span {
     int64_t start_ns, end_ns;
+    int64_t probe_cost_ns;
     uint32_t pid, tid;
-    uint16_t cpu;
     uint8_t wanted; /* its place among them */
 };
 

@@ -48,7 +48,6 @@ static inline __attribute__((always_inline)) int log_hit(uint64_t *registers, ui
     hit->pid = ids.tgid;
     hit->tid = ids.pid;
     hit->losses = *lost;
-    hit->cpu = bpf_get_smp_processor_id();
     hit->slot = slot;
     hit->is_end = is_end;
     hit->time_ns = is_end ? end_ns : bpf_ktime_get_ns();

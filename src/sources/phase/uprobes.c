@@ -2,15 +2,18 @@
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "base/os.h"
 #include "sources/trace/selection.h"
 
 #define KERNEL_MINOR_BITS 20
+#define DETACHERS_MAX 15
 
 __asm__(".section .rodata\n.balign 8\nuprobes_object:\n.incbin \"" WHYLATE_BPF_OBJECT "\"\n"
         "uprobes_object_end:\n.previous");
@@ -138,10 +141,31 @@ int uprobes_attach(struct uprobes *uprobes, int fd, const struct site *site, uin
     return 0;
 }
 
+struct removal {
+    void **links;
+    size_t count;
+    atomic_size_t next;
+};
+
+static void *remove_links(void *argument)
+{
+    struct removal *removal = argument;
+    for (size_t at; (at = atomic_fetch_add(&removal->next, 1)) < removal->count;)
+        bpf_link__destroy(removal->links[at]);
+    return NULL;
+}
+
+/* The time goes in waiting for the kernel's other CPUs, and threads can share that wait. */
 void uprobes_detach(struct buffer *links)
 {
-    for (size_t at = links->size / sizeof(void *); at-- > 0;)
-        bpf_link__destroy(((void **)links->data)[at]);
+    struct removal removal = {(void **)links->data, links->size / sizeof(void *), 0};
+    struct thread helpers[DETACHERS_MAX] = {0};
+    struct error unused;
+    for (size_t i = 0; i < DETACHERS_MAX && i + 1 < removal.count; i++)
+        thread_start(&helpers[i], "whylate-detach", -1, remove_links, &removal, &unused);
+    remove_links(&removal);
+    for (size_t i = 0; i < DETACHERS_MAX; i++)
+        thread_join(&helpers[i]);
     buffer_free(links);
 }
 

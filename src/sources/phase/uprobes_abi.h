@@ -16,7 +16,6 @@ struct uprobe_hit {
     uint64_t time_ns, stack_pointer;
     uint32_t pid, tid;
     uint32_t losses; /* hits so far that were not logged */
-    uint16_t cpu;
     uint8_t slot, is_end;
 };
 

@@ -13,6 +13,7 @@
 
 /* A span this long is always explained, so that its baseline learns what is usual for it. */
 #define EXPLAINED_MIN_NS (3 * MICROSECOND)
+#define PROBE_SPREAD 8
 /* Fields of /proc/PID/stat, counted from the state. */
 #define STAT_CPU_FIELD 36
 
@@ -159,6 +160,15 @@ static bool look_at(void *context, uint32_t pid)
     return process_is_running(pid);
 }
 
+/* A trap into the kernel now and then takes many times its usual cost, and looks like work. */
+static void doubt_short_work(struct message *span, int64_t probe_cost_ns)
+{
+    for (size_t i = span->evidence_count; i-- > 0;)
+        if (span->evidence[i].cause == CAUSE_APP_WORK &&
+            span->evidence[i].ns < PROBE_SPREAD * probe_cost_ns)
+            span->evidence[i] = span->evidence[--span->evidence_count];
+}
+
 static void emit_probed(struct span_watch *watch, int64_t until_ns)
 {
     const struct probed_span *spans = (const struct probed_span *)watch->probed.data;
@@ -176,6 +186,7 @@ static void emit_probed(struct span_watch *watch, int64_t until_ns)
         message_add_stage(&message, (struct stage){STAGE_APP, STAGE_APP, SIDE_LOCAL, 0,
                                                    span->end_ns - span->start_ns});
         span_watch_explain(watch, &message);
+        doubt_short_work(&message, span->probe_cost_ns);
         sink_message(&watch->context->sink, &message);
     }
     if (done)

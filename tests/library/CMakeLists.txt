@@ -4,6 +4,11 @@ add_executable(library_user ${user_sources})
 target_link_libraries(library_user PRIVATE whylate::whylate Threads::Threads)
 set_target_properties(library_user PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
+# For e2e/test_trace_spans.py.
+add_executable(span_server span_server.c)
+target_link_libraries(span_server PRIVATE whylate::whylate)
+set_target_properties(span_server PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
 # ThreadSanitizer must see the library's own code too, and goes with no other sanitizer.
 if(NOT WHYLATE_SANITIZE)
   include(CheckCSourceCompiles)

@@ -6,6 +6,7 @@
 #include "sources/phase/prober.h"
 #include "sources/phase/programs.h"
 #include "sources/phase/roster.h"
+#include "sources/phase/scribe.h"
 #include "sources/phase/span_blame.h"
 
 /* Entries of libwhylate read in one drain: a few milliseconds' work. */
@@ -18,6 +19,8 @@ struct insight {
     struct tracer_view view;
     uint32_t pids[TRACE_PIDS_MAX + 1];
     struct programs *programs;
+    struct scribe *scribe; /* for the messages that programs record themselves */
+    bool is_catching_up;   /* with a new program, whose losses are from before the trace */
     struct prober *prober;
     struct roster roster;
     struct span_blame blame;
@@ -45,9 +48,11 @@ static void on_entry(void *context, const struct board_entry *entry)
 {
     struct insight *insight = context;
     int64_t offset = insight->view.clock_offset_ns;
-    if (entry->type != ENTRY_SPAN || entry->end_ns - offset < insight->view.started_ns)
+    if (entry->end_ns - offset < insight->view.started_ns)
         return;
-    if (entry->role == ROLE_PLAIN) {
+    if (entry->type != ENTRY_SPAN) {
+        scribe_listener(insight->scribe).entry(insight->scribe, entry);
+    } else if (entry->role == ROLE_PLAIN) {
         span_blame_add(&insight->blame, insight->view.ledger, entry->tid, entry->name,
                        (struct span){entry->start_ns, entry->end_ns});
     } else {
@@ -55,6 +60,16 @@ static void on_entry(void *context, const struct board_entry *entry)
         ledger_add_pause(insight->view.ledger, entry->pid,
                          &(struct pause){span, entry->name, entry->tid, entry->role == ROLE_GC, 0});
     }
+}
+
+static void on_loss(void *context, uint32_t pid, enum ring_kind kind, uint64_t count,
+                    int64_t start_ns, int64_t end_ns)
+{
+    struct insight *insight = context;
+    if (kind == RING_SPANS)
+        span_blame_add_loss(&insight->blame, end_ns);
+    else if (!insight->is_catching_up)
+        scribe_listener(insight->scribe).loss(insight->scribe, pid, kind, count, start_ns, end_ns);
 }
 
 static void on_trouble(void *context, const char *text)
@@ -74,11 +89,13 @@ struct insight *insight_new(const struct trace_settings *settings,
                                              .names = context->names,
                                              .timebase = context->timebase,
                                              .may_be_spike = on_may_be_spike};
-    struct programs_listener listener = {.entries = {.context = insight, .entry = on_entry},
+    struct programs_listener listener = {.entries = {insight, on_entry, on_loss},
                                          .trouble = on_trouble};
     insight->programs = programs_new(context->names, context->timebase, &listener);
-    if (!insight->programs) {
-        free(insight);
+    insight->scribe =
+        scribe_new(&(struct scribe_settings){context->sink, context->names, context->timebase});
+    if (!insight->programs || !insight->scribe) {
+        insight_free(insight);
         return NULL;
     }
     if (settings->command)
@@ -97,6 +114,9 @@ int insight_start(struct insight *insight, const struct tracer *tracer, uint32_t
     static const struct wanted_probes none;
     const struct trace_settings *settings = insight->settings;
     insight->view = tracer_view(tracer);
+    /* One that bypasses the kernel would never be met through a socket. */
+    for (size_t i = 0; i < settings->pid_count; i++)
+        roster_add(&insight->roster, process_of_thread(settings->pids[i]), 0);
     memcpy(insight->pids, settings->pids, settings->pid_count * sizeof(*insight->pids));
     insight->pids[settings->pid_count] = child_pid;
     struct prober_settings probing = {&none, settings->pid_count + (child_pid != 0), insight->pids,
@@ -122,10 +142,23 @@ void insight_drain(struct insight *insight)
         for (const struct thread_record *thread = ledger->threads[i]; thread; thread = thread->next)
             if (thread->calls.count && !thread->exited_ns)
                 roster_add(&insight->roster, thread->pid, now);
+    size_t known = programs_found(insight->programs);
     roster_visit(&insight->roster, now, look_at, insight);
-    programs_drain(insight->programs, monotonic_now(), ENTRY_BUDGET);
+    insight->is_catching_up = programs_found(insight->programs) > known;
+    now = monotonic_now();
+    programs_drain(insight->programs, now, ENTRY_BUDGET);
+    if (programs_found(insight->programs) > 0)
+        scribe_tick(insight->scribe, now);
     if (insight->prober)
         prober_drain(insight->prober, &insight->outer->sink, NULL);
+}
+
+bool insight_finish(struct insight *insight)
+{
+    insight_drain(insight);
+    programs_finish(insight->programs);
+    scribe_finish(insight->scribe);
+    return scribe_entries(insight->scribe) > 0;
 }
 
 void insight_free(struct insight *insight)
@@ -134,5 +167,6 @@ void insight_free(struct insight *insight)
         return;
     prober_close(insight->prober);
     programs_free(insight->programs);
+    scribe_free(insight->scribe);
     free(insight);
 }

@@ -14,8 +14,10 @@ const struct source_context *insight_context(const struct insight *insight);
 /* Call before releasing the command; `child_pid` is 0 if there is none. */
 int insight_start(struct insight *insight, const struct tracer *tracer, uint32_t child_pid,
                   struct error *err);
-/* Call just before each drain of the tracer, and before it finishes. */
+/* Call just before each drain of the tracer. */
 void insight_drain(struct insight *insight);
+/* Call just before the tracer finishes. Returns whether any program recorded a message itself. */
+bool insight_finish(struct insight *insight);
 void insight_free(struct insight *insight);
 
 #endif

@@ -6,6 +6,7 @@
 #define HOLDERS_MAX 2
 /* How far past a window to look for the spans that enclose it. */
 #define NESTING_MAX 8
+#define TRIES_MAX 8
 #define EXCESS_MIN_NS MICROSECOND
 
 struct named_span {
@@ -31,6 +32,11 @@ void span_blame_add(struct span_blame *blame, struct ledger *ledger, uint32_t ti
     }
 }
 
+void span_blame_add_loss(struct span_blame *blame, int64_t until_ns)
+{
+    blame->lost_until_ns = max_i64(blame->lost_until_ns, until_ns);
+}
+
 static bool is_programs_own(const struct evidence *evidence)
 {
     return evidence->cause == CAUSE_APP_WORK || evidence->cause == CAUSE_APP_SLEEP;
@@ -39,7 +45,7 @@ static bool is_programs_own(const struct evidence *evidence)
 static struct usual_times *usual_for(struct span_blame *blame, const struct origin *origin)
 {
     uint32_t hash = hash_u64((uintptr_t)origin->service + origin->kind);
-    for (size_t tries = 0; tries < BLAME_SERVICES; tries++) {
+    for (size_t tries = 0; tries < TRIES_MAX; tries++) {
         struct usual_times *usual = &blame->services[(hash + tries) % BLAME_SERVICES];
         if (usual->message_count == 0) {
             usual->service = origin->service;
@@ -153,11 +159,14 @@ static void name_culprits(struct message *message, struct ledger *ledger, const 
 bool span_blame_judge(struct span_blame *blame, struct ledger *ledger,
                       const struct message *message, struct message *named)
 {
-    struct usual_times *usual = blame->has_spans ? usual_for(blame, &message->origin) : NULL;
-    if (!usual)
+    struct usual_times *usual = usual_for(blame, &message->origin);
+    /* The first span may be of a phase that only slow messages run. */
+    if (usual && !blame->has_spans)
+        approach(&usual->total_ns, message->total_ns, usual->message_count++);
+    if (!usual || !blame->has_spans)
         return false;
     struct phase_share shares[BLAME_PHASES_MAX] = {0};
-    if (!measure_shares(usual, shares, ledger, message))
+    if (message->start_ns < blame->lost_until_ns || !measure_shares(usual, shares, ledger, message))
         return false;
     int64_t excess_ns = message->total_ns - usual->total_ns;
     size_t guilty = usual->message_count && excess_ns >= EXCESS_MIN_NS
@@ -165,7 +174,7 @@ bool span_blame_judge(struct span_blame *blame, struct ledger *ledger,
                         : BLAME_PHASES_MAX;
     approach(&usual->total_ns, message->total_ns, usual->message_count);
     for (size_t i = 0; i < usual->phase_count; i++)
-        approach(&usual->phases[i].ns, shares[i].ns, usual->message_count);
+        approach(&usual->phases[i].ns, shares[i].ns, usual->phases[i].message_count++);
     usual->message_count++;
     if (guilty == BLAME_PHASES_MAX)
         return false;

@@ -17,13 +17,15 @@ struct usual_times {
     size_t phase_count;
     struct usual_phase {
         const char *name;
-        int64_t ns; /* in all of its spans; 0 for one that most messages skip */
+        uint64_t message_count; /* since it was first seen */
+        int64_t ns;             /* in all of its spans; 0 for one that most messages skip */
     } phases[BLAME_PHASES_MAX];
 };
 
 /* Zero-initialise. */
 struct span_blame {
     bool has_spans;
+    int64_t lost_until_ns;
     struct usual_times services[BLAME_SERVICES];
 };
 
@@ -31,6 +33,8 @@ struct span_blame {
  */
 void span_blame_add(struct span_blame *blame, struct ledger *ledger, uint32_t tid, const char *name,
                     struct span span);
+/* Spans up to this time may be missing, so the messages before it name none. */
+void span_blame_add_loss(struct span_blame *blame, int64_t until_ns);
 /* Learns from every message. If a span held one up, gives a copy that says so, and true. */
 bool span_blame_judge(struct span_blame *blame, struct ledger *ledger,
                       const struct message *message, struct message *named);

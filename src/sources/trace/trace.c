@@ -145,9 +145,9 @@ int trace_run(const struct trace_settings *settings, const struct source_context
         describe_sight(&run);
         context->announce(run.sink->context, "tracing; Ctrl-C ends it and prints the summary");
         follow(&run);
-        insight_drain(run.insight);
+        bool has_own_messages = insight_finish(run.insight);
         struct tracer_counts counts = tracer_finish(run.tracer);
-        if (counts.messages == 0)
+        if (counts.messages == 0 && !has_own_messages)
             explain_silence(&run, &counts);
         code = tracer_finish_feed(run.tracer, err);
     }

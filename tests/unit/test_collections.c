@@ -1,0 +1,130 @@
+/* A garbage collection is charged to the threads that it held, and to no others. */
+#include "ledger_events.h"
+
+static void collect(uint32_t tid, bool stops_all, int64_t margin_us, int64_t from_us, int64_t to_us)
+{
+    struct pause pause = {{at(from_us), at(to_us)}, "runtime", tid, stops_all, margin_us * US};
+    ledger_add_pause(ledger, SERVER, &pause);
+}
+
+/* A `waker` of 0 is a timer. */
+static void sleep_between(int64_t from_us, int64_t to_us, uint32_t waker)
+{
+    swap(0, SERVER, IDLE, 0, from_us);
+    wake(SERVER, waker, to_us);
+    swap(0, IDLE, SERVER, 0, to_us);
+}
+
+TEST(a_thread_s_own_collection_replaces_its_work)
+{
+    call(SERVER, TURN, 0);
+    collect(SERVER, true, 0, 20, 170);
+    explain(served(0, SERVER));
+    assert_int_equal(charged_us(CAUSE_GC_PAUSE), 150);
+    assert_int_equal(charged_us(CAUSE_APP_WORK), 50);
+    assert_string_equal(culprit_of(CAUSE_GC_PAUSE).name, "runtime");
+}
+
+TEST(only_the_part_inside_the_message_counts)
+{
+    collect(SERVER, true, 0, -900, -500);
+    collect(SERVER, true, 0, -100, 60);
+    call(SERVER, TURN, 70);
+    explain(served(70, SERVER));
+    assert_int_equal(charged_us(CAUSE_GC_PAUSE), 60);
+}
+
+TEST(a_thread_that_waits_for_the_collector_is_held_for_the_whole_stop)
+{
+    call(SERVER, TURN, 0);
+    sleep_between(20, 180, WORKER);
+    collect(WORKER, true, 30, 60, 160);
+    explain(served(0, SERVER));
+    assert_int_equal(charged_us(CAUSE_GC_PAUSE), 150);
+    assert_int_equal(charged_us(CAUSE_APP_SLEEP), 10);
+}
+
+TEST(a_sleep_of_its_own_during_a_collection_is_a_coincidence)
+{
+    call(SERVER, TURN, 0);
+    sleep_between(20, 180, 0);
+    collect(WORKER, true, 30, 40, 160);
+    explain(served(0, SERVER));
+    assert_int_equal(charged_us(CAUSE_GC_PAUSE), 0);
+    assert_int_equal(charged_us(CAUSE_APP_SLEEP), 160);
+}
+
+TEST(timed_waits_for_the_runtime_s_lock_are_held)
+{
+    call(SERVER, TURN, 0);
+    sleep_between(20, 100, 0);
+    sleep_between(100, 160, WORKER);
+    collect(WORKER, true, 0, 10, 160);
+    explain(served(0, SERVER));
+    assert_int_equal(charged_us(CAUSE_GC_PAUSE), 140);
+}
+
+TEST(a_thread_that_kept_running_was_not_held)
+{
+    call(SERVER, TURN, 0);
+    collect(WORKER, true, 0, 20, 180);
+    explain(served(0, SERVER));
+    assert_int_equal(charged_us(CAUSE_GC_PAUSE), 0);
+}
+
+TEST(a_collection_of_one_thread_does_not_hold_one_that_waits_for_a_cpu)
+{
+    call(SERVER, TURN, 0);
+    preempt(0, SERVER, 30, 170);
+    collect(WORKER, false, 0, 20, 180);
+    explain(served(0, SERVER));
+    assert_int_equal(charged_us(CAUSE_GC_PAUSE), 0);
+    assert_int_equal(charged_us(CAUSE_PREEMPTED), 140);
+}
+
+TEST(a_collection_that_another_program_preempted_names_that_program)
+{
+    call(SERVER, TURN, 0);
+    preempt(0, SERVER, 30, 170);
+    collect(SERVER, true, 0, 20, 180);
+    explain(served(0, SERVER));
+    assert_int_equal(charged_us(CAUSE_GC_PAUSE), 0);
+    assert_string_equal(culprit_of(CAUSE_PREEMPTED).name, "backup");
+}
+
+TEST(a_collector_that_its_own_helper_preempted_is_still_collecting)
+{
+    call(SERVER, TURN, 0);
+    swap(0, SERVER, WORKER, SWITCH_RUNNABLE, 30);
+    swap(0, WORKER, SERVER, 0, 170);
+    collect(SERVER, true, 0, 20, 180);
+    explain(served(0, SERVER));
+    assert_int_equal(charged_us(CAUSE_GC_PAUSE), 160);
+}
+
+TEST(collections_may_be_told_out_of_order)
+{
+    call(SERVER, TURN, 0);
+    collect(WORKER, false, 0, 300, 400);
+    collect(SERVER, false, 0, 100, 150);
+    collect(SERVER, false, 0, 20, 50);
+    explain(served(0, SERVER));
+    assert_int_equal(charged_us(CAUSE_GC_PAUSE), 80);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        WITH_LEDGER(a_thread_s_own_collection_replaces_its_work),
+        WITH_LEDGER(only_the_part_inside_the_message_counts),
+        WITH_LEDGER(a_thread_that_waits_for_the_collector_is_held_for_the_whole_stop),
+        WITH_LEDGER(a_sleep_of_its_own_during_a_collection_is_a_coincidence),
+        WITH_LEDGER(timed_waits_for_the_runtime_s_lock_are_held),
+        WITH_LEDGER(a_thread_that_kept_running_was_not_held),
+        WITH_LEDGER(a_collection_of_one_thread_does_not_hold_one_that_waits_for_a_cpu),
+        WITH_LEDGER(a_collection_that_another_program_preempted_names_that_program),
+        WITH_LEDGER(a_collector_that_its_own_helper_preempted_is_still_collecting),
+        WITH_LEDGER(collections_may_be_told_out_of_order),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,84 @@
+/* What took the CPU from a spinning thread, by made-up kernel events. */
+#include "ledger_events.h"
+
+#include "sources/jitter/gap.h"
+
+static void explain_gap(int64_t from_ns, int64_t to_ns, bool sees_all)
+{
+    message_reset(&message);
+    message.origin.tid = SERVER;
+    message.start_ns = from_ns;
+    message_add_stage(&message,
+                      (struct stage){STAGE_APP, STAGE_APP, SIDE_LOCAL, 0, to_ns - from_ns});
+    gap_explain(&message, ledger, 0, sees_all);
+}
+
+TEST(an_interrupt_has_the_way_in_and_out_too)
+{
+    tick(0, 12, 13);
+    explain_gap(at(10), at(15), true);
+    assert_int_equal(charged_us(CAUSE_IRQ), 5);
+    assert_string_equal(culprit_of(CAUSE_IRQ).name, "timer");
+}
+
+TEST(a_short_task_has_the_interrupt_that_woke_it)
+{
+    tick(0, 0, 9);
+    preempt(0, SERVER, 10, 12);
+    explain_gap(at(0), at(13), true);
+    assert_int_equal(message.evidence_count, 1);
+    assert_int_equal(charged_us(CAUSE_PREEMPTED), 13);
+    assert_string_equal(culprit_of(CAUSE_PREEMPTED).name, "backup");
+}
+
+TEST(a_long_interrupt_is_not_put_on_a_task)
+{
+    tick(0, 0, 99);
+    preempt(0, SERVER, 100, 102);
+    explain_gap(at(0), at(102), true);
+    assert_int_equal(charged_us(CAUSE_PREEMPTED), 2);
+}
+
+TEST(a_gap_in_which_the_kernel_did_nothing_is_steal)
+{
+    tick(1, 0, 50);
+    explain_gap(at(0), at(50), true);
+    assert_int_equal(charged_us(CAUSE_STEAL), 50);
+    tick(0, 398, 400);
+    explain_gap(at(100), at(400), true);
+    assert_int_equal(charged_us(CAUSE_STEAL), 298);
+}
+
+TEST(steal_needs_every_hook_and_a_gap_of_some_length)
+{
+    explain_gap(at(0), at(50), false);
+    assert_int_equal(message.evidence_count, 0);
+    explain_gap(at(60), at(60) + 400, true);
+    assert_int_equal(message.evidence_count, 0);
+}
+
+TEST(a_stopped_thread_and_lost_events_give_no_cause)
+{
+    swap(0, SERVER, IDLE, 0, 10);
+    wake(SERVER, WORKER, 500);
+    swap(0, IDLE, SERVER, 0, 500);
+    explain_gap(at(0), at(510), true);
+    assert_int_equal(message.evidence_count, 0);
+    ledger_add_loss(ledger, (struct span){at(600), at(700)});
+    explain_gap(at(650), at(750), true);
+    assert_int_equal(message.evidence_count, 0);
+    assert_true(message.flags & MESSAGE_EVIDENCE_LOST);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        WITH_LEDGER(an_interrupt_has_the_way_in_and_out_too),
+        WITH_LEDGER(a_short_task_has_the_interrupt_that_woke_it),
+        WITH_LEDGER(a_long_interrupt_is_not_put_on_a_task),
+        WITH_LEDGER(a_gap_in_which_the_kernel_did_nothing_is_steal),
+        WITH_LEDGER(steal_needs_every_hook_and_a_gap_of_some_length),
+        WITH_LEDGER(a_stopped_thread_and_lost_events_give_no_cause),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,63 +1,10 @@
 #include "sources/trace/trace.h"
 
-#include <stdlib.h>
-
 #include "cli/commands.h"
 #include "cli/endpoints.h"
 #include "cli/hw_options.h"
 #include "cli/pipeline.h"
 #include "cli/processes.h"
-
-int option_pids(const char *text, void *target, struct error *err)
-{
-    struct trace_settings *settings = target;
-    const char *at = text;
-    do {
-        char *end;
-        unsigned long pid = *at >= '0' && *at <= '9' ? strtoul(at, &end, 10) : 0;
-        if (pid == 0 || pid > INT32_MAX || (*end && !strchr(", \n", *end)))
-            return fail(err, -EINVAL, "'%s' is not a pid; write it like 812 or 812,813", text);
-        if (settings->pid_count == TRACE_PIDS_MAX)
-            return fail(err, -E2BIG,
-                        "give at most %d pids; their parent or cgroup selects them all",
-                        TRACE_PIDS_MAX);
-        settings->pids[settings->pid_count++] = (uint32_t)pid;
-        at = end + strspn(end, ", \n");
-    } while (*at);
-    return 0;
-}
-
-static int option_mark(const char *text, void *target, struct error *err)
-{
-    struct trace_settings *settings = target;
-    char *end;
-    bool is_hex = text[0] == '0' && (text[1] == 'x' || text[1] == 'X');
-    unsigned long long mark =
-        *text >= '0' && *text <= '9' ? strtoull(text, &end, is_hex ? 16 : 10) : 0;
-    if (mark == 0 || mark > UINT32_MAX || *end)
-        return fail(err, -EINVAL, "'%s' is not a mark; write 1 to 4294967295, like 7 or 0x10",
-                    text);
-    settings->has_mark = true;
-    settings->mark = (uint32_t)mark;
-    return 0;
-}
-
-int take_pids_and_command(const struct arguments *arguments, struct trace_settings *settings)
-{
-    size_t command_words = 0;
-    while (arguments->trailing && arguments->trailing[command_words])
-        command_words++;
-    if (arguments->trailing && command_words == 0)
-        return usage_error(arguments, "name a command after '--'");
-    settings->command = arguments->trailing;
-    struct error err;
-    for (size_t i = 0; i + command_words < arguments->operand_count; i++)
-        if (settings->pid_count == 0 || option_pids(arguments->operands[i], settings, &err) != 0)
-            return usage_error(arguments,
-                               "unexpected '%s'; a command goes after '--', and a pid after --pid",
-                               arguments->operands[i]);
-    return KEEP_GOING;
-}
 
 static int run_source(const void *settings, const struct source_context *context, struct error *err)
 {
@@ -73,16 +20,7 @@ static int run(struct arguments *arguments)
     int link_mode = LINKING_AUTO;
     /* clang-format off */
     const struct option options[] = {
-        {0, "pid", "PID", "this process, with its threads and children; may be a list",
-         OPTION_CUSTOM, &settings, .parse = option_pids},
-        {'p', "port", "PORT", "sockets with this local or remote port",
-         OPTION_INTEGER, &port, 1, UINT16_MAX, NULL},
-        {0, "cgroup", "PATH", "the processes in this cgroup and below it",
-         OPTION_TEXT, .target = &settings.cgroup},
-        {0, "netns", "NAME", "sockets in this network namespace: a name, or a path",
-         OPTION_TEXT, .target = &settings.netns},
-        {0, "mark", "N", "messages with a packet that carries this skb mark",
-         OPTION_CUSTOM, &settings, .parse = option_mark},
+        OPTIONS_TRACE_FILTERS(settings, port),
         {'d', "duration", "TIME", "stop after this long (default: at Ctrl-C, or when the process "
          "ends)", OPTION_DURATION, &settings.duration_ns, 1, INT64_MAX, NULL},
         {0, "link", "auto|turns|none", "pair requests with replies by turns: unless they overlap, "
@@ -105,7 +43,7 @@ static int run(struct arguments *arguments)
     /* clang-format on */
     int result = options_parse(arguments, options, ARRAY_SIZE(options));
     if (result == KEEP_GOING)
-        result = take_pids_and_command(arguments, &settings);
+        result = take_trace_filters(arguments, &settings, port);
     if (result == KEEP_GOING)
         result = hw_options_mode(arguments, &hw, &settings.hw_mode);
     if (result != KEEP_GOING)
@@ -122,7 +60,6 @@ static int run(struct arguments *arguments)
         return usage_error(
             arguments,
             "--feed times packets up to their read, and --in up to the reaction; give one of them");
-    settings.port = (uint16_t)port;
     settings.link_mode = link_mode;
     pipeline.shares_terminal = settings.command || settings.shows_packets;
     return pipeline_run_source(arguments, &pipeline, run_source, &settings);

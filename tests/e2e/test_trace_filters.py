@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 from harness import wait_until
 from tracing import ECHO, REQUEST, TraceCase, call, exchange, name_of, tally, this_network, turns
 
+AF_XDP = 44
 # Each first echoes one request itself, and then has it done another way.
 FIRST = "import os, sys, threading\nos.set_blocking(0, True)\nos.write(0, os.read(0, 4096))\n"
 WAIT = "os.write(0, os.read(0, 4096))\n"
@@ -156,6 +158,45 @@ class Cgroups(FilterCase):
 
     def test_version_2(self):
         self.check(2)
+
+    def test_a_container_is_found_by_its_id_and_named_in_culprits(self):
+        home = next(iter(own_cgroups().values()), None) or self.skipTest("no cgroup is mounted")
+        identity = os.urandom(32).hex()
+        group = self.make(home / f"docker-{identity}.scope")
+        member, client = self.echo_process(
+            "import os, time\nos.set_blocking(0, True)\n"
+            "while data := os.read(0, 4096):\n    time.sleep(0.01)\n    os.write(0, data)")
+        _, bystander = self.echo_process()
+        (group / "cgroup.procs").write_text(str(member.pid))
+        trace = self.trace("--container", identity[:12], "--spike", "1ms")
+        for end in client, bystander:
+            call(end, 5)
+        self.assertEqual(self.served_by(trace), {member.pid: 5})
+        self.assertIn(f" in container {identity[:12]} (pid {member.pid})",
+                      str(trace.summary["causes"]))
+
+
+class Bypass(FilterCase):
+    def test_af_xdp_is_noticed(self):
+        try:
+            end = self.keep(socket.socket(AF_XDP, socket.SOCK_RAW))
+        except OSError as error:
+            self.skipTest(f"cannot open an AF_XDP socket: {error}")
+        user = self.spawn("sleep", "600", stdin=end)
+        self.assertIn("uses AF_XDP", self.whylate("trace", "--pid", user.pid, "-d", "0.1s").err)
+
+    def test_a_bypass_library_is_noticed_and_an_ordinary_program_is_not(self):
+        library = self.directory / "libonload.so"
+        library.write_bytes(bytes(4096))
+        code = "import mmap, sys, time\nkept = [mmap.mmap(0, 0, prot=mmap.PROT_READ)]\nprint()\n"
+        with library.open("rb") as file:
+            user = self.spawn(sys.executable, "-uc", code + "time.sleep(600)", stdin=file,
+                              stdout=subprocess.PIPE)
+        self.addCleanup(user.stdout.close)
+        user.stdout.readline()
+        pids = f"{user.pid},{self.spawn('sleep', '600').pid}"
+        said = self.whylate("trace", "--pid", pids, "-d", "0.1s").err
+        self.assertEqual(re.findall(r"process (\d+) uses (\w+)", said), [(str(user.pid), "Onload")])
 
 
 class Sockets(FilterCase):

@@ -107,7 +107,7 @@ class TraceCase(Case):
     def trace(self, *arguments, output=("--json",), **options):
         """A trace that is ready, with `.recording`. By default, of the test's whole network."""
         recording = self.path()
-        filters = ("--pid", "--cgroup", "--netns", "--")
+        filters = ("--pid", "--cgroup", "--container", "--pod", "--netns", "--")
         network = () if set(filters) & set(arguments) else ("--netns", this_network())
         trace = self.start("trace", *output, "-o", recording, *network, *arguments, **options)
         trace.recording = recording

@@ -28,6 +28,12 @@ struct slice {
     uint32_t sleeper_tid; /* the timers that woke this thread are already charged; or 0 */
 };
 
+static bool may_name(struct charges *charges, int64_t ns)
+{
+    charges->wants_symbols |= ns >= SYMBOLS_MIN_NS;
+    return charges->name_symbols && ns >= SYMBOLS_MIN_NS;
+}
+
 static void add(struct charges *charges, struct slice *slice, enum cause cause, struct span window,
                 int64_t ns, struct culprit culprit, bool estimated)
 {
@@ -35,6 +41,9 @@ static void add(struct charges *charges, struct slice *slice, enum cause cause, 
     slice->left_ns -= max_i64(ns, 0);
     if (ns < CHARGE_MIN_NS)
         return;
+    struct ledger *ledger = charges->ledger;
+    if (culprit.pid && may_name(charges, ns))
+        culprit = containers_label(&ledger->containers, ledger->names, culprit, window.end_ns);
     struct evidence evidence = {
         .cause = (uint8_t)cause,
         .flags = estimated ? EVIDENCE_ESTIMATED : 0,
@@ -129,12 +138,6 @@ void charge_packet(struct charges *charges, uint16_t cpu, struct span window)
     struct slice slice = slice_of(window, cpu, NULL);
     add_interrupts(charges, &slice, true);
     add_thefts(charges, &slice, false);
-}
-
-static bool may_name(struct charges *charges, int64_t ns)
-{
-    charges->wants_symbols |= ns >= SYMBOLS_MIN_NS;
-    return charges->name_symbols && ns >= SYMBOLS_MIN_NS;
 }
 
 static struct culprit mapping_of(struct charges *charges, const struct slice *slice,

@@ -4,6 +4,7 @@
 
 #include "base/names.h"
 #include "sources/trace/abi.h"
+#include "sources/trace/container.h"
 #include "sources/trace/symbols.h"
 #include "sources/trace/timeline.h"
 
@@ -134,6 +135,7 @@ struct ledger {
     uint32_t own_pid;
     int64_t sampled_until_ns; /* before then, threads may have served flows that were left out */
     const char *idle_names[16];
+    struct containers containers;
     size_t cpu_count, thread_count;
     struct cpu_record *cpus;
     struct thread_record *threads[THREAD_BUCKETS];

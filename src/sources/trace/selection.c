@@ -8,10 +8,11 @@
 
 #include "base/buffer.h"
 #include "base/os.h"
+#include "sources/trace/bypass.h"
 
 #define PID_LIMIT ((uint32_t)TASK_PAGES * TASK_PAGE_SIZE)
-#define CGROUP_ROOT "/sys/fs/cgroup"
 #define TCP_LISTEN_STATE 10
+#define BYPASS_PROCESSES_MAX 16
 
 static uint64_t inode_of(const char *path)
 {
@@ -66,13 +67,14 @@ static uint32_t hierarchy_of(const char *path)
     return 0;
 }
 
-static int find_cgroup(struct selection *selection, struct trace_config *config, struct error *err)
+static int find_cgroup(struct selection *selection, const char *name, struct trace_config *config,
+                       struct error *err)
 {
     static const char *const prefixes[] = {"", CGROUP_ROOT "/", CGROUP_ROOT "/unified/"};
     for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++) {
         char path[sizeof(selection->cgroup_path)];
         struct statfs system;
-        snprintf(path, sizeof(path), "%s%s", prefixes[i], selection->settings->cgroup);
+        snprintf(path, sizeof(path), "%s%s", prefixes[i], name);
         char *real = statfs(path, &system) == 0 ? realpath(path, NULL) : NULL;
         if (real && (system.f_type == CGROUP2_SUPER_MAGIC || system.f_type == CGROUP_SUPER_MAGIC)) {
             snprintf(selection->cgroup_path, sizeof(selection->cgroup_path), "%s", real);
@@ -87,7 +89,7 @@ static int find_cgroup(struct selection *selection, struct trace_config *config,
     return fail(err, -ENOENT,
                 "'%s' is not a cgroup; give a directory under " CGROUP_ROOT
                 ", as /proc/PID/cgroup names them",
-                selection->settings->cgroup);
+                name);
 }
 
 static int find_netns(const char *name, struct trace_config *config, struct error *err)
@@ -122,7 +124,11 @@ int selection_prepare(struct selection *selection, const struct trace_settings *
         if (settings->pids[i] >= PID_LIMIT || !status_field(settings->pids[i], "\nTgid:"))
             return fail(err, -ESRCH, "there is no process %u; find its pid with pidof or ps",
                         (unsigned)settings->pids[i]);
-    int code = settings->cgroup ? find_cgroup(selection, config, err) : 0;
+    char found[CGROUP_PATH_SIZE];
+    const char *id = settings->container ? settings->container : settings->pod;
+    int code = id ? container_find(CGROUP_ROOT, id, !settings->container, found, err) : 0;
+    if (!code && (id || settings->cgroup))
+        code = find_cgroup(selection, id ? found : settings->cgroup, config, err);
     return !code && settings->netns ? find_netns(settings->netns, config, err) : code;
 }
 
@@ -280,6 +286,20 @@ void selection_apply(struct selection *selection, struct probes *probes,
         select_descendants(probes);
     selection_refresh(selection, probes);
     select_open_sockets(selection, probes, config->process_bits);
+}
+
+void selection_notice_bypass(const struct probes *probes, uint8_t bits, const struct sink *sink)
+{
+    DIR *processes = bits ? opendir("/proc") : NULL;
+    size_t left = BYPASS_PROCESSES_MAX;
+    for (uint32_t pid; left > 0 && (pid = next_pid(processes)) != 0;) {
+        if ((probes->tasks[pid] & bits) == bits) {
+            bypass_notice(pid, sink);
+            left--;
+        }
+    }
+    if (processes)
+        closedir(processes);
 }
 
 bool selection_has_live_process(const struct probes *probes)

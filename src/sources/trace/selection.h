@@ -4,6 +4,7 @@
 
 #include <dirent.h>
 
+#include "sources/trace/container.h"
 #include "sources/trace/probes.h"
 #include "sources/trace/trace.h"
 
@@ -11,7 +12,7 @@
 
 struct selection {
     const struct trace_settings *settings;
-    char cgroup_path[1024];
+    char cgroup_path[CGROUP_PATH_SIZE];
     uint8_t listening[PORT_SLOTS]; /* by port_slot() */
 };
 
@@ -23,6 +24,8 @@ void selection_apply(struct selection *selection, struct probes *probes,
                      const struct trace_config *config);
 /* Finds processes that were started straight into the cgroup, which no hook announces. */
 void selection_refresh(const struct selection *selection, struct probes *probes);
+/* Looks at the first few processes that have all of `bits`. */
+void selection_notice_bypass(const struct probes *probes, uint8_t bits, const struct sink *sink);
 /* Whether any process that the pid filter selects is still running. */
 bool selection_has_live_process(const struct probes *probes);
 bool proc_shows_our_pids(void);

@@ -31,6 +31,10 @@ static void describe_filter(const struct run *run)
         buffer_printf(&filter, " --port %u", settings->port);
     if (settings->cgroup)
         buffer_printf(&filter, " --cgroup %s", settings->cgroup);
+    if (settings->container)
+        buffer_printf(&filter, " --container %s", settings->container);
+    if (settings->pod)
+        buffer_printf(&filter, " --pod %s", settings->pod);
     if (settings->netns)
         buffer_printf(&filter, " --netns %s", settings->netns);
     if (settings->has_mark)

@@ -17,9 +17,10 @@ enum link_mode {
 /* A message must pass every filter that is set. */
 struct trace_settings {
     size_t pid_count;
-    uint32_t pids[TRACE_PIDS_MAX]; /* any of these, or their descendants */
-    char **command;                /* to start and trace; NULL for none */
-    const char *cgroup, *netns;
+    uint32_t pids[TRACE_PIDS_MAX];        /* any of these, or their descendants */
+    char **command;                       /* to start and trace; NULL for none */
+    const char *cgroup, *container, *pod; /* at most one */
+    const char *netns;
     uint16_t port;
     bool includes_self; /* whylate leaves its own process out, unless this is set */
     bool has_mark;

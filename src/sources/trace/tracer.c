@@ -14,6 +14,9 @@
 #define REFRESH_NS SECOND
 /* Finished turns are emitted this often within a drain, while their evidence is in the cache. */
 #define ADVANCE_NS MILLISECOND
+/* A command takes a while to set up a bypass, so it is looked for again, ever more seldom. */
+#define BYPASS_AGAIN_NS (100 * MILLISECOND)
+#define BYPASS_READS_MAX 100
 #define OVERLOAD_DRAINS 5
 #define LOSSES_TOLD_MAX 8
 #define SKIP_MASK_MAX 63
@@ -32,7 +35,8 @@ struct tracer {
     struct openings openings;
     uint64_t *drops_told; /* by CPU */
     uint64_t refusals_told, losses_told;
-    int64_t started_ns, reached_ns, advanced_ns, swept_ns, refreshed_ns, strained_ns;
+    int64_t started_ns, reached_ns, advanced_ns, swept_ns, refreshed_ns, strained_ns, bypass_due_ns;
+    uint8_t process_bits;
     unsigned overloaded_drains;
     struct span blind;     /* the latest loss */
     bool has_interrupted;  /* whether the turns have been broken off for it */
@@ -65,6 +69,7 @@ static int prepare(struct tracer *tracer, const struct trace_settings *settings,
     if (code)
         return code;
     size_t cpus = tracer->probes.cpu_count;
+    tracer->process_bits = config.process_bits;
     tracer->symbols = symbols_new();
     tracer->ledger = ledger_new(cpus, tracer->context->names, tracer->symbols);
     tracer->drops_told = calloc(cpus, sizeof(*tracer->drops_told));
@@ -283,6 +288,13 @@ void tracer_drain(struct tracer *tracer)
     if (tracer->reached_ns - tracer->swept_ns >= SWEEP_NS) {
         tracer->swept_ns = tracer->reached_ns;
         expiry_sweep(&tracer->traffic.pairer, tracer->reached_ns);
+    }
+    /* Reading a process's maps can hold it up, so one that is seen to work is left alone. */
+    if (now >= tracer->bypass_due_ns && !tracer->probes.threads_only) {
+        selection_notice_bypass(&tracer->probes, tracer->process_bits, &tracer->context->sink);
+        tracer->bypass_due_ns = tracer->traffic.reads > BYPASS_READS_MAX
+                                    ? INT64_MAX
+                                    : now + BYPASS_AGAIN_NS + (now - tracer->started_ns);
     }
     if (now - tracer->refreshed_ns >= REFRESH_NS) {
         tracer->refreshed_ns = now;

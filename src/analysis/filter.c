@@ -71,20 +71,13 @@ bool filter_record(struct filter *filter, const struct record *record)
     return true;
 }
 
-static bool end_matches(const struct endpoint *pattern, const struct endpoint *end)
-{
-    size_t size = pattern->ip_version == 4 ? 4 : sizeof(end->address);
-    return (!pattern->port || pattern->port == end->port) &&
-           (!pattern->ip_version || (pattern->ip_version == end->ip_version &&
-                                     memcmp(pattern->address, end->address, size) == 0));
-}
-
 static bool flow_is_wanted(const struct criteria *criteria, const struct flow *flow)
 {
     for (size_t i = 0; i < criteria->flow_count; i++) {
         const struct endpoint *ends = criteria->flows[i].ends;
-        if ((end_matches(&ends[0], &flow->local) && end_matches(&ends[1], &flow->remote)) ||
-            (end_matches(&ends[0], &flow->remote) && end_matches(&ends[1], &flow->local)))
+        if ((endpoint_matches(&ends[0], &flow->local) &&
+             endpoint_matches(&ends[1], &flow->remote)) ||
+            (endpoint_matches(&ends[0], &flow->remote) && endpoint_matches(&ends[1], &flow->local)))
             return true;
     }
     return criteria->flow_count == 0;

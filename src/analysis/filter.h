@@ -11,7 +11,7 @@
 #define FILTER_CHOICES_MAX 16
 #define FILTER_EPISODES 4096
 
-/* Two ends, in either order. An end's port or `ip_version` is 0 to match any. */
+/* Two ends, in either order. Each is as for endpoint_matches(). */
 struct flow_pattern {
     struct endpoint ends[2];
 };

@@ -1,9 +1,9 @@
 #include "cli/filters.h"
 
-#include <arpa/inet.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
+
+#include "cli/endpoints.h"
 
 static void remember(struct criteria *criteria, const char *option, const char *value)
 {
@@ -44,39 +44,6 @@ int option_at(const char *text, void *criteria, struct error *err)
     return set_moment(criteria, &((struct criteria *)criteria)->at, "at", text, err);
 }
 
-/* 0 unless it is all digits, and at most `most`. */
-static uint32_t whole_number(const char *text, uint32_t most)
-{
-    unsigned long long value = text[strspn(text, "0123456789")] ? 0 : strtoull(text, NULL, 10);
-    return value <= most ? (uint32_t)value : 0;
-}
-
-static bool parse_address(const char *text, struct endpoint *end)
-{
-    end->ip_version = inet_pton(AF_INET, text, end->address) == 1    ? 4
-                      : inet_pton(AF_INET6, text, end->address) == 1 ? 6
-                                                                     : 0;
-    return end->ip_version != 0;
-}
-
-static bool parse_end(char *text, struct endpoint *end)
-{
-    if (parse_address(text, end))
-        return true;
-    char *bracket = text[0] == '[' ? strchr(text, ']') : NULL;
-    char *colon = strrchr(bracket ? bracket : text, ':');
-    if (bracket && bracket[1] && colon != bracket + 1)
-        return false;
-    if (bracket)
-        *bracket = '\0';
-    if (bracket && !colon)
-        return parse_address(text + 1, end);
-    if (colon)
-        *colon = '\0';
-    end->port = (uint16_t)whole_number(colon ? colon + 1 : text, UINT16_MAX);
-    return end->port && (!colon || colon == text || parse_address(text + (bracket != NULL), end));
-}
-
 static int check_room(size_t count, struct error *err)
 {
     return count < FILTER_CHOICES_MAX ? 0
@@ -92,8 +59,8 @@ int option_flow(const char *text, void *target, struct error *err)
     char *comma = strchr(copy, ',');
     if (comma)
         *comma = '\0';
-    if (!fits || !parse_end(copy, &pattern.ends[0]) ||
-        (comma && !parse_end(comma + 1, &pattern.ends[1])))
+    if (!fits || !parse_endpoint(copy, &pattern.ends[0]) ||
+        (comma && !parse_endpoint(comma + 1, &pattern.ends[1])))
         return fail(err, -EINVAL,
                     "'%s' is not a flow; write one end or two, like 6379, 10.0.0.2, [::1]:80 or "
                     "10.0.0.1:41000,10.0.0.2:80",
@@ -109,12 +76,13 @@ int option_flow(const char *text, void *target, struct error *err)
 int option_of_pid(const char *text, void *target, struct error *err)
 {
     struct criteria *criteria = target;
-    uint32_t pid = whole_number(text, UINT32_MAX);
-    int code = pid ? check_room(criteria->pid_count, err)
-                   : fail(err, -EINVAL, "'%s' is not a process id", text);
+    int64_t pid = 0;
+    bool is_pid = parse_count(text, &pid, err) == 0 && pid > 0 && pid <= UINT32_MAX;
+    int code = is_pid ? check_room(criteria->pid_count, err)
+                      : fail(err, -EINVAL, "'%s' is not a process id", text);
     if (code)
         return code;
-    criteria->pids[criteria->pid_count++] = pid;
+    criteria->pids[criteria->pid_count++] = (uint32_t)pid;
     remember(criteria, "pid", text);
     return 0;
 }

@@ -66,6 +66,30 @@ static void put_spikes(struct buffer *out, const struct summary *summary)
         put_cause(out, summary, &known, unknown_leads ? "" : " of the delay");
 }
 
+/* KIND_UNKNOWN if there are several. */
+static enum message_kind common_kind(const struct summary *summary)
+{
+    for (size_t i = 1; i < summary->service_count; i++)
+        if (summary->services[i]->kind != summary->services[0]->kind)
+            return KIND_UNKNOWN;
+    return summary->services[0]->kind;
+}
+
+static void put_counts(struct buffer *out, const struct summary *summary)
+{
+    enum message_kind kind = common_kind(summary);
+    struct label count = format_count(summary->messages);
+    const char *noun = plural(summary->messages, kind_info(kind)->one, kind_info(kind)->many);
+    /* A gap is nothing but delay. */
+    if (kind == KIND_GAP && summary->spikes == summary->messages)
+        buffer_printf(out, "There %s %s %s, and ", plural(summary->messages, "was", "were"),
+                      count.text, noun);
+    else
+        buffer_printf(out, "%s of %s %s %s late, and ",
+                      summary->spikes ? format_count(summary->spikes).text : "None", count.text,
+                      noun, summary->spikes > 1 ? "were" : "was");
+}
+
 void conclusion_write(struct buffer *out, const struct summary *summary)
 {
     if (summary->messages == 0) {
@@ -73,13 +97,7 @@ void conclusion_write(struct buffer *out, const struct summary *summary)
                                                             : "No messages were measured.");
         return;
     }
-    bool one_service = summary->service_count == 1;
-    const struct kind_info *kind = kind_info(one_service ? summary->services[0]->kind : 0);
-    buffer_printf(out, "%s of %s %s %s late, and ",
-                  summary->spikes ? format_count(summary->spikes).text : "None",
-                  format_count(summary->messages).text,
-                  plural(summary->messages, kind->one, kind->many),
-                  summary->spikes > 1 ? "were" : "was");
+    put_counts(out, summary);
     if (summary->spikes)
         put_spikes(out, summary);
     else

@@ -40,8 +40,10 @@ void explain_particulars(struct buffer *out, const struct message *message)
                       format_count(message->reply_bytes).text);
     if (message->outcome > OUTCOME_OK)
         buffer_printf(out, "%sno reply (%s)", joiner(out, start), outcome_name(message->outcome));
-    if (message->link == LINK_GUESSED)
-        buffer_printf(out, "%sits reply is a guess", joiner(out, start));
+    if (message->link == LINK_GUESSED || message->link == LINK_AMBIGUOUS)
+        buffer_printf(out, "%slink %s", joiner(out, start), link_name(message->link));
+    if (message->flags & MESSAGE_HAS_ID)
+        buffer_printf(out, "%sid %" PRIu64, joiner(out, start), message->id);
     if (message->flags & MESSAGE_EVIDENCE_LOST)
         buffer_printf(out, "%sevents that could explain it were lost", joiner(out, start));
 }

@@ -68,7 +68,9 @@ function logScale(values, room) {
   const low = known.reduce((a, b) => Math.min(a, b), known[0] || 1) / room;
   const high = known.reduce((a, b) => Math.max(a, b), 1) * room;
   /* Ticks are counted from the scale's start, so that must be round. */
-  const range = hasCharts && uPlot.rangeLog(low, high, 10, false);
+  const decade = 10 ** Math.floor(Math.log10(low));
+  const start = Math.floor(low / decade) * decade;
+  const range = [start, Math.max(high, start + decade)];
   return { time: false, distr: LOGARITHMIC, range };
 }
 

@@ -90,7 +90,7 @@ const commandStart = ["whylate report", ...data.files.map(shellWord)]
   .join(" ");
 
 /* Each cause has a colour and a shape of its own; the costliest get the clearest. */
-const COLOURS = 6;
+const COLOURS = 7;
 const SHAPES = [
   { corners: 16, radius: 1, turn: 0 },
   { corners: 3, radius: 1.35, turn: 0 },

@@ -4,12 +4,15 @@
 /* exported showRun, showService */
 "use strict";
 
-const CAUSES_SHOWN = 30;
+const CAUSES_SHOWN = 12;
 const LOSSES = {
-  lost: "messages never arrived",
-  duplicates: "messages came twice",
-  reordered: "messages were overtaken",
-  dropped_events: "events were dropped by whylate, so the verdicts that needed them are unknown",
+  lost: "Never arrived",
+  duplicates: "Duplicated",
+  reordered: "Reordered",
+  socket_drops: "Dropped by a full socket",
+  listen_overflows: "Dropped by a full accept queue",
+  unfinished: "Requests with no reply",
+  dropped_events: "Events dropped by whylate (the verdicts that needed them are unknown)",
 };
 
 function showList(id, sentences) {
@@ -23,8 +26,11 @@ function showNotices(summary) {
     summary.facts.only && `This page holds only the messages that match ${summary.facts.only}`,
     !summary.complete && "The recording is incomplete.",
     ...summary.warnings.map((text) => `Warning: ${text}.`),
-    ...Object.keys(LOSSES).map((key) => summary[key] && `${count(summary[key])} ${LOSSES[key]}.`),
   ];
+  byId("losses").textContent = Object.keys(LOSSES)
+    .filter((key) => summary[key])
+    .map((key) => `${LOSSES[key]}: ${count(summary[key])}`)
+    .join(" · ");
   byId("notices").replaceChildren(
     ...notices.filter(Boolean).map((text) => element("p", { class: "notice" }, text)),
   );
@@ -138,7 +144,7 @@ function showClocks({ bounds }) {
     data.clock_bound_ns === null
       ? "The recording has no wall clock."
       : `Wall times are within ± ${duration(data.clock_bound_ns)} of this host's wall clock.`,
-    steps && `The wall clock was stepped ${count(steps)} times; stamps near a step were not used.`,
+    steps && `Clock steps seen: ${count(steps)}. Stamps near them were not used.`,
   ];
   showList("clocks", sentences.filter(Boolean));
 }

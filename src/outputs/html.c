@@ -7,6 +7,7 @@
 #include "outputs/json.h"
 #include "outputs/json_writer.h"
 #include "outputs/line.h"
+#include "outputs/patterns.h"
 #include "outputs/tail_table.h"
 #include "outputs/text.h"
 
@@ -135,6 +136,25 @@ static void put_distribution(struct buffer *out, const struct histogram *totals)
     buffer_puts(out, "]");
 }
 
+static void put_patterns(struct page *page, const struct service_summary *service)
+{
+    const struct patterns *patterns = &service->patterns;
+    json_open(&page->json, "patterns", "[");
+    for (size_t i = 0; i < patterns->periods.count; i++) {
+        buffer_puts(&page->words, "Period: ");
+        patterns_word_period(&page->words, &patterns->periods.each[i], service);
+        json_string(&page->json, NULL, take_words(page));
+    }
+    if (patterns->periods.searched && !patterns->periods.count)
+        json_string(&page->json, NULL, "The spikes look random: no period was found");
+    for (size_t i = 0; i < patterns->modes.count; i++) {
+        buffer_puts(&page->words, "Mode: ");
+        patterns_word_mode(&page->words, &patterns->modes.each[i], service);
+        json_string(&page->json, NULL, take_words(page));
+    }
+    buffer_puts(&page->json, "]");
+}
+
 static void put_service(struct page *page, const struct html_report *report, size_t index)
 {
     struct buffer *out = &page->json;
@@ -144,6 +164,7 @@ static void put_service(struct page *page, const struct html_report *report, siz
     json_string(out, "many", kind_info(service->kind)->many);
     put_slots(out, &view->series);
     put_distribution(out, &service->totals);
+    put_patterns(page, service);
     tail_table_json(out, "tail", &report->overview->tails, report->summary, index,
                     report->tail_percent);
     json_open(out, "bounds", "{");

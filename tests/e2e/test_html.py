@@ -73,6 +73,10 @@ class Html(MixtureCase):
                          [row["next_step"] for row in summary["causes"]])
         self.assertEqual(browser.value("view().bins.reduce((sum, bin) => sum + bin[2], 0)"), 3000)
 
+        modes = [text for text in browser.texts("#patterns li") if text.startswith("Mode: ")]
+        self.assertEqual(len(modes), len(summary["modes"]))
+        self.assertGreater(len(modes), 1)
+
         worst = self.spikes(recording)[0]
         self.assertEqual(self.chosen(), worst["number"])
         self.assertEqual(browser.texts("#waterfall .stage td:nth-child(2)"),

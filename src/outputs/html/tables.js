@@ -20,10 +20,14 @@ function showList(id, sentences) {
 }
 
 function showNotices(summary) {
+  const { join } = summary;
   const notices = [
     !hasCharts &&
       "This whylate was built without uPlot, so there are no charts. Install npm, then build it again.",
     summary.facts.only && `This page holds only the messages that match ${summary.facts.only}`,
+    join &&
+      `This host is ${join.client}, joined with its peer ${join.server}. Calls that found no ` +
+        `match, and keep their remote stage: ${share(join.unmatched, join.calls)}.`,
     !summary.complete && "The recording is incomplete.",
     ...summary.warnings.map((text) => `Warning: ${text}.`),
   ];
@@ -150,10 +154,13 @@ function showClocks({ bounds }) {
 }
 
 function showService(service, view, shifts) {
-  const changes = shifts.map(({ text }) => `Shift: ${text}.`);
+  const changes = [...shifts.map(({ text }) => `Shift: ${text}`), ...view.patterns];
   showFigures(service, view);
   showStages(view.tail);
   showClocks(view);
-  showList("patterns", changes);
+  showList(
+    "patterns",
+    changes.map((text) => `${text}.`),
+  );
   byId("changes").hidden = changes.length === 0;
 }

@@ -1,4 +1,4 @@
-"""Feeds: how fast one listen can take without loss, and whether planted delays get their side."""
+"""How fast a feed listen can take without loss, and whether planted delays get their side."""
 
 import json
 import signal
@@ -14,6 +14,7 @@ from harness import (WHYLATE, Bench, Failure, Row, Skip, at_least, cpus, finish,
 RUN_MS = 400
 FASTEST = 4_000_000
 TRIES = 2
+DROWNED_NS = 40_000
 # As in feed_faults.c.
 CYCLE = 300
 FAULTS = {100: ("on the path", "network"), 200: ("at the sender", "peer"),
@@ -90,9 +91,12 @@ def score(command: str, recording: Path, faults: list[int]) -> Iterator[Row]:
         where, side = FAULTS[fault]
         verdicts = [message["verdict"] for message in messages
                     if message["sequence"] % CYCLE == fault]
-        right = sum(verdict is not None and verdict["side"] == side for verdict in verdicts)
+        sides = [verdict["side"] for verdict in verdicts
+                 if verdict and verdict["excess_ns"] < DROWNED_NS]
+        right, missed = sides.count(side), verdicts.count(None)
         yield Row(f"{command}: 20 µs {where}",
-                  f"{right} of {len(verdicts)} {side}, {verdicts.count(None)} no spike")
+                  f"{right} right, {len(sides) - right} not, {missed} no spike, "
+                  f"{len(verdicts) - len(sides) - missed} delayed more by something else")
 
 
 def feed_faults(bench: Bench) -> Iterator[Row]:

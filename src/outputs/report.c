@@ -129,9 +129,20 @@ static void put_stages(const struct terminal *terminal, const struct service_sum
                 put_stage_row(terminal, table->rows[i], &service->totals, name_width);
 }
 
+/* A feed's packets with one stamp each have a time only when they are behind their schedule. */
+static bool is_untimed(const struct service_summary *service)
+{
+    return service->kind == KIND_RECEIVED && service->highest_threshold_ns == 0 &&
+           histogram_percentile(&service->totals, 50) == 0;
+}
+
 static void put_threshold(struct buffer *out, const struct service_summary *service,
                           const struct rule *rule)
 {
+    if (is_untimed(service)) {
+        buffer_puts(out, "only gaps in a regular stream are judged");
+        return;
+    }
     buffer_printf(out, "over %s, by the rule '", format_duration(service->threshold_ns).text);
     put_plain(out, rule->text);
     buffer_puts(out, "'");
@@ -170,6 +181,8 @@ static void put_service(const struct terminal *terminal, const struct summary *s
         put_threshold(out, service, &summary->rule);
         buffer_puts(out, ")\n");
     }
+    if (is_untimed(service))
+        return;
     report_percentiles(terminal, &service->totals);
     buffer_puts(out, "\n");
     put_histogram(terminal, service);
@@ -316,7 +329,8 @@ static void put_tallies(const struct terminal *terminal, const struct summary *s
             continue;
         buffer_printf(terminal->out, "%s%s %s", any ? ", " : "\n",
                       format_count((uint64_t)summary->tallies[what]).text, words[what]);
-        if (what == TALLY_LOST)
+        /* A feed loses sequence numbers, and its messages are packets. */
+        if (what == TALLY_LOST && summary->stream_count == 0)
             buffer_printf(terminal->out, " (%s)",
                           format_share((double)summary->tallies[what],
                                        (double)summary->tallies[what] + (double)summary->messages)

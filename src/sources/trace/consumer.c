@@ -24,7 +24,7 @@ struct consumer {
     struct timebase clock;
     int64_t stepped_ns;
     uint32_t issued;
-    uint64_t taken, unreadable;
+    uint64_t taken, unreadable, lapses;
     bool is_full;
     uint8_t payload[PAYLOAD_MAX]; /* the fields, back in their places */
     struct ticket tickets[TICKETS];
@@ -75,6 +75,7 @@ uint32_t consumer_arrived(struct consumer *consumer, const struct trace_datagram
 void consumer_missed_before(struct consumer *consumer, uint32_t ticket)
 {
     consumer->tickets[ticket % TICKETS].unseen_before = true;
+    consumer->lapses++;
 }
 
 static void decode(struct consumer *consumer, const struct ticket *ticket,
@@ -148,6 +149,11 @@ int consumer_finish(struct consumer *consumer, struct error *err)
     if (consumer->taken == 0)
         sink_note(sink, NOTE_WARNING,
                   "--feed had nothing to read: no traced program read a UDP datagram");
+    if (consumer->lapses > 0)
+        sink_note(sink, NOTE_WARNING,
+                  "in %s places the trace missed datagrams that did arrive, so numbers skipped "
+                  "there are not counted as lost",
+                  format_count(consumer->lapses).text);
     if (consumer->unreadable > 0)
         sink_note(sink, NOTE_WARNING,
                   "%s datagrams are not numbered: the driver kept their payload apart from their "

@@ -234,6 +234,10 @@ INLINE void on_datagram(struct trace_cpu *cpu, struct sock *sk)
         skb = BPF_CORE_READ((struct udp_sock *)sk, reader_queue.prev);
     struct trace_flow flow;
     int bytes = datagram_flow(skb, sk, true, &flow);
+    if (bytes <= 0) { /* it was taken just now */
+        skb = (struct sk_buff *)cpu->last_skb;
+        bytes = datagram_flow(skb, sk, true, &flow);
+    }
     if (bytes <= 0)
         return;
     struct trace_packet *packet = packet_begin(cpu, sk, IPPROTO_UDP, (uint64_t)skb,

@@ -43,10 +43,11 @@ static __attribute__((noinline)) void rebuild_book(int64_t until_ns)
     wait_until(until_ns);
 }
 
+/* Prints the packets that were to find it busy, but were sent too late for that. */
 static void consume(int fd, int64_t count)
 {
     fputs("listening on loopback\n", stderr);
-    int64_t usual_ns = 0;
+    int64_t usual_ns = 0, due_ns = 0;
     for (int64_t number = 0; number < count;) {
         uint8_t packet[PACKET_BYTES];
         if (recv(fd, packet, sizeof(packet), MSG_DONTWAIT) != PACKET_BYTES)
@@ -54,8 +55,11 @@ static void consume(int fd, int64_t count)
         number = (int64_t)load_le(packet, 4);
         int64_t sent_ns = (int64_t)load_le(packet + 4, 8);
         usual_ns += realtime_now() - sent_ns > usual_ns ? 50 : -50; /* creeps to the median */
+        if (number % CYCLE == 0 && (sent_ns < due_ns || sent_ns > due_ns + FAULT_NS / 4))
+            printf("%lld\n", (long long)number);
+        due_ns = sent_ns / PERIOD_NS * PERIOD_NS + PERIOD_NS;
         if ((number + 1) % CYCLE == 0)
-            rebuild_book(sent_ns / PERIOD_NS * PERIOD_NS + PERIOD_NS + usual_ns + FAULT_NS);
+            rebuild_book(due_ns + usual_ns + FAULT_NS);
     }
 }
 

@@ -5,15 +5,14 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 from harness import (WHYLATE, Bench, Failure, Row, Skip, at_least, cpus, finish, helper, run,
                      started)
 
 RUN_MS = 400
-FASTEST = 4_000_000
-TRIES = 2
+FLOOD = 1e7
 DROWNED_NS = 40_000
 # As in feed_faults.c.
 CYCLE = 300
@@ -41,56 +40,58 @@ def receiver_command(receiver: str, port: int) -> list[object]:
             f"127.0.0.1:{port}", "--feed", "mdp3", "--cpu", cpus()[0], "--json"]
 
 
-def attempt(receiver: str, rate: int, burst: int) -> tuple[bool, float]:
-    """Whether every packet came, and the rate that the sender reached."""
+def attempt(receiver: str, rate: float, burst: int) -> tuple[float, float]:
+    """The share of the packets that came, and the rate that the sender reached."""
     port = free_port()
     with started(*receiver_command(receiver, port)) as process:
         if not is_ready(process):
             raise Failure(f"{process.args!r} did not start")
-        sent, reached = run("taskset", "-c", cpus()[1], helper("feed_ends"), "send", port, rate,
-                            RUN_MS, burst).split()
+        sent, reached = run("taskset", "-c", cpus()[1], helper("feed_ends"), "send", port,
+                            int(rate), RUN_MS, burst).split()
         if receiver == "listen":
             time.sleep(0.02)
             process.send_signal(signal.SIGINT)
-        return json.loads(finish(process))["messages"] == int(sent), float(reached)
+        return json.loads(finish(process))["messages"] / int(sent), float(reached)
 
 
-def loss_free_rate(receiver: str, burst: int, steps: int) -> float:
-    """By bisection. Any pause of the machine loses packets, so a rate gets a second try."""
-    low, high, rate = 0.0, float(FASTEST), float(FASTEST)
-    for _ in range(steps):
-        for _ in range(TRIES):
-            whole, reached = attempt(receiver, int(rate), burst)
-            if whole:
-                break
-        if whole and reached < rate * 0.8:
-            return max(low, reached)  # the sender can go no faster
-        low, high = (max(low, reached), high) if whole else (low, rate)
-        rate = (low + high) / 2
-    return low
+def loss_free_rates(receivers: list[str], burst: int, rounds: int) -> list[float]:
+    """The best of many tries, taken in turn, since any pause of the machine loses packets."""
+    best, rates = [0.0] * len(receivers), [FLOOD] * len(receivers)
+    for _ in range(rounds):
+        for i, receiver in enumerate(receivers):
+            share, reached = attempt(receiver, rates[i], burst)
+            if share == 1:
+                best[i] = max(best[i], reached)
+                rates[i] = max(rates[i], reached) * 1.15
+            else:
+                rates[i] = max(reached * max(share, 0.5) * 0.9, best[i] * 1.04)
+    if best[0] == 0:
+        raise Failure("even the bare loop lost packets at every rate")
+    return best
 
 
 def listen(bench: Bench) -> Iterator[Row]:
     """listen's loss-free rate, against a bare recvmmsg loop's"""
-    steps = bench.scale(8, 6)
-    for burst, what in ((1, "one send a packet"), (32, "segmented sends")):
-        bare, ours = (loss_free_rate(receiver, burst, steps) for receiver in ("plain", "listen"))
-        if bare == 0:
-            raise Failure("even the bare loop lost packets at every rate")
-        yield at_least(f"loss-free rate, {what}", ours / bare, 0.9, "{:.0%}",
-                       f" ({ours:,.0f} a second)")
-    stamped = loss_free_rate("stamps", burst, steps)
+    rounds = bench.scale(12, 5)
+    bare, ours = loss_free_rates(["plain", "listen"], 1, rounds // 2)
+    yield at_least("loss-free rate, one send a packet", ours / bare, 0.9, "{:.0%}",
+                   f" ({ours:,.0f} a second)")
+    bare, ours, stamped = loss_free_rates(["plain", "listen", "stamps"], 32, rounds)
+    yield at_least("loss-free rate, segmented sends", ours / bare, 0.9, "{:.0%}",
+                   f" ({ours:,.0f} a second)")
     yield Row("the same, of a bare loop that takes stamps",
               f"{stamped / bare:.0%} ({stamped:,.0f} a second)")
 
 
-def score(command: str, recording: Path, faults: list[int]) -> Iterator[Row]:
+def score(command: str, recording: Path, faults: list[int],
+          voided: Container[str] = ()) -> Iterator[Row]:
     lines = run(WHYLATE, "export", recording, "--spike", "+10us").splitlines()
     messages = [json.loads(line) for line in lines]
     for fault in faults:
         where, side = FAULTS[fault]
         verdicts = [message["verdict"] for message in messages
-                    if message["sequence"] % CYCLE == fault]
+                    if message["sequence"] % CYCLE == fault
+                    and str(message["sequence"]) not in voided]
         sides = [verdict["side"] for verdict in verdicts
                  if verdict and verdict["excess_ns"] < DROWNED_NS]
         right, missed = sides.count(side), verdicts.count(None)
@@ -118,7 +119,8 @@ def feed_faults(bench: Bench) -> Iterator[Row]:
                 raise Skip("cannot trace here; see 'whylate doctor'")
             run(helper("feed_faults"), "send", port, count, cpus()[1])
             finish(process)
-    yield from score("trace", recording, list(FAULTS))
+        voided = finish(consumer).split()
+    yield from score("trace", recording, list(FAULTS), voided)
 
 
 BENCHMARKS = [listen, feed_faults]

@@ -88,7 +88,7 @@ def sched_uniform(bench: Bench) -> Iterator[Row]:
 def sched_mixed(bench: Bench) -> Iterator[Row]:
     """the same with 16 unequal clients, beside a thread that computes (only when named)"""
     results = compare_in_guest("sched_mixed", "--workload", "mixed", "--threads", 16,
-                               "-d", f"{bench.scale(2, 1)}s")
+                               "-d", f"{bench.scale(2000, 500)}ms")
     yield from published(results)
     for policy, result in results.items():
         share, fair = result["neighbour"]["share"], result["neighbour"]["fair_share"]

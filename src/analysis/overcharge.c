@@ -96,7 +96,7 @@ static int64_t mean_wait(const struct ranked *entries, size_t count)
     int64_t total_ns = 0;
     for (size_t i = 0; i < count; i++)
         total_ns += entries[i].thread->mean_wait_ns;
-    return total_ns / (int64_t)count;
+    return total_ns / max_i64((int64_t)count, 1);
 }
 
 static void compare_waits(struct ranked *entries, size_t count, struct audit_conclusion *conclusion)
@@ -140,11 +140,13 @@ bool audit_conclude(struct audit *audit)
     struct ranked *entries = calloc(audit->thread_count, sizeof(*entries));
     if (!entries)
         return false;
+    size_t count = 0;
     for (size_t i = 0; i < audit->thread_count; i++)
         if (audit->threads[i].waits >= WAITS_MIN)
-            entries[conclusion->compared++].thread = &audit->threads[i];
-    if (conclusion->compared >= COMPARED_MIN)
-        compare_waits(entries, conclusion->compared, conclusion);
+            entries[count++].thread = &audit->threads[i];
+    conclusion->compared = count;
+    if (count >= COMPARED_MIN)
+        compare_waits(entries, count, conclusion);
     free(entries);
     return true;
 }

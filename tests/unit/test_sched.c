@@ -117,8 +117,9 @@ TEST(the_conclusion_links_waits_only_on_evidence)
 
 TEST(a_kernel_that_deducts_interrupts_overcharges_only_the_rest)
 {
-    struct audited_thread thread = {
-        .tid = 5, .charges_ns = {100 * MILLISECOND, 61 * MILLISECOND}, .softirq_ns = 40 * MILLISECOND};
+    struct audited_thread thread = {.tid = 5,
+                                    .charges_ns = {100 * MILLISECOND, 61 * MILLISECOND},
+                                    .softirq_ns = 40 * MILLISECOND};
     struct softirq_service services[] = {{.tid = 5, .kind = SERVICE_OWN, .ns = 10 * MILLISECOND},
                                          {.tid = 9, .kind = SERVICE_PORT, .ns = MILLISECOND},
                                          {.tid = 5, .kind = SERVICE_PORT, .ns = 30 * MILLISECOND}};

@@ -190,6 +190,18 @@ static void check_uprobes(struct exam *exam)
                   "none, so 'phase --function' and '--usdt' fail, and only libwhylate shows GC");
 }
 
+static void check_sched_ext(struct exam *exam)
+{
+    begin(exam, "sched_ext", "sched_ext");
+    if (exam_has(exam, "/sys/kernel/sched_ext")) {
+        exam_conclude(exam, FINDING_OK, "'sched run' can load its policies");
+        return;
+    }
+    exam_remedy(exam, "use Linux 6.12 or newer, built with CONFIG_SCHED_CLASS_EXT");
+    exam_conclude(exam, FINDING_NOTE,
+                  "none, so 'sched run' has no policies; 'sched audit' needs none");
+}
+
 void examine_tracing(struct exam *exam)
 {
     check_kernel(exam);
@@ -201,4 +213,5 @@ void examine_tracing(struct exam *exam)
     bool loaded = check_tracer(exam, privileged, &support);
     check_counters(exam, loaded ? &support : NULL);
     check_symbols(exam, loaded ? &support : NULL);
+    check_sched_ext(exam);
 }

@@ -14,6 +14,7 @@ endforeach()
 list(TRANSFORM borrowed REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/src/\\1.c")
 file(GLOB library_sources CONFIGURE_DEPENDS ${library_dir}/*.c
      ${PROJECT_SOURCE_DIR}/src/model/*.c ${PROJECT_SOURCE_DIR}/src/sources/feed/*.c)
+list(FILTER library_sources EXCLUDE REGEX "/feed/(listen|reading|receiver|tap)\\.c$")
 
 add_library(whylate_objects OBJECT ${library_sources} ${borrowed})
 target_include_directories(whylate_objects PRIVATE src include)

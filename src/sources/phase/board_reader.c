@@ -56,7 +56,8 @@ static struct follower *follow_ring(const struct board_reader *reader, uint64_t 
     uint64_t slots = ring->slots, kind = ring->kind;
     if (kind >= RING_KIND_COUNT || slots < 4 || slots > view->size || (slots & (slots - 1)) ||
         !board_part(view, offset,
-                    sizeof(*ring) + slots * ring_slot_words(kind) * sizeof(board_word)))
+                    sizeof(*ring) +
+                        slots * ring_slot_words((enum ring_kind)kind) * sizeof(board_word)))
         return NULL;
     struct follower *follower = calloc(1, sizeof(*follower));
     if (follower) {

@@ -82,7 +82,10 @@ struct whylate_stats {
     uint64_t count;
     int64_t min_ns, mean_ns, p50_ns, p90_ns, p99_ns, p999_ns, max_ns;
 };
-#define WHYLATE_STATS_INIT {sizeof(struct whylate_stats), 0, 0, 0, 0, 0, 0, 0, 0, 0}
+#define WHYLATE_STATS_INIT                                      \
+    {                                                           \
+        sizeof(struct whylate_stats), 0, 0, 0, 0, 0, 0, 0, 0, 0 \
+    }
 
 struct whylate_span {
     uint32_t size;
@@ -92,7 +95,10 @@ struct whylate_span {
     int64_t start_ns;      /* CLOCK_MONOTONIC */
     int64_t wall_start_ns; /* since 1970 */
 };
-#define WHYLATE_SPAN_INIT {sizeof(struct whylate_span), 0, 0, 0, 0, 0}
+#define WHYLATE_SPAN_INIT                          \
+    {                                              \
+        sizeof(struct whylate_span), 0, 0, 0, 0, 0 \
+    }
 
 /* Empty for a null phase. */
 WHYLATE_API const char *whylate_phase_name(const whylate_phase *phase);
@@ -122,7 +128,10 @@ struct whylate_message {
     /* If it caused an output: when the send call began, and when that left the NIC. */
     int64_t reply_ns, reply_nic_ns;
 };
-#define WHYLATE_MESSAGE_INIT {sizeof(struct whylate_message), 0, 0, 0, 0, 0, 0, 0, 0, 0}
+#define WHYLATE_MESSAGE_INIT                                      \
+    {                                                             \
+        sizeof(struct whylate_message), 0, 0, 0, 0, 0, 0, 0, 0, 0 \
+    }
 
 /* Use one phase for each stream of sequence numbers. */
 WHYLATE_API void whylate_record(whylate_phase *feed, const struct whylate_message *message);
@@ -169,7 +178,10 @@ struct whylate_status {
     int32_t output_error; /* why WHYLATE_OUTPUT cannot be written: an errno value, or 0 */
     uint32_t reserved;
 };
-#define WHYLATE_STATUS_INIT {sizeof(struct whylate_status), 0, 0, 0, 0, 0, 0, 0, 0, 0}
+#define WHYLATE_STATUS_INIT                                      \
+    {                                                            \
+        sizeof(struct whylate_status), 0, 0, 0, 0, 0, 0, 0, 0, 0 \
+    }
 
 WHYLATE_API int whylate_get_status(struct whylate_status *status);
 /*
@@ -261,9 +273,9 @@ static __inline__ void whylate_scope_close_(const struct whylate_scope_ *scope)
 {
     whylate_end(scope->phase, scope->start);
 }
-#define WHYLATE_SCOPE(phase)                                                                      \
-    __attribute__((__cleanup__(whylate_scope_close_), __unused__)) const struct whylate_scope_ \
-    WHYLATE_SCOPE_NAME_ = whylate_scope_open_(phase)
+#define WHYLATE_SCOPE(phase)                                       \
+    __attribute__((__cleanup__(whylate_scope_close_), __unused__)) \
+    const struct whylate_scope_ WHYLATE_SCOPE_NAME_ = whylate_scope_open_(phase)
 #endif
 
 #endif

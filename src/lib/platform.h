@@ -32,7 +32,7 @@ struct platform_hooks {
 void platform_lock(void);
 void platform_unlock(void);
 /* Once, with the lock held. */
-void platform_set_hooks(const struct platform_hooks *hooks);
+void platform_set_hooks(const struct platform_hooks *wanted);
 void platform_await_thread_end(void *token);
 /* NULL if it is unset or empty, or if the program runs with more privilege than its user. */
 const char *platform_setting(const char *name);

@@ -230,6 +230,6 @@ void check_socket(void)
 
     /* Loopback has no hardware stamps, so put one where a NIC's would be. */
     const struct timespec hardware = {7, 9};
-    memcpy(CMSG_DATA(CMSG_FIRSTHDR(&header)) + 2 * sizeof(hardware), &hardware, sizeof(hardware));
+    memcpy(control + CMSG_LEN(0) + 2 * sizeof(hardware), &hardware, sizeof(hardware));
     CHECK(whylate_socket_read_stamps(&header, &message) == 0 && message.nic_ns == 7000 * MS + 9);
 }

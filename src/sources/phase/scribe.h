@@ -33,9 +33,9 @@ void scribe_free(struct scribe *scribe);
 void scribe_set_explainer(struct scribe *scribe, struct explainer explainer);
 struct board_listener scribe_listener(struct scribe *scribe);
 
-/* Before a board's first entry, and after its last. These suit a struct programs_listener. */
-void scribe_meet(void *scribe, uint32_t pid, struct board_reader *reader);
-void scribe_part(void *scribe, uint32_t pid, struct board_reader *reader);
+/* Before a board's first entry, and after its last. The context is the scribe. */
+void scribe_meet(void *context, uint32_t pid, struct board_reader *reader);
+void scribe_part(void *context, uint32_t pid, struct board_reader *reader);
 void scribe_warn(void *scribe, const char *text);
 
 /* Call several times a second, with the time that the boards have been drained to. */

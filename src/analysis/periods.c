@@ -179,11 +179,12 @@ static bool is_known(const struct periods *periods, const struct period *period,
          known++) {
         int64_t multiple = max_i64(times(period->period_ns, known->period_ns, 10 * SAME_PERIOD),
                                    times(period->every_messages, known->every_messages, 0));
-        int64_t least_ns =
-            period->among == EXAMINED_LARGEST ? 2 * known->excess_ns : known->excess_ns / 2;
-        bool distinct =
-            period->excess_ns > least_ns ||
-            (period->blame.cause != known->blame.cause && period->blame.cause != CAUSE_UNKNOWN);
+        bool has_cause = period->blame.cause != CAUSE_UNKNOWN;
+        /* Without causes to go by, a like size will do, unless size is what picked them. */
+        bool distinct = period->excess_ns > 2 * known->excess_ns ||
+                        (has_cause ? period->blame.cause != known->blame.cause
+                                   : period->among != EXAMINED_LARGEST &&
+                                         period->excess_ns > known->excess_ns / 2);
         if (multiple == 1 || (multiple > 1 && !(distinct && coverage >= 0.5)))
             return true;
     }

@@ -1,4 +1,4 @@
-"""Periods, modes and diff, on seeded recordings whose truth is known."""
+"""Periods, modes and diff, on recordings whose truth is known."""
 
 import random
 from collections.abc import Iterator
@@ -19,17 +19,26 @@ def report(bench: Bench, **settings: int) -> Json:
     return summary("report", series(bench.scratch / "series.wlat", **settings))
 
 
+def stall_errors(result: Json) -> tuple[float, float]:
+    """Of the size and the share of the second largest mode."""
+    found = sorted(result["modes"], key=lambda mode: -int(mode["messages"]))
+    stalled = found[1] if len(found) > 1 else {"offset_ns": 0, "share": 0}
+    return abs(stalled["offset_ns"] / 500 - 1), abs(stalled["share"] / 0.01 - 1)
+
+
 def modes(bench: Bench) -> Iterator[Row]:
-    """a 500 ns stall in 1% of the runs of a seeded 200 ns phase; the worst of several seeds"""
-    sizes, shares = [], []
-    for seed in range(bench.scale(20, 4)):
-        found = report(bench, seed=seed, count=200_000, usual_ns=200, spikes_ppm=10_000,
-                       spike_ns=500)["modes"]
-        stalled = found[1] if len(found) == 2 else {"offset_ns": 0, "share": 0}
-        sizes.append(abs(stalled["offset_ns"] / 500 - 1))
-        shares.append(abs(stalled["share"] / 0.01 - 1))
-    yield at_most("error in the stall's size", max(sizes), 0.1, "{:.1%}")
-    yield at_most("error in its share", max(shares), 0.1, "{:.1%}")
+    """a 500 ns stall in 1% of the runs of a 200 ns phase; the worst of several runs"""
+    seeded, timed = [], []
+    for seed in range(bench.scale(10, 3)):
+        seeded.append(stall_errors(report(bench, seed=seed, count=200_000, usual_ns=200,
+                                          spikes_ppm=10_000, spike_ns=500)))
+        path = bench.scratch / f"spans-{seed}.wlat"
+        run("env", f"WHYLATE_OUTPUT={path}", helper("stalled_phase"), 200_000, 1000)
+        timed.append(stall_errors(summary("report", path)))
+    for how, errors in (("seeded", seeded), ("through libwhylate", timed)):
+        sizes, shares = zip(*errors)
+        yield at_most(f"{how}: error in the stall's size", max(sizes), 0.1, "{:.1%}")
+        yield at_most(f"{how}: error in its share", max(shares), 0.1, "{:.1%}")
 
 
 def periods(bench: Bench) -> Iterator[Row]:

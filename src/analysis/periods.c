@@ -165,6 +165,15 @@ static size_t keep_largest_of_turns(struct logged_spike *members, size_t count, 
     return turns;
 }
 
+static int64_t spacing_of(const struct period *period, const struct logged_spike *first,
+                          const struct logged_spike *last)
+{
+    if (period->period_ns || last->number <= first->number)
+        return period->period_ns;
+    double turns = (double)(last->number - first->number) / (double)period->every_messages;
+    return llround((double)(last->start_ns - first->start_ns) / fmax(turns, 1));
+}
+
 /* How many times `base` goes into `value`; 0 unless that is a whole number. */
 static int64_t times(int64_t value, int64_t base, double tolerance)
 {
@@ -177,7 +186,7 @@ static bool is_known(const struct periods *periods, const struct period *period,
 {
     for (const struct period *known = periods->each; known < periods->each + periods->count;
          known++) {
-        int64_t multiple = max_i64(times(period->period_ns, known->period_ns, 10 * SAME_PERIOD),
+        int64_t multiple = max_i64(times(period->spacing_ns, known->spacing_ns, 10 * SAME_PERIOD),
                                    times(period->every_messages, known->every_messages, 0));
         bool has_cause = period->blame.cause != CAUSE_UNKNOWN;
         /* Without causes to go by, a like size will do, unless size is what picked them. */
@@ -231,6 +240,7 @@ static bool take_period(struct search *search)
         return false;
     struct logged_spike *members = search->spikes + search->count;
     size_t turns = keep_largest_of_turns(members, period.spikes, period.period_ns);
+    period.spacing_ns = spacing_of(&period, &members[0], &members[turns - 1]);
     qsort(members, turns, sizeof(*members), by_excess);
     period.excess_ns = members[turns / 2].excess_ns;
     period.blame = common_blame(members, turns);

@@ -22,6 +22,7 @@ enum tick_match {
 struct period {
     int64_t period_ns;      /* 0 if only the count holds */
     int64_t every_messages; /* 0 if only the period holds */
+    int64_t spacing_ns;     /* the period, or the mean time that the count takes */
     size_t spikes, examined;
     enum examined among;
     int64_t excess_ns;  /* the median */

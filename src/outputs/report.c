@@ -187,10 +187,10 @@ static void put_service(const struct terminal *terminal, const struct summary *s
     buffer_puts(out, "\n");
     put_histogram(terminal, service);
     /* A span's one stage would only repeat the figures above. */
-    if (service->kind == KIND_SPAN)
-        return;
-    buffer_puts(out, "\n");
-    put_stages(terminal, service);
+    if (service->kind != KIND_SPAN) {
+        buffer_puts(out, "\n");
+        put_stages(terminal, service);
+    }
     patterns_report(terminal, service);
 }
 

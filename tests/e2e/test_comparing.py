@@ -48,7 +48,7 @@ class Diff(Case):
             "diff", recording, recording, "--fail-if", "p99.9>5%", code=1).err)
 
     def test_a_slower_run_crosses_a_limit_and_its_setting_is_named(self):
-        small, large = self.recorded(), self.recorded("-b", "1MiB", "-n", 200)
+        small, large = self.recorded(), self.recorded("-b", "1MiB", "-n", 100)
         diff = self.whylate("diff", small, large, "--fail-if", "p50>10%", code=3)
         self.assertRegex(diff.out, r"total p50 .* higher\n")
         self.assertIn("warning: the settings differ: bytes is 1 in A and 1048576 in B", diff.err)

@@ -3,7 +3,8 @@
 
 #include <math.h>
 
-#include "outputs/patterns.h"
+#include "outputs/json.h"
+#include "outputs/report.h"
 
 #define TICK_NS (4 * MILLISECOND)
 
@@ -90,9 +91,10 @@ static const struct periods *play(struct scene scene)
 
 static const char *text_of_findings(void)
 {
-    static char text[2048];
+    static char text[16384];
     struct buffer out = {0};
-    patterns_report(&(struct terminal){&out, false, 200}, summary.services[0]);
+    report_summary(&(struct terminal){&out, false, 200}, &summary);
+    json_summary(&out, &summary);
     snprintf(text, sizeof(text), "%s", take_text(&out));
     buffer_free(&out);
     return text;
@@ -244,6 +246,29 @@ TEST(a_rare_stall_is_a_mode_of_its_own)
     assert_near(modes.each[1].offset_ns, 25 * US, US);
 }
 
+TEST(every_kind_of_message_has_its_findings_in_both_summaries)
+{
+    for (enum message_kind kind = 0; kind < KIND_COUNT; kind++) {
+        begin();
+        for (int64_t i = 0; i < 2000; i++) {
+            int64_t extra_ns = i % 50 ? 0 : 500;
+            struct message message;
+            make_trip(&message, i * 80 * US + hash_u64((uint64_t)i) % US,
+                      (int64_t[]){0, 0, 0, 201 + extra_ns});
+            message.origin.kind = kind;
+            add(&message, extra_ns, CAUSE_UNKNOWN);
+        }
+        finish();
+        const char *text = text_of_findings();
+        assert_contains(text, "2.0% around 701 ns, +500 ns from the main one");
+        assert_contains(text, "\"offset_ns\":500}");
+        assert_contains(text, kind == KIND_GAP ? "every 80.00 µs" : "every 4.000 ms, matches");
+        assert_contains(text, kind == KIND_GAP
+                                  ? "\"every_messages\":null"
+                                  : "\"every_messages\":50,\"matches_timer_tick\":true");
+    }
+}
+
 TEST(neither_a_long_tail_nor_a_coarse_clock_makes_modes)
 {
     assert_int_equal(modes_of(20 * US, 20, 20, 200 * US, true, 1).count, 0);
@@ -268,6 +293,7 @@ int main(void)
         cmocka_unit_test(a_few_spikes_are_called_neither_random_nor_periodic),
         cmocka_unit_test(gaps_recur_even_if_they_are_no_spikes),
         cmocka_unit_test(a_rare_stall_is_a_mode_of_its_own),
+        cmocka_unit_test(every_kind_of_message_has_its_findings_in_both_summaries),
         cmocka_unit_test(neither_a_long_tail_nor_a_coarse_clock_makes_modes),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);

@@ -60,6 +60,7 @@ store model|base
 analysis model|base
 outputs analysis|model|clock|base
 sources analysis|store|model|clock|base
+monitor sources|analysis|store|model|clock|base
 sched sources|analysis|model|clock|base
 END
     return "$result"

@@ -47,7 +47,7 @@ install_without_services() {
         apt-get -o "DPkg::Path=$idle:/usr/sbin:/usr/bin:/sbin:/bin" \
         install -y -qq --no-install-recommends "$@" >&2 </dev/null || result=1
     rm -r "$idle"
-    for service in nginx postgresql redis-server; do
+    for service in nginx postgresql redis-server prometheus; do
         if [ -e "/etc/init.d/$service" ] && ! grep -qxF "/etc/init.d/$service" <<<"$before"; then
             "${as_root[@]}" /usr/sbin/update-rc.d "$service" disable >&2 ||
                 say "$service will start at boot. To prevent it: sudo systemctl disable $service"

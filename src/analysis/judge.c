@@ -280,6 +280,11 @@ bool judge_may_be_spike(struct judge *judge, const struct message *message)
            (sized && (!sized->settled || baseline_is_spike(sized, &judge->rule, message)));
 }
 
+void judge_pass_time(struct judge *judge, int64_t now_ns)
+{
+    release(judge, now_ns);
+}
+
 void judge_finish(struct judge *judge)
 {
     release(judge, INT64_MAX);

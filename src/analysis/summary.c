@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/names.h"
+
 /* Rows kept free for spikes whose culprits no longer fit: one for each side and cause. */
 #define POOLED_ROWS ((size_t)SIDE_COUNT * CAUSE_COUNT)
 _Static_assert(CAUSE_ROWS_MAX > 2 * POOLED_ROWS, "too few rows for named culprits");
@@ -126,6 +128,10 @@ void summary_add_message(struct summary *summary, const struct judged *judged)
     }
     unfinished_add(&summary->unfinished, judged);
     if (judged->verdict) {
+        const struct verdict *verdict = judged->verdict;
+        struct spike_tally *tally = &service->blames[verdict->main.side][verdict->main.cause];
+        tally->spikes++;
+        tally->excess_ns = add_saturating(tally->excess_ns, verdict->excess_ns);
         service->spikes++;
         add_spike(summary, judged->verdict);
     }
@@ -145,6 +151,11 @@ void summary_next_input(struct summary *summary)
 
 void summary_add_shift(struct summary *summary, const struct shift *shift)
 {
+    for (size_t i = 0; i < summary->service_count; i++) {
+        struct service_summary *service = summary->services[i];
+        if (service && service->kind == shift->kind && same_name(service->name, shift->service))
+            service->shifts++;
+    }
     if (summary->shift_count < SHIFTS_MAX)
         summary->shifts[summary->shift_count] = *shift;
     summary->shift_count++;

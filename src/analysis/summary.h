@@ -33,6 +33,11 @@ struct service_summary {
     struct histogram totals;
     struct stage_table stages;
     struct patterns patterns;
+    uint64_t shifts;
+    struct spike_tally {
+        uint64_t spikes;
+        int64_t excess_ns;
+    } blames[SIDE_COUNT][CAUSE_COUNT];
 };
 
 /* The spikes of one side, cause and culprit. */

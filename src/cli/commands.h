@@ -7,6 +7,7 @@
 extern const struct command ping_command;
 extern const struct command serve_command;
 extern const struct command trace_command;
+extern const struct command monitor_command;
 extern const struct command listen_command;
 extern const struct command phase_command;
 extern const struct command jitter_command;

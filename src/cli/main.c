@@ -5,9 +5,9 @@
 #include "cli/commands.h"
 
 static const struct command *const commands[] = {
-    &ping_command,  &serve_command,  &trace_command,  &listen_command,   &import_command,
-    &phase_command, &jitter_command, &sched_command,  &report_command,   &export_command,
-    &diff_command,  &clock_command,  &doctor_command, &selftest_command,
+    &ping_command,   &serve_command, &trace_command,  &monitor_command, &listen_command,
+    &import_command, &phase_command, &jitter_command, &sched_command,   &report_command,
+    &export_command, &diff_command,  &clock_command,  &doctor_command,  &selftest_command,
 };
 
 static void print_usage(FILE *stream)

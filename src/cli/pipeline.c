@@ -205,6 +205,8 @@ static void on_rest(void *context, const struct progress *progress)
         if (writer_flush(pipeline->writer, &err) != 0)
             sink_note(&pipeline->sink, NOTE_WARNING, "recording has stopped: %s", err.text);
     }
+    if (pipeline->judge && pipeline->settings->judges_promptly)
+        judge_pass_time(pipeline->judge, now);
     const struct watcher *watcher = &pipeline->settings->watcher;
     if (watcher->rest)
         watcher->rest(watcher->context, &pipeline->summary);

@@ -43,6 +43,8 @@ struct pipeline_settings {
     enum listing export_as; /* if set, no summary is printed */
     /* The source keeps to a schedule, so lines are dropped sooner than make it wait. */
     bool never_wait;
+    /* Messages are counted when traffic stops, though a replay might then judge them otherwise. */
+    bool judges_promptly;
     bool is_import;        /* the source reads a file, so this host's traits are not recorded */
     struct filter *filter; /* may be NULL */
     struct watcher watcher;

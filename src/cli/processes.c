@@ -55,11 +55,17 @@ int take_pids_and_command(const struct arguments *arguments, struct trace_settin
 }
 
 int take_trace_filters(const struct arguments *arguments, struct trace_settings *settings,
-                       int64_t port)
+                       int64_t port, int link_mode)
 {
+    if (!settings->input.port != !settings->output.port)
+        return usage_error(arguments, "--in and --out go together; give both");
+    if (settings->input.port && (port || link_mode != LINKING_AUTO))
+        return usage_error(arguments, "--in and --out choose the sockets and how they are linked; "
+                                      "leave out --port and --link");
     if (!!settings->cgroup + !!settings->container + !!settings->pod > 1)
         return usage_error(arguments,
                            "--cgroup, --container and --pod each name a cgroup; give one");
     settings->port = (uint16_t)port;
+    settings->link_mode = link_mode;
     return take_pids_and_command(arguments, settings);
 }

@@ -2,6 +2,7 @@
 #ifndef WHYLATE_CLI_PROCESSES_H
 #define WHYLATE_CLI_PROCESSES_H
 
+#include "cli/endpoints.h"
 #include "cli/options.h"
 #include "sources/trace/trace.h"
 
@@ -10,9 +11,9 @@ int option_pids(const char *text, void *target, struct error *err);
 int option_mark(const char *text, void *target, struct error *err);
 /* Operands before "--" are more pids, as `--pid $(pidof nginx)` gives. */
 int take_pids_and_command(const struct arguments *arguments, struct trace_settings *settings);
-/* After options_parse() with these. `port` is an int64_t. Returns KEEP_GOING or an exit code. */
+/* After options_parse() with both of these. Returns KEEP_GOING or an exit code. */
 int take_trace_filters(const struct arguments *arguments, struct trace_settings *settings,
-                       int64_t port);
+                       int64_t port, int link_mode);
 
 /* clang-format off */
 #define OPTIONS_TRACE_FILTERS(settings, port) \
@@ -30,6 +31,13 @@ int take_trace_filters(const struct arguments *arguments, struct trace_settings 
      OPTION_TEXT, .target = &(settings).netns}, \
     {0, "mark", "N", "messages with a packet that carries this skb mark", \
      OPTION_CUSTOM, &(settings), .parse = option_mark}
+#define OPTIONS_TRACE_LINKS(settings, link_mode) \
+    {0, "link", "auto|turns|none", "pair requests with replies by turns: unless they overlap, " \
+     "always, or never (default: auto)", OPTION_CHOICE, .target = &(link_mode)}, \
+    {0, "in", "ADDR:PORT", "with --out: time each send there from the last input that its " \
+     "thread read here", OPTION_CUSTOM, &(settings).input, .parse = option_endpoint}, \
+    {0, "out", "ADDR:PORT", "where the reactions go; for both, :PORT means any address", \
+     OPTION_CUSTOM, &(settings).output, .parse = option_endpoint}
 /* clang-format on */
 
 #endif

@@ -1,7 +1,6 @@
 #include "sources/trace/trace.h"
 
 #include "cli/commands.h"
-#include "cli/endpoints.h"
 #include "cli/hw_options.h"
 #include "cli/pipeline.h"
 #include "cli/processes.h"
@@ -23,12 +22,7 @@ static int run(struct arguments *arguments)
         OPTIONS_TRACE_FILTERS(settings, port),
         {'d', "duration", "TIME", "stop after this long (default: at Ctrl-C, or when the process "
          "ends)", OPTION_DURATION, &settings.duration_ns, 1, INT64_MAX, NULL},
-        {0, "link", "auto|turns|none", "pair requests with replies by turns: unless they overlap, "
-         "always, or never (default: auto)", OPTION_CHOICE, .target = &link_mode},
-        {0, "in", "ADDR:PORT", "with --out: time each send there from the last input that its thread "
-         "read here", OPTION_CUSTOM, &settings.input, .parse = option_endpoint},
-        {0, "out", "ADDR:PORT", "where the reactions go; for both, :PORT means any address",
-         OPTION_CUSTOM, &settings.output, .parse = option_endpoint},
+        OPTIONS_TRACE_LINKS(settings, link_mode),
         {0, "feed", FEED_VALUE_NAME, "follow the UDP that it reads as a feed; " FEED_HELP,
          OPTION_CUSTOM, &settings.feed, .parse = feed_layout_option},
         {0, "packets", NULL, "print every packet, with its time at each hook",
@@ -43,7 +37,7 @@ static int run(struct arguments *arguments)
     /* clang-format on */
     int result = options_parse(arguments, options, ARRAY_SIZE(options));
     if (result == KEEP_GOING)
-        result = take_trace_filters(arguments, &settings, port);
+        result = take_trace_filters(arguments, &settings, port, link_mode);
     if (result == KEEP_GOING)
         result = hw_options_mode(arguments, &hw, &settings.hw_mode);
     if (result != KEEP_GOING)
@@ -51,16 +45,10 @@ static int run(struct arguments *arguments)
     if (settings.shows_packets && pipeline.json)
         return usage_error(arguments,
                            "--json prints only the summary, so it cannot go with --packets");
-    if (!settings.input.port != !settings.output.port)
-        return usage_error(arguments, "--in and --out go together; give both");
-    if (settings.input.port && (port || link_mode != LINKING_AUTO))
-        return usage_error(arguments, "--in and --out choose the sockets and how they are linked; "
-                                      "leave out --port and --link");
     if (settings.feed.format && settings.input.port)
         return usage_error(
             arguments,
             "--feed times packets up to their read, and --in up to the reaction; give one of them");
-    settings.link_mode = link_mode;
     pipeline.shares_terminal = settings.command || settings.shows_packets;
     return pipeline_run_source(arguments, &pipeline, run_source, &settings);
 }

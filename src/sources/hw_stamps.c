@@ -15,7 +15,7 @@
 #define SPAN_MAX_NS (125 * MILLISECOND)
 /* A stamp on sending follows the kernel's; by this long after, it has been taken. */
 #define TX_LAG_NS MILLISECOND
-#define FIRST_SAMPLES 4
+#define FIRST_SAMPLES_MAX 8
 #define FIRST_SPAN_NS (12 * MILLISECOND)
 
 struct hw_stamps {
@@ -110,7 +110,7 @@ static int start(struct hw_stamps *hw, struct error *err)
     hw->on[NIC_TX] =
         hw->wanted[NIC_TX] && (interface->is_known ? interface->tx_on : interface->can_tx);
     hw->started_ns = monotonic_now();
-    for (int i = 0; i < FIRST_SAMPLES && is_sampling(hw); i++) {
+    for (int i = 0; i < FIRST_SAMPLES_MAX && is_sampling(hw) && !hw->map.has_rate; i++) {
         if (i > 0)
             nanosleep(&(struct timespec){.tv_nsec = FIRST_SPAN_NS}, NULL);
         sample(hw);

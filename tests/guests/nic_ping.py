@@ -7,13 +7,12 @@ import struct
 import time
 
 from harness import MS
-from nics import (DRIFTS_PPM, OFF, OFFSETS_NS, ON, PTP_DAEMON, SPIKE_NS, KnownClockCase,
+from nics import (DRIFTS_PPM, OFF, OFFSETS_NS, ON, PTP_DAEMON, RULE, SPIKE_NS, KnownClockCase,
                   set_test_nic, stage_names, stage_window, truths)
 
 # Where the test NIC delays a message, by its number modulo 60.
 PLANTS = {0: ("local", "tx_nic"), 10: ("network", "network"), 20: ("peer", "rx_nic"),
           30: ("peer", "tx_nic"), 40: ("network", "network"), 50: ("local", "rx_nic")}
-RULE = ("--spike", f"+{SPIKE_NS // 2}ns")
 ADJ_FREQUENCY = 2
 
 
@@ -45,22 +44,10 @@ class PingCase(KnownClockCase):
         self.assert_share(f"within a bound of {statistics.median(bounds):.0f} ns", inside,
                           len(bounds), 0.999)
 
-    def assert_sides(self, messages, least):
-        # One that also met a real stall is rightly blamed on that.
-        limit_ns = statistics.median(message["total_ns"] for message in messages) + 10 * SPIKE_NS
-        planted = [message for message in messages
-                   if message["sequence"] % 60 in PLANTS and message["total_ns"] < limit_ns]
-        right = 0
-        for message in planted:
-            side, stage = PLANTS[message["sequence"] % 60]
-            verdict = message["verdict"] or {"side": None}
-            right += verdict["side"] == side and stage in verdict["stage"]
-        self.assert_share("right side and stage", right, len(planted), least)
-
 
 class Conversion(PingCase):
     def test_true_time_is_within_the_bound(self):
-        summary, messages = self.trips("-n", 3000, "--rate", 2000)
+        summary, messages = self.trips("-n", 3000)
         self.assertNotIn("stamp", str(summary["warnings"]))
         self.assert_within_bounds(messages)
 
@@ -103,16 +90,20 @@ class Sides(PingCase):
         super().setUp()
         set_test_nic(plant_ns=SPIKE_NS)
 
+    def assert_planted(self, *arguments):
+        _, messages = self.trips(*arguments)
+        self.assert_sides({message["sequence"]: message for message in messages}, PLANTS)
+
     def test_tcp(self):
-        self.assert_sides(self.trips("-n", 3000)[1], 0.99)
+        self.assert_planted("-n", 3000)
 
     def test_udp(self):
-        self.assert_sides(self.trips("-n", 3000, "--udp")[1], 0.99)
+        self.assert_planted("-n", 3000, "--udp")
 
     def test_traced(self):
         # On one CPU, the two ends' work overlaps so that a shorter delay hardly shows in the total.
         set_test_nic(plant_ns=2 * SPIKE_NS)
-        self.assert_sides(self.trips("-n", 1200, "--stamps", "trace")[1], 0.99)
+        self.assert_planted("-n", 1200, "--stamps", "trace")
 
     def test_a_skipped_stamp_leaves_the_side_unknown(self):
         set_test_nic(skip_every=10)

@@ -5,6 +5,7 @@ import fcntl
 import functools
 import os
 import socket
+import statistics
 import struct
 import subprocess
 from pathlib import Path
@@ -20,6 +21,7 @@ PARAMETERS = Path("/sys/module/test_nic/parameters")
 OFFSETS_NS, DRIFTS_PPM = (1_234_567_890_123, 98_765_432_101), (100, -100)
 # Only a guest that counts instructions for time is quiet enough for microseconds.
 SPIKE_NS = 20_000 if os.cpu_count() == 1 else 20_000_000
+RULE = ("--spike", f"+{SPIKE_NS // 2}ns")
 
 
 class Pair:
@@ -122,3 +124,20 @@ class KnownClockCase(NicCase):
                      stamp_ppm=0, precise=0, truth_count=0)
         for end in 0, 1:
             self.pair.setting(end, ON)
+
+    def assert_sides(self, numbered, plants):
+        """Of {number: message}, given {number modulo 60: (side, part of the stage's name)}.
+
+        One that also met a real delay as long as the planted one is rightly blamed on that.
+        """
+        limit_ns = (statistics.median(message["total_ns"] for message in numbered.values()) +
+                    2 * int((PARAMETERS / "plant_ns").read_text()))
+        planted = [(plants[number % 60], message) for number, message in numbered.items()
+                   if number % 60 in plants]
+        fair = [(plant, message["verdict"]) for plant, message in planted
+                if message["total_ns"] < limit_ns]
+        misses = [(side, verdict) for (side, stage), verdict in fair
+                  if not verdict or verdict["side"] != side or stage not in verdict["stage"]]
+        self.assert_share("with no other delay", len(fair), len(planted), 0.9)
+        self.assert_share(f"right side and stage{misses[:3] or ''}", len(fair) - len(misses),
+                          len(fair), 0.99)

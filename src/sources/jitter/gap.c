@@ -5,6 +5,9 @@
 /* The most that the way into the kernel and back can take, outside the hooks. */
 #define DETOUR_NS (5 * MICROSECOND)
 #define VIRTUAL_DETOUR_NS (30 * MICROSECOND)
+/* The most that an interrupt which only wakes a task can take; in a guest, with its delivery. */
+#define WAKING_NS (10 * MICROSECOND)
+#define VIRTUAL_WAKING_NS (150 * MICROSECOND)
 /* The CPU can stall for less than this on its own. */
 #define THEFT_MIN_NS MICROSECOND
 
@@ -40,10 +43,10 @@ static void add_brief_interrupt(struct message *gap, const struct ledger *ledger
 }
 
 /* Only an interrupt can bring a task in, so one of the usual length is part of that task's cost. */
-static void join_interrupt_to_task(struct message *gap, int64_t detour_ns)
+static void join_interrupt_to_task(struct message *gap, int64_t waking_ns)
 {
     struct evidence *task = largest(gap, CAUSE_PREEMPTED), *irq = largest(gap, CAUSE_IRQ);
-    if (!task || !irq || irq->ns > 2 * detour_ns)
+    if (!task || !irq || irq->ns > waking_ns)
         return;
     task->ns += irq->ns;
     task->start_ns = min_i64(task->start_ns, irq->start_ns);
@@ -99,6 +102,6 @@ void gap_explain(struct message *gap, struct ledger *ledger, uint16_t cpu, bool 
                      timeline_reaches(&record->softirqs, window.start_ns) &&
                      timeline_reaches(&record->runs, window.start_ns);
     add_brief_interrupt(gap, ledger, cpu);
-    join_interrupt_to_task(gap, detour_ns);
+    join_interrupt_to_task(gap, ledger->is_virtual ? VIRTUAL_WAKING_NS : WAKING_NS);
     share_rest(gap, cpu, detour_ns, sees_all && remembers);
 }

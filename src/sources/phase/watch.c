@@ -52,6 +52,8 @@ static void meet_running_threads(struct span_watch *watch, uint32_t pid)
     struct ledger *ledger = watch->view.ledger;
     for (const struct dirent *entry; threads && (entry = readdir(threads)) != NULL;) {
         uint32_t tid = (uint32_t)strtoul(entry->d_name, NULL, 10);
+        if (tid)
+            tracer_watch_stack(watch->tracer, tid);
         int cpu = tid && !ledger_thread(ledger, tid) ? cpu_of_running(pid, tid) : -1;
         if (cpu >= 0 && (size_t)cpu < ledger->cpu_count)
             ledger_add_call(ledger, tid, pid, (uint16_t)cpu,

@@ -19,7 +19,8 @@ SPACING_S = 0.003  # the planter's mean
 def plant(count: int) -> tuple[int, list[Plant]]:
     """Returns the planter's pid and its log."""
     with started(helper("gap_planter"), cpus()[0], count) as planter:
-        return planter.pid, [Plant(*map(int, line.split())) for line in finish(planter).splitlines()]
+        log = finish(planter).splitlines()
+        return planter.pid, [Plant(*map(int, line.split())) for line in log]
 
 
 def gaps_around_plants(path: Path, count: int, *options: str) -> tuple[int, list[Json], float]:

@@ -1,4 +1,4 @@
-"""sched audit, and sched compare under the kernel's own scheduler. Policies are tested in guests."""
+"""sched audit, and sched compare under the kernel's scheduler. Policies are tested in guests."""
 
 import os
 import socket

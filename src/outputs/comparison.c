@@ -90,7 +90,7 @@ static void print_stage(const struct terminal *terminal, const struct group *gro
                         const struct stage *stage)
 {
     char name[96];
-    bool has_side = stage->side != SIDE_UNKNOWN;
+    bool has_side = stage->side != SIDE_UNKNOWN && stage->first != STAGE_REMOTE;
     snprintf(name, sizeof(name), "  %s%s%s", stage_name(stage).text, has_side ? ", " : "",
              has_side ? side_info(stage->side)->title : "");
     terminal_cell(terminal, name, -STAGE_WIDTH);

@@ -5,14 +5,15 @@
 #include "analysis/filter.h"
 #include "cli/options.h"
 
+/* Each adds to a struct criteria. */
 int option_from(const char *text, void *criteria, struct error *err);
 int option_to(const char *text, void *criteria, struct error *err);
 int option_at(const char *text, void *criteria, struct error *err);
-int option_flow(const char *text, void *criteria, struct error *err);
-int option_of_pid(const char *text, void *criteria, struct error *err);
-int option_cause(const char *text, void *criteria, struct error *err);
-int option_service(const char *text, void *criteria, struct error *err);
-int option_kind(const char *text, void *criteria, struct error *err);
+int option_flow(const char *text, void *target, struct error *err);
+int option_of_pid(const char *text, void *target, struct error *err);
+int option_cause(const char *text, void *target, struct error *err);
+int option_service(const char *text, void *target, struct error *err);
+int option_kind(const char *text, void *target, struct error *err);
 
 /* clang-format off */
 #define FILTER_OPTION(filter, name, value_name, help, parser) \

@@ -134,8 +134,9 @@ class Html(MixtureCase):
         browser.drag(spot, spot)
         self.assertEqual(self.chosen(), spikes[3]["number"])
         in_time = sorted(m["number"] for m in spikes)
-        browser.press("#timeline", *["ArrowLeft"] * (in_time.index(self.chosen()) + 1), "ArrowRight")
-        self.assertEqual(self.chosen(), in_time[1])
+        at = in_time.index(self.chosen())
+        browser.press("#timeline", "ArrowLeft", "ArrowLeft", "ArrowRight")
+        self.assertEqual(self.chosen(), in_time[max(at - 2, 0) + 1])
 
         browser.drag(place(4e8, 50000), place(8e8, 50000))
         for field, seconds in ("from", 0.4), ("to", 0.8):

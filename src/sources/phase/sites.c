@@ -169,14 +169,15 @@ static void find_markers(const struct catalog *catalog, const struct wanted *wan
     struct marker_pair pair;
     snprintf(pair.names[0], sizeof(pair.names[0]), "%.*s", MARKER_NAME_SIZE, wanted->name);
     snprintf(pair.names[1], sizeof(pair.names[1]), "%s", wanted->end_name);
-    if (strcmp(wanted->name, wanted->end_name) == 0) {
-        add_markers(catalog, wanted->provider, wanted->name, SITE_LONE, slot, sites);
-    } else if (wanted->end_name[0] ? has_pair(catalog, wanted->provider, &pair)
-                                   : find_pair(catalog, wanted, &pair)) {
+    bool is_repeated = strcmp(wanted->name, wanted->end_name) == 0;
+    bool has_partner = wanted->end_name[0]
+                           ? !is_repeated && has_pair(catalog, wanted->provider, &pair)
+                           : find_pair(catalog, wanted, &pair);
+    if (has_partner) {
         /* Ends first, so that no span is left open by a probe that is not there yet. */
         add_markers(catalog, wanted->provider, pair.names[1], SITE_END, slot, sites);
         add_markers(catalog, wanted->provider, pair.names[0], SITE_BEGIN, slot, sites);
-    } else if (!wanted->end_name[0]) {
+    } else if (is_repeated || !wanted->end_name[0]) {
         add_markers(catalog, wanted->provider, wanted->name, SITE_LONE, slot, sites);
     }
 }

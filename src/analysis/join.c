@@ -21,7 +21,7 @@ struct waiting {
 
 struct join {
     struct join_setup setup;
-    bool server_ended, failed;
+    bool client_ended, server_ended, failed;
     int64_t server_read_ns, client_read_ns; /* how far each is, both on the server's clock */
     size_t waiting_count;
     struct waiting *oldest, *newest;
@@ -86,7 +86,7 @@ static void keep_served(struct join *join, const struct message *message)
         return;
     }
     join->setup.counts->served++;
-    if (!passage_of(message, &passage))
+    if (join->client_ended || !passage_of(message, &passage))
         return;
     if (join->waiting_count == WAITING_MAX)
         forget(join, join->oldest);
@@ -151,9 +151,11 @@ static void read_server(struct join *join)
 static struct waiting *await_served(struct join *join, const struct passage *call)
 {
     const struct offset_range *known = survey_offsets(join->setup.survey, call->start_ns);
-    int64_t due_ns = call->end_ns + known->high_ns;
+    int64_t apart_ns = llabs(call->end_ns - known->at_ns);
+    if (apart_ns > DURATION_MAX)
+        return NULL;
+    int64_t due_ns = call->end_ns + known->high_ns + traced_drift(apart_ns);
     join->client_read_ns = max_i64(join->client_read_ns, call->end_ns + known->low_ns);
-    due_ns += traced_drift(llabs(call->end_ns - known->at_ns));
     struct waiting *found;
     while (!(found = find_served(join, call, known)) && should_read(join, due_ns))
         read_server(join);
@@ -185,11 +187,9 @@ void join_client_record(void *context, const struct record *record)
 
 bool join_finish(struct join *join)
 {
-    while (!join->server_ended) {
-        while (join->oldest)
-            forget(join, join->oldest);
+    join->client_ended = true;
+    while (!join->server_ended)
         read_server(join);
-    }
     sink_note(&join->setup.sink, NOTE_BLIND_SPOT,
               "'network' is both directions together, and includes each host's NIC and driver.");
     return !join->failed;

@@ -109,7 +109,7 @@ TEST(time_that_a_host_did_not_see_is_not_called_the_networks)
 TEST(a_fast_clock_never_makes_a_stage_negative)
 {
     struct message call, served, joined;
-    struct passage away, stay;
+    struct passage away = {0}, stay = {0};
     struct offset_range offsets;
     make_call(&call, SECOND, 7, SECOND);
     make_served(&served, 0, 7, SECOND + 500 * US);

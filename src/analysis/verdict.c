@@ -97,6 +97,19 @@ static void blame_evidence(struct blame *blame, const struct evidence *evidence,
         blame->side = (evidence->flags & EVIDENCE_ON_PEER) ? SIDE_PEER : SIDE_LOCAL;
 }
 
+static bool has_accomplices(const struct message *message, stage_set stages,
+                            const struct evidence *suspect, int64_t explained)
+{
+    int64_t others_ns = 0;
+    for (size_t i = 0; i < message->evidence_count; i++) {
+        const struct evidence *evidence = &message->evidence[i];
+        if (has_stage(stages, evidence->stage) && same_suspect(evidence, suspect) &&
+            !same_culprit(&evidence->culprit, &suspect->culprit))
+            others_ns += evidence->ns;
+    }
+    return others_ns > explained / 10;
+}
+
 /* Blames stage `at`, naming a cause only if, within `stages`, it accounts for half of `excess`. */
 static struct blame blame_stage(const struct inquiry *inquiry, size_t at, stage_set stages,
                                 enum side side, int64_t excess)
@@ -111,6 +124,7 @@ static struct blame blame_stage(const struct inquiry *inquiry, size_t at, stage_
     const struct evidence *evidence = best_evidence(inquiry, stages, &explained);
     if (evidence && explained * 2 >= excess) {
         blame_evidence(&blame, evidence, explained, excess);
+        blame.has_accomplices = has_accomplices(message, stages, evidence, explained);
     } else if (blame.stage.ns * 2 >= excess) {
         blame.cause = cause_of_stage(message, &blame);
         blame.explained_ns = blame.cause == CAUSE_UNKNOWN ? 0 : min_i64(blame.stage.ns, excess);

@@ -13,6 +13,7 @@ struct blame {
     struct culprit culprit;
     bool culprit_unrecorded;
     bool estimated;
+    bool has_accomplices; /* other culprits of the same cause took part of `explained_ns` */
     int32_t cpu;          /* of the evidence; -1 when unknown */
     int64_t explained_ns; /* how much of the excess the cause accounts for */
 };

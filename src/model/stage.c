@@ -32,10 +32,9 @@ _Static_assert(ARRAY_SIZE(stages) == STAGE_COUNT, "a stage has no row");
 static const struct side_info sides[] = {
     [SIDE_UNKNOWN] = {"unknown", "unknown", "on an unknown side",
                       "no one side provably held these: the delay was spread over several, or "
-                      "stamps were missing; try --wait spin with one small message in flight"},
+                      "stamps were missing; see --each, and keep one small message in flight"},
     [SIDE_LOCAL] = {"local", "this host", "on this host",
-                    "without tracing, look again with it ('whylate trace' or 'phase' as root, or "
-                    "ping's --stamps "
+                    "without tracing, look again with it (as root: trace, phase, or ping --stamps "
                     "trace); with it, suspect a hypervisor or firmware, and see 'whylate doctor'"},
     [SIDE_NETWORK] = {"network", "network", "in the network",
                       "check the links and switches between the hosts, and both NICs"},

@@ -26,6 +26,7 @@ static void put_cause(struct buffer *out, const struct blame *blame)
     } else if (culprit) {
         buffer_puts(out, blame->cause == CAUSE_PREEMPTED ? " by " : ": ");
         put_plain(out, culprit);
+        buffer_puts(out, blame->has_accomplices ? " and others" : "");
     }
 }
 

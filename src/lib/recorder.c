@@ -1,5 +1,7 @@
 #include "lib/recorder.h"
 
+#include <stdlib.h>
+
 #include "base/os.h"
 #include "lib/platform.h"
 #include "sources/host.h"
@@ -23,6 +25,7 @@ static struct {
     const struct library *library;
     char wanted_path[OUTPUT_PATH_SIZE]; /* absolute; empty if nothing is to be recorded */
     bool is_forked;
+    struct recording *recording;
     atomic_bool is_running, is_stream, should_end;
     atomic_int failure;
     _Atomic uint64_t flushes_wanted, flushes_done, steps, written;
@@ -35,6 +38,9 @@ struct recording {
     struct scribe *scribe;
     struct board_reader *reader;
     int64_t written_ns;
+    /* Neither is safe to free. They stay reachable, for the program's leak checker. */
+    struct writer *abandoned;
+    struct recording *parents; /* as a fork found it */
 };
 
 static void put_record(void *context, const struct record *record)
@@ -123,6 +129,7 @@ static int check_output(struct recording *recording)
 {
     if (platform_output_is_ours())
         return 0;
+    recording->abandoned = recording->writer;
     recording->writer = NULL;
     return -EBADF;
 }
@@ -168,9 +175,9 @@ static int record(struct recording *recording)
             int code = write_out(recording);
             if (code)
                 return code;
-            shared.flushes_done = flushes;
             if (platform_is_last_thread())
                 shared.should_end = true;
+            shared.flushes_done = flushes;
         }
         int64_t sleep_ns = count > BUSY_ENTRIES ? BUSY_SLEEP_NS : IDLE_SLEEP_NS;
         sleep_ns -= monotonic_now() - now;
@@ -181,24 +188,24 @@ static int record(struct recording *recording)
 
 static void run_recorder(void)
 {
-    struct recording recording = {0};
+    struct recording *recording = shared.recording;
     struct error ignored;
-    int code = open_recording(&recording);
+    int code = open_recording(recording);
     if (!code)
-        code = record(&recording);
+        code = record(recording);
     if (!code) {
-        scribe_part(recording.scribe, os_process_id(), recording.reader);
-        scribe_finish(recording.scribe);
-        code = write_out(&recording);
+        scribe_part(recording->scribe, os_process_id(), recording->reader);
+        scribe_finish(recording->scribe);
+        code = write_out(recording);
     }
-    if (recording.writer) {
+    if (recording->writer) {
         platform_release_output();
-        int closing = writer_close(recording.writer, &ignored);
+        int closing = writer_close(recording->writer, &ignored);
         code = code ? code : closing;
     }
-    board_reader_close(recording.reader);
-    scribe_free(recording.scribe);
-    names_free(recording.names);
+    board_reader_close(recording->reader);
+    scribe_free(recording->scribe);
+    names_free(recording->names);
     shared.failure = code;
     shared.is_running = false;
 }
@@ -217,10 +224,17 @@ bool recorder_start(const struct library *library)
     }
     if (!shared.wanted_path[0] || shared.failure)
         return false;
+    struct recording *recording = library->board ? calloc(1, sizeof(*recording)) : NULL;
+    if (!recording) {
+        shared.failure = -ENOMEM;
+        return false;
+    }
+    recording->parents = shared.recording;
+    shared.recording = recording;
     shared.is_running = true;
-    if (library->board && platform_start_recorder(run_recorder))
+    if (platform_start_recorder(run_recorder))
         return true;
-    shared.failure = library->board ? -EAGAIN : -ENOMEM;
+    shared.failure = -EAGAIN;
     shared.is_running = false;
     return false;
 }

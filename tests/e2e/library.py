@@ -1,5 +1,6 @@
 """The program in tests/library, which uses libwhylate."""
 
+import re
 from pathlib import Path
 
 from harness import WHYLATE, Case
@@ -17,7 +18,8 @@ class LibraryCase(Case):
     def user(self, use, **options):
         """Runs it to the end. Neither it nor the library may print."""
         user = self.start_user(use, **options).finish()
-        self.assertEqual(user.out + user.err, "")
+        # In a forked child, the leak checker remarks on the parent's other threads.
+        self.assertEqual(user.out + re.sub(r"==\d+==Running thread .*\n", "", user.err), "")
         return user
 
     def recorded(self, use, **options):

@@ -76,7 +76,8 @@ class Unicast(ListenCase):
         self.assertEqual(verdicts[59]["side"], "local")
 
     def test_a_sender_whose_clock_is_ahead_gives_relative_times(self):
-        summary = self.feed("mdp3", (mdp3(n, time.time_ns() + 5000 * MS) for n in (5, 6, 7))).summary
+        ahead_ns = time.time_ns() + 100_000 * MS
+        summary = self.feed("mdp3", (mdp3(n, ahead_ns + n) for n in (5, 6, 7))).summary
         self.assertTrue(summary["stages"][0]["relative"])
         self.assertIn("relative", summary["warnings"][0])
 
@@ -177,5 +178,5 @@ class Multicast(ListenCase):
         self.assertIn("239.1.1.2:5000 won 10, by ", process.stop().out)
         summary = self.report(process.recording)
         self.assertEqual(counts(summary, "messages", "lost", "duplicates"), (75, 1, 0))
-        self.assertEqual({line["name"]: (line["missed"], line["won"]) for line in summary["streams"]},
-                         {"239.1.1.1:5000": (3, 26), "239.1.1.2:5000": (2, 10)})
+        lines = {line["name"]: (line["missed"], line["won"]) for line in summary["streams"]}
+        self.assertEqual(lines, {"239.1.1.1:5000": (3, 26), "239.1.1.2:5000": (2, 10)})

@@ -232,6 +232,20 @@ TEST(the_wrong_feed_is_named_and_so_is_the_right_one)
     read_one_as(FEED_MDP3, "seq=u32be@900", 300);
 }
 
+TEST(rtp_may_have_many_sources)
+{
+    struct rig *rig = rig_new("rtp", false);
+    uint8_t payload[64];
+    for (uint64_t i = 0; i < 500; i++) {
+        size_t size = make_packet(FEED_RTP, i / 100, payload);
+        payload[11] = (uint8_t)(i % 100);
+        rig_send(rig, (struct made_up){.payload = payload, .size = size});
+    }
+    assert_int_equal(rig_finish(rig)[TALLY_LOST], 0);
+    assert_int_equal(rig->summary.stream_count, 100);
+    rig_free(rig);
+}
+
 TEST(too_many_streams_are_refused)
 {
     struct rig *rig = rig_new(COUNTED, false);
@@ -304,6 +318,7 @@ int main(void)
         cmocka_unit_test(lines_lose_only_what_both_missed),
         cmocka_unit_test(two_channels_with_the_same_numbers_are_not_lines),
         cmocka_unit_test(the_wrong_feed_is_named_and_so_is_the_right_one),
+        cmocka_unit_test(rtp_may_have_many_sources),
         cmocka_unit_test(too_many_streams_are_refused),
         cmocka_unit_test(a_layout_is_parsed_or_refused),
         cmocka_unit_test(any_numbers_and_times_are_survived),

@@ -23,6 +23,14 @@ static bool continues(const struct fit *fit, const struct feed_header *header, b
     return false;
 }
 
+static bool is_first_of_stream(const struct fit *fit, const struct feed_header *header)
+{
+    for (size_t i = 0; i < fit->tried; i++)
+        if (fit->headers[i].stream == header->stream)
+            return false;
+    return true;
+}
+
 enum feed_format fit_likely_format(const struct fit *fit)
 {
     for (enum feed_format format = FEED_MOLDUDP64; format < FEED_CUSTOM; format++)
@@ -38,6 +46,10 @@ static bool trial_passes(const struct fit *fit, const struct feed_layout *layout
     /* All that marks RTP is two bits. */
     if (layout->format != FEED_RTP && fit_likely_format(fit) == layout->format)
         return true;
+    /* So many sources may take turns that few of them come twice. */
+    if (layout->format == FEED_RTP && fit->well_formed[FEED_RTP] == FIT_TRIAL &&
+        fit_likely_format(fit) == FEED_RTP && fit->first_of_stream * 2 > fit->tried)
+        return true;
     return fit->in_sequence * 4 >= fit->tried && fit->in_sequence > 0;
 }
 
@@ -47,7 +59,7 @@ void fit_try(struct fit *fit, const struct feed_layout *layout, const struct fee
     if (fit->proven)
         return;
     if (fit->packets++ % RETRY_EVERY == 0) {
-        fit->tried = fit->readable = fit->in_sequence = 0;
+        fit->tried = fit->readable = fit->in_sequence = fit->first_of_stream = 0;
         memset(fit->well_formed, 0, sizeof(fit->well_formed));
     }
     if (fit->tried == FIT_TRIAL)
@@ -56,6 +68,7 @@ void fit_try(struct fit *fit, const struct feed_layout *layout, const struct fee
         fit->well_formed[format] += feed_is_well_formed(format, payload, captured, size);
     fit->readable += header->has_sequence || header->has_time;
     fit->in_sequence += header->has_sequence && continues(fit, header, payload);
+    fit->first_of_stream += is_first_of_stream(fit, header);
     fit->headers[fit->tried++] = *header;
     if (fit->tried == FIT_TRIAL) {
         fit->proven = trial_passes(fit, layout);

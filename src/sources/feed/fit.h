@@ -11,7 +11,7 @@ struct fit {
     uint64_t packets;
     bool proven, refuted;
     /* Of the present trial: */
-    uint32_t tried, readable, in_sequence;
+    uint32_t tried, readable, in_sequence, first_of_stream;
     uint32_t well_formed[FEED_CUSTOM];
     struct feed_header headers[FIT_TRIAL];
 };

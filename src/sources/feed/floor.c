@@ -32,7 +32,7 @@ static double time_between(const struct delay *from, const struct delay *to)
 
 static double rise_between(const struct delay *from, const struct delay *to)
 {
-    return (double)(to->ns / 2 - from->ns / 2) * 2 + (double)(to->ns % 2 - from->ns % 2);
+    return (double)(to->ns - from->ns);
 }
 
 static int by_value(const void *left, const void *right)

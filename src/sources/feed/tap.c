@@ -34,7 +34,7 @@ static int resolve(const char *text, size_t length, uint16_t port, int ip_versio
     size_t pick = 0;
     while (pick < found.count && found.each[pick].any.sa_family != AF_INET)
         pick++;
-    *address = found.each[pick % found.count];
+    *address = found.each[pick < found.count ? pick : 0];
     return 0;
 }
 

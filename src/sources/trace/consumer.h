@@ -19,7 +19,7 @@ uint32_t consumer_arrived(struct consumer *consumer, const struct trace_datagram
 /* The trace has lost sight of datagrams that its socket got before this one. */
 void consumer_missed_before(struct consumer *consumer, uint32_t ticket);
 /* Takes the message of a datagram that was read, in place of the sink. */
-void consumer_read(struct consumer *consumer, uint32_t ticket, const struct message *message,
+void consumer_read(struct consumer *consumer, uint32_t number, const struct message *message,
                    bool lacks_nic_stamp);
 
 void consumer_flush(struct consumer *consumer);

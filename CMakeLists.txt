@@ -51,7 +51,7 @@ target_link_libraries(whylate_core PUBLIC Threads::Threads $<$<BOOL:${UNIX}>:m>)
 include(cmake/Bpf.cmake)
 include(cmake/Tracer.cmake)
 foreach(part Phase Import Sched Html Monitor)
-  include(cmake/${part}.cmake OPTIONAL)
+  include(cmake/${part}.cmake)
 endforeach()
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)

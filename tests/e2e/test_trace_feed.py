@@ -25,7 +25,8 @@ class Feed(TraceCase):
 
     def test_numbers_times_and_the_consumers_own_delay(self):
         trace = self.trace("--feed", "iex", "--spike", "+30ms")
-        self.deliver(*(iex(number, 2) for number in [*range(1, 60, 2), 59, 65]))
+        for number in [*range(1, 60, 2), 59, 65]:
+            self.deliver(iex(number, 2))
         self.deliver(iex(67, sent_ns=time.time_ns() - 500 * MS))
         self.sender.sendto(iex(68), self.consumer.getsockname())
         time.sleep(0.06)

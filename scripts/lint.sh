@@ -40,7 +40,9 @@ check() {
 
 # shellcheck disable=SC2317 # called through check
 tidy() {
-    printf '%s\n' "$@" | xargs -n 4 -P "$(getconf _NPROCESSORS_ONLN)" clang-tidy -p build --quiet 2>&1 |
+    # The analyzer's default budget for each function is eleven times this, and outlasts the tests.
+    printf '%s\n' "$@" | xargs -n 4 -P "$(getconf _NPROCESSORS_ONLN)" clang-tidy -p build --quiet \
+        --extra-arg=-Xclang --extra-arg=-analyzer-config --extra-arg=-Xclang --extra-arg=max-nodes=20000 2>&1 |
         sed '/ generated\.$/d'
 }
 

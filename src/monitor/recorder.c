@@ -138,7 +138,7 @@ static int write_file(struct recorder *recorder, const struct summary *summary, 
 {
     size_t count = clips_count(recorder->clips);
     int64_t size = write_draft(recorder, summary, count, err);
-    while (size > recorder->file_bytes && count > 1) {
+    while (size > 0 && size > recorder->file_bytes && count > 1) {
         count = max_size((size_t)((int64_t)count * recorder->file_bytes / size) * 15 / 16, 1);
         size = write_draft(recorder, summary, count, err);
     }

@@ -20,7 +20,8 @@ PROMETHEUS = "127.0.0.1:9090"
 
 
 def get(url):
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=30) as reply:
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(url, timeout=30) as reply:
         return reply.read().decode()
 
 
@@ -34,7 +35,7 @@ def total(name):
 
 def query(expression):
     try:
-        answer = get(f"http://{PROMETHEUS}/api/v1/query?" + urllib.parse.urlencode({"query": expression}))
+        answer = get(f"http://{PROMETHEUS}/api/v1/query?query={urllib.parse.quote(expression)}")
     except urllib.error.URLError as error:
         if getattr(error, "code", None) == 400:
             raise
@@ -87,13 +88,14 @@ class Monitor(TraceCase):
 
     def test_slow_and_malformed_scrapes_stall_nothing(self):
         monitor = self.monitor("--json")
-        for text in b"", b"GET /metr", b"\xff\0\r\n\r\n", b"GET /metrics HTTP/1.0\r\n\r\n", bytes(99_999):
+        for text in b"", b"GET /metr", b"\xff\0\r\n\r\n", b"GET /metrics\r\n\r\n", bytes(99_999):
             self.keep(socket.create_connection(ADDRESS)).send(text)
         exchange(*self.ends, 20)
         wait_until(lambda: total("message_duration_seconds_count") == 40, "the messages")
         with self.assertRaisesRegex(urllib.error.HTTPError, "404"):
             get("http://%s:%d/other" % ADDRESS)
-        self.assertIn("cannot listen", self.whylate("monitor", "--netns", this_network(), code=1).err)
+        second = self.whylate("monitor", "--netns", this_network(), code=1)
+        self.assertIn("cannot listen", second.err)
         self.assertEqual(monitor.stop().summary["messages"], 40)
 
     def test_the_recorder_spreads_its_cap_and_its_files_replay(self):
@@ -103,8 +105,9 @@ class Monitor(TraceCase):
         for path in old, other:
             path.write_text("kept?")
             os.utime(path, (0, 0))
-        monitor = self.monitor("--dir", flight, "--disk", "64KiB", "--retention", "8s", "--spike", "1ms")
-        wait_until(lambda: self.spiky(300) or len(list(flight.glob("*.wlat"))) >= 2, "two recordings")
+        monitor = self.monitor("--dir", flight, "--disk", "64KiB", "--retention", "8s",
+                               "--spike", "1ms")
+        wait_until(lambda: self.spiky(300) or len(list(flight.glob("*.wlat"))) >= 2, "two files")
         monitor.stop()
         self.assertEqual((old.exists(), other.exists()), (False, True))
         recordings = sorted(flight.glob("*.wlat"))
@@ -120,7 +123,8 @@ class Monitor(TraceCase):
                                "1ms", prefix=("prlimit", "--fsize=1500"))
         wait_until(lambda: self.spiky(100) or total("recorder_up") == 0, "the recorder to fail")
         before = total("message_duration_seconds_count")
-        wait_until(lambda: self.spiky(10) or total("message_duration_seconds_count") > before, "more")
+        self.spiky(10)
+        wait_until(lambda: total("message_duration_seconds_count") > before, "more messages")
         self.assertIn("spikes are not being recorded", monitor.err)
 
     def test_the_unit_s_capabilities_are_enough(self):

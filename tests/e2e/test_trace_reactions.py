@@ -14,7 +14,8 @@ def receive_batch(end, count):
     """Python has no recvmmsg. Each header is 64 bytes, with its iovec's address and count at 16."""
     space = ctypes.create_string_buffer(256)
     iovec = (ctypes.c_uint64 * 2)(ctypes.addressof(space), len(space))
-    headers = (ctypes.c_uint64 * (8 * count))(*[0, 0, ctypes.addressof(iovec), 1, 0, 0, 0, 0] * count)
+    header = [0, 0, ctypes.addressof(iovec), 1, 0, 0, 0, 0]
+    headers = (ctypes.c_uint64 * (8 * count))(*header * count)
     return ctypes.CDLL(None).recvmmsg(end.fileno(), headers, count, 0, None)
 
 
@@ -37,7 +38,8 @@ class Reactions(TraceCase):
             if size % 10 == 0:
                 send(self.orders, self.venue, ORDER)
         messages = self.messages(self.running)
-        self.assertEqual(tally(messages, "kind", "link"), {("sent", 0): 1, ("reacted", "thread"): 10})
+        self.assertEqual(tally(messages, "kind", "link"),
+                         {("sent", 0): 1, ("reacted", "thread"): 10})
         self.assertEqual([(each["bytes"], each["reply_bytes"]) for each in messages[1:]],
                          [(size, ORDER) for size in range(10, 101, 10)])
 

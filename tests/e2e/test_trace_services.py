@@ -42,7 +42,7 @@ class Upstream(TraceCase):
     def proxy(self, make_calls, *arguments):
         """The one request of a front end that calls `make_calls` to answer it, and all messages."""
         front = self.listen()
-        trace = self.trace(*[front.getsockname()[1] if word is None else word for word in arguments])
+        trace = self.trace(*[word or front.getsockname()[1] for word in arguments])
         client, server = self.connect(front)
         send(client, server, REQUEST)
         make_calls()

@@ -1,6 +1,8 @@
 # Finds the BPF tools and libraries, and sets WHYLATE_HAS_BPF.
 # Libraries are linked statically, so that the binary runs when copied alone.
 set(WHYLATE_LIBBPF_ROOT "" CACHE PATH "A prefix with libbpf's headers and libbpf.a")
+set(WHYLATE_KERNEL_HEADERS /usr/include/${CMAKE_LIBRARY_ARCHITECTURE} CACHE PATH
+    "The directory with the target's asm/ headers")
 option(WHYLATE_TRACING "Build the tracer if its dependencies are found" ON)
 
 # The prefix can change between runs, so these two are looked for afresh.
@@ -25,7 +27,7 @@ set(WHYLATE_HAS_BPF ON)
 
 set(bpf_flags -target bpf -mcpu=v2 -O2 -g -ffreestanding -Wall -I${PROJECT_SOURCE_DIR}/src
     -isystem ${LIBBPF_INCLUDE}
-    -idirafter /usr/include/${CMAKE_LIBRARY_ARCHITECTURE}
+    -isystem ${WHYLATE_KERNEL_HEADERS}
     -fdebug-prefix-map=${PROJECT_SOURCE_DIR}=.)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   list(APPEND bpf_flags -DWHYLATE_BPF_ARM64)

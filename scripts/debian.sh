@@ -4,6 +4,7 @@
 #   debian.sh unpack SUITE PACKAGE...   prints the directory that holds their files
 #   debian.sh depends SUITE PACKAGE     prints the names of what its newest version depends on
 #
+# SUITE may name an architecture other than this machine's, as in bookworm/arm64.
 # What is unpacked stays as it is; delete the cache to get newer versions.
 set -euo pipefail
 shopt -s inherit_errexit
@@ -11,9 +12,10 @@ shopt -s inherit_errexit
 . "$(dirname "${BASH_SOURCE[0]}")/packages.sh"
 
 [ $# -ge 3 ] || die "usage: debian.sh unpack|depends SUITE PACKAGE..."
-action=$1 suite=$2
+action=$1 suite=${2%/*} shelf=${2/\//-} architecture=
+[[ $2 != */* ]] || architecture=${2#*/}
 shift 2
-state=$cache/apt/$suite
+state=$cache/apt/$shelf
 keyring=/usr/share/keyrings/debian-archive-keyring.gpg
 
 # The system's own mirror for the suite. Security updates have an archive of their own.
@@ -54,6 +56,9 @@ Acquire::http::Timeout "20";
 #clear APT::Update;
 #clear Acquire::IndexTargets::deb::DEP-11;
 END
+    [ -z "$architecture" ] ||
+        printf 'APT::%s "%s";\n' Architecture "$architecture" Architectures:: "$architecture" \
+            >>"$state/apt.conf"
 }
 
 # Lists older than an hour may name files that the archive has dropped.
@@ -74,10 +79,10 @@ depends() {
 
 unpack() {
     local directory archive
-    directory=$cache/packages/$suite/$1-$(echo "$*" | cksum | cut -d ' ' -f 1)
+    directory=$cache/packages/$shelf/$1-$(echo "$*" | cksum | cut -d ' ' -f 1)
     if [ ! -d "$directory" ]; then
         [ -z "${WHYLATE_NO_INSTALL:-}" ] || die "not fetching $* from $suite: WHYLATE_NO_INSTALL is set"
-        say "unpacking $* from $suite into $cache"
+        say "unpacking $* from $shelf into $cache"
         refresh_lists
         # An interrupted run must not leave a directory that looks whole.
         rm -rf "$directory.partial"

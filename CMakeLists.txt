@@ -61,6 +61,7 @@ target_link_libraries(whylate PRIVATE whylate_core)
 add_dependencies(whylate whylate_shared whylate_static)
 
 install(TARGETS whylate RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})
+include(cmake/Packaging.cmake)
 
 if(WHYLATE_TESTS)
   enable_testing()

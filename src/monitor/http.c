@@ -22,6 +22,7 @@
     X(queue_response) X(destroy_response)
 /* clang-format on */
 #define AS_FIELD(name) __typeof__(MHD_##name) *(name);
+#define AS_LINKED(name) api->name = MHD_##name;
 #define AS_LOAD(name) missing |= (*(void **)&api->name = dlsym(library, "MHD_" #name)) == NULL;
 
 struct api {
@@ -38,11 +39,16 @@ struct http {
 
 static int load(struct api *api, struct error *err)
 {
+#ifdef WHYLATE_MICROHTTPD_LINKED
+    bool missing = false;
+    EACH_FUNCTION(AS_LINKED)
+#else
     void *library = dlopen(LIBRARY, RTLD_NOW);
     bool missing = !library;
     if (library) {
         EACH_FUNCTION(AS_LOAD)
     }
+#endif
     return missing
                ? fail(err, -ENOENT, "monitor needs " LIBRARY "; on Debian, install libmicrohttpd12")
                : 0;

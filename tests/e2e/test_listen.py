@@ -163,6 +163,9 @@ class Multicast(ListenCase):
         for number in range(9):
             sender.sendto(rtp(number), ("ff35::1", 5000))
         self.assertEqual(counts(process.finish().summary, "messages", "lost"), (9, 0))
+        process = self.listen("[ff12::1%v0]:5000", "-n", 1)
+        sender.sendto(rtp(0), ("ff12::1", 5000, 0, socket.if_nametoindex("v0")))
+        self.assertEqual(process.finish().summary["messages"], 1)
 
     def test_a_group_with_no_route_asks_for_the_interface(self):
         self.assertIn("--interface", self.whylate("listen", "239.1.1.1:5000", code=1).err)

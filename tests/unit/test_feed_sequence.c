@@ -41,6 +41,7 @@ TEST(gaps_duplicates_and_reordering_are_told_apart)
     expect_counts(layout, "2 1 3-9", "0 0 0 1 0 0");
     expect_counts(layout, "1 1 2 3 1 4-9", "0 0 2 0 0 0");
     expect_counts(layout, "1-900 400-600 901-910", "0 0 201 0 0 0");
+    expect_counts(layout, "1-900 1-100 901-910", "0 0 100 0 0 0");
     expect_counts(layout, "1-9 5000010-5000020", "5000000 1 0 0 0 0");
 }
 
@@ -54,8 +55,21 @@ TEST(wraps_and_restarts_lose_nothing)
     expect_counts("seq=u32le@0", "4000000000-4000000020 1-9", "0 0 0 0 0 1");
     expect_counts("seq=u64le@0", "1-10 1-20 1", "0 0 0 0 0 2");
     expect_counts("seq=u64le@0", "1-500 3-40", "0 0 0 0 0 1");
+    expect_counts("seq=u64le@0", "1-900 41-1000", "0 0 0 0 0 1");
     expect_counts("seq=u64le@0", "1-20 9000000000000-9000000000020", "0 0 0 0 0 1");
     expect_counts("seq=u64le@0", "1-20 10000000000000000000 21-30 77777777 31-40", "0 0 0 0 0 0");
+}
+
+TEST(an_outage_may_end_at_a_wrap)
+{
+    struct rig *rig = rig_new("seq=u16le@0", false);
+    for (int64_t i = 65000; i < 65600; i++)
+        if (i < 65337 || i > 65536)
+            rig_send(rig, (struct made_up){.sequence = (uint16_t)i, .arrival_ns = i * MILLISECOND});
+    const int64_t *tallies = rig_finish(rig);
+    assert_int_equal(tallies[TALLY_LOST], 200);
+    assert_int_equal(tallies[TALLY_RESET], 0);
+    rig_free(rig);
 }
 
 TEST(heartbeats_show_loss_and_streams_count_apart)
@@ -85,11 +99,14 @@ TEST(a_sender_may_change_its_port)
 {
     struct rig *rig = rig_new("seq=u64le@0", false);
     for (uint16_t i = 1; i <= 2000; i++)
-        rig_send(rig, (struct made_up){.sequence = i, .source_port = i});
+        rig_send(rig, (struct made_up){.sequence = i + i / 900U, .source_port = i});
+    rig_send(rig, (struct made_up){.sequence = 2003, .source_port = 2000});
     for (uint16_t i = 1; i <= 20; i++)
         rig_send(rig, (struct made_up){.sequence = i});
-    assert_int_equal(rig_finish(rig)[TALLY_RESET], 1);
-    assert_int_equal(rig->summary.streams[0].figures[FIGURE_PACKETS], 2000);
+    const int64_t *tallies = rig_finish(rig);
+    assert_int_equal(tallies[TALLY_RESET], 1);
+    assert_int_equal(tallies[TALLY_LOST], 2);
+    assert_int_equal(rig->summary.streams[0].figures[FIGURE_PACKETS], 2001);
     rig_free(rig);
 }
 
@@ -312,6 +329,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gaps_duplicates_and_reordering_are_told_apart),
         cmocka_unit_test(wraps_and_restarts_lose_nothing),
+        cmocka_unit_test(an_outage_may_end_at_a_wrap),
         cmocka_unit_test(heartbeats_show_loss_and_streams_count_apart),
         cmocka_unit_test(a_sender_may_change_its_port),
         cmocka_unit_test(overflow_here_is_told_from_loss_upstream),

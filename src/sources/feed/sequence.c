@@ -1,10 +1,12 @@
 #include "sources/feed/sequence.h"
 
-#define LOOK_AHEAD 64
+#define LOOK_AHEAD 1024
 /* Packets are not overtaken by more than this many numbers. */
 #define NEAR 100
 /* RFC 3550 takes a longer skip of a 16-bit number for a restart. */
 #define DROPOUT_MAX 3000
+/* A restart is still seen if this many of its first numbers were lost. */
+#define START_LOST_MAX 1000
 #define REPLAY_MAX 65536
 #define GAP_MAX INT64_C(1000000000)
 
@@ -34,7 +36,8 @@ static bool restarts_behind(const struct sequencer *sequencer, const struct held
     if (header->sequence == sequencer->head || coverage_awaits(coverage, header->sequence))
         return false;
     bool from_the_start = header->sequence <= 1 && !(older && (behind <= 16 || !packet->next));
-    bool start_was_lost = header->sequence < NEAR / 4 && behind > NEAR && !older && packet->next;
+    bool start_was_lost = header->sequence < (uint64_t)min_i64(behind / 4, START_LOST_MAX) &&
+                          behind > NEAR && !older && packet->next;
     bool far = behind > (coverage->mask <= UINT16_MAX ? DROPOUT_MAX : REPLAY_MAX);
     return (from_the_start || start_was_lost || far || (newer && behind > NEAR)) &&
            !is_detour(coverage, packet);
@@ -53,8 +56,10 @@ static bool restarts_ahead(const struct sequencer *sequencer, const struct held 
                            int64_t ahead)
 {
     bool is_short = sequencer->coverage.mask <= UINT16_MAX;
-    return (packet->header.sequence <= 1 && ahead > NEAR) || ahead > GAP_MAX ||
-           (is_short && ahead > DROPOUT_MAX && !was_outage(sequencer, packet, ahead));
+    bool is_outage = is_short && was_outage(sequencer, packet, ahead);
+    if (packet->header.sequence <= 1 && ahead > NEAR)
+        return !is_outage || ahead > DROPOUT_MAX;
+    return ahead > GAP_MAX || (is_short && ahead > DROPOUT_MAX && !is_outage);
 }
 
 static void restart(struct sequencer *sequencer, const struct held *packet)

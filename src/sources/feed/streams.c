@@ -6,6 +6,7 @@
 
 #define TWINS_TRIED 16
 #define TWINS_NEEDED 3
+#define NEW_SOCKETS_HABIT 4
 
 void streams_free(struct streams *streams)
 {
@@ -91,7 +92,10 @@ static void open_stream(struct stream *stream, const struct feed_settings *setti
     stream->totals.name = stream->service = name_stream(settings, stream, &packet->message->origin);
 }
 
-/* A sender that opens a new socket and counts on is still the same stream. */
+/*
+ * A sender that opens a new socket and counts on is still the same stream. So is one that opens a
+ * socket for every packet, whatever its next number is.
+ */
 static struct stream *continued_stream(const struct streams *streams, const struct stream_key *key,
                                        const struct feed_header *header)
 {
@@ -100,7 +104,8 @@ static struct stream *continued_stream(const struct streams *streams, const stru
         const struct feed_header *latest = &stream->latest.header;
         if (stream->key.destination == key->destination && stream->key.is_feed &&
             same_address(&stream->key.source, &key->source) &&
-            header->sequence == latest->sequence + latest->count)
+            (header->sequence == latest->sequence + latest->count ||
+             stream->new_sockets >= NEW_SOCKETS_HABIT))
             return stream;
     }
     return NULL;
@@ -133,8 +138,10 @@ struct stream *streams_find(struct streams *streams, const struct feed_settings 
                             const struct held *packet, struct error *err)
 {
     struct stream *found = streams->last;
-    if (found && is_like_latest(streams, packet))
+    if (found && is_like_latest(streams, packet)) {
+        found->new_sockets = 0;
         return found;
+    }
     streams->last_source = packet->message->origin.flow.remote;
     struct stream_key key = key_of(settings, packet);
     /* Without the source's port, so that a stream keeps its bucket when that changes. */
@@ -142,8 +149,12 @@ struct stream *streams_find(struct streams *streams, const struct feed_settings 
     struct stream **bucket = &streams->buckets[hash % FEED_STREAMS_MAX];
     for (found = *bucket; found && memcmp(&found->key, &key, sizeof(key)) != 0;)
         found = found->next_in_bucket;
-    if (!found && (found = continued_stream(streams, &key, &packet->header)))
+    if (found) {
+        found->new_sockets = 0;
+    } else if ((found = continued_stream(streams, &key, &packet->header))) {
         found->key = key;
+        found->new_sockets++;
+    }
     if (!found && (found = allocate(streams->count, sizeof(*found), err))) {
         found->key = key;
         found->next_in_bucket = *bucket;

@@ -30,7 +30,8 @@ struct stream {
     struct held *oldest, *newest; /* of the packets that are held */
     struct held latest;           /* the last to be sorted into it; its pointers are not used */
     bool has_latest;
-    int64_t emitted_ns; /* the arrival of the last packet to leave */
+    uint64_t new_sockets; /* how many packets in a row came from one */
+    int64_t emitted_ns;   /* the arrival of the last packet to leave */
     struct histogram arrival_gaps;
     bool gave_absolute;
     uint64_t nic_stamped;

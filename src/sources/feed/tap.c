@@ -69,6 +69,9 @@ int tap_parse(const char *text, struct tap_request *request, struct error *err)
                     "239.1.1.1:5000, [ff15::1]:5000 or :5000",
                     text);
     int code = resolve(host, length, (uint16_t)port, 0, &request->address, err);
+    /* As in [ff12::1%eth0]. The group must be joined where the socket is bound. */
+    if (!code && request->address.any.sa_family == AF_INET6)
+        request->interface = request->address.v6.sin6_scope_id;
     return code || !at ? code : parse_source(text, (size_t)(at - text), request, err);
 }
 

@@ -115,6 +115,11 @@ class Stamps(Tables):
             self.assertEqual(verdicts(messages), VERDICTS[1:])
             self.assertIn(words, summary["warnings"][0])
 
+    def test_a_step_of_the_nic_clock_is_not_the_network(self):
+        rows = stamps(900, lambda ns: ns + 40_000 * (ns > EPOCH + 500 * MS))
+        _, messages = self.messages(table(rows), "--spike", "+10us")
+        self.assertEqual(verdicts(messages), VERDICTS)
+
     def test_a_long_stall_is_not_taken_for_the_clock(self):
         rows = [[n * 1000, max(n * 1000 + 900, 4 * MS + n * 100 if n > 1500 else 0)]
                 for n in range(1, 7000)]

@@ -211,7 +211,7 @@ static void relate_to_latest(struct held *packet, const struct stream *stream)
                              packet->point != ARRIVED_UNTIMED && packet->drops == latest->drops &&
                              packet->unseen == latest->unseen;
     packet->sample.media_step = header->media_clock - before->media_clock;
-    packet->sample.clock_stepped =
+    packet->sample.clock_stepped |=
         llabs(packet->wall_offset_ns - latest->wall_offset_ns) > CLOCK_STEP_MIN_NS;
 }
 
@@ -284,6 +284,7 @@ int feed_add(struct feed *feed, const struct feed_packet *packet, struct error *
         .destination = destination,
         .header = packet->header,
         .sample.arrival_ns = packet->message->start_ns,
+        .sample.clock_stepped = packet->clock_stepped,
         .wall_offset_ns = packet->wall_offset_ns,
         .drops = destination->drops,
         .unseen = destination->unseen,

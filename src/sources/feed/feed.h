@@ -45,6 +45,7 @@ struct feed_packet {
     enum arrival_point point;
     /* Added to the arrival, gives wall-clock time. 0 where the stamps are wall-clock already. */
     int64_t wall_offset_ns;
+    bool clock_stepped; /* the arrivals' clock may have, though that offset does not show it */
     /* The start of the UDP payload. If it is NULL, `header` is taken as it is. */
     const uint8_t *payload;
     size_t captured;

@@ -6,8 +6,6 @@
 #define PLAUSIBLE_NS (100 * MILLISECOND)
 #define WHOLE_SECONDS_MAX 60
 #define WANDER_MIN_NS (2 * MICROSECOND)
-/* Clocks drift by less than one part in this many; queues grow and drain faster. */
-#define CLOCK_LIKE 500
 #define END_POINTS_MIN 8
 #define END_POINTS_MAX 512
 
@@ -25,7 +23,8 @@ static int64_t floor_between(const struct floor *delays, size_t from, size_t to)
 
 static bool is_level(const struct floor *delays, size_t from, size_t to)
 {
-    int64_t drift_ns = llabs(delays->points[to].at_ns - delays->points[from].at_ns) / CLOCK_LIKE;
+    int64_t drift_ns =
+        llabs(delays->points[to].at_ns - delays->points[from].at_ns) / NIC_CLOCK_LIKE;
     return llabs(floor_at(delays, to) / 2 - floor_at(delays, from) / 2) * 2 <=
            WANDER_MIN_NS + drift_ns;
 }

@@ -9,6 +9,9 @@
 #include "sources/feed/floor.h"
 
 /* Zero-initialise, and set the name. */
+/* Clocks drift by less than one part in this many; queues grow and drain faster. */
+#define NIC_CLOCK_LIKE 500
+
 struct nic_clock {
     const char *name; /* of its column */
     bool is_known, is_relative;

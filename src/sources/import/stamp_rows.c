@@ -5,6 +5,7 @@
 #include "sources/import/nic_clock.h"
 
 #define ARRIVALS (COLUMN_BIT(OWN_HW) | COLUMN_BIT(OWN_SW) | COLUMN_BIT(OWN_APP))
+#define STEP_MIN_NS (5 * MICROSECOND)
 #define ROWS_HELD FLOOR_POINTS_MAX
 /* The NIC's clock is judged from this many rows on either side. */
 #define ROWS_AROUND ((size_t)FLOOR_WINDOW_MAX)
@@ -22,7 +23,7 @@ struct reading {
     struct job *job;
     struct table *table;
     struct feed *feed; /* NULL if the table has no stamp of arrival */
-    bool is_tied;
+    bool is_tied, has_nic_ahead, clocks_stepped;
     int64_t arrival_ns;
     int64_t nic_ahead_ns; /* of the host's clock, at the latest row with both */
     unsigned filled;      /* the columns that have had a value */
@@ -116,6 +117,18 @@ static unsigned make_message(struct reading *reading, const struct row *row,
     return used;
 }
 
+/* `nic_ns` and `host_ns` are one arrival, on the two clocks. */
+static void follow_nic(struct reading *reading, int64_t nic_ns, int64_t host_ns)
+{
+    int64_t ahead_ns = nic_ns - host_ns;
+    int64_t drift_ns = llabs(nic_ns - reading->arrival_ns) / NIC_CLOCK_LIKE;
+    if (reading->has_nic_ahead)
+        reading->clocks_stepped |=
+            llabs(ahead_ns / 2 - reading->nic_ahead_ns / 2) > (STEP_MIN_NS + drift_ns) / 2;
+    reading->nic_ahead_ns = ahead_ns;
+    reading->has_nic_ahead = true;
+}
+
 /*
  * Arrivals stay on the NIC's clock. An error in converting it then stays in this host's stages, and
  * cannot look like the network's delay.
@@ -124,8 +137,8 @@ static enum arrival_point place_arrival(struct reading *reading, const struct ro
                                         unsigned used, struct message *message)
 {
     if (used & COLUMN_BIT(OWN_HW))
-        reading->nic_ahead_ns =
-            row->ns[OWN_HW] + reading->crossings[0].clock.whole_seconds_ns - message->start_ns;
+        follow_nic(reading, row->ns[OWN_HW] + reading->crossings[0].clock.whole_seconds_ns,
+                   message->start_ns);
     int64_t host_ns = message->start_ns, arrival_ns = host_ns + reading->nic_ahead_ns;
     bool is_timed = (used & ARRIVALS) && arrival_ns >= 0 && arrival_ns <= TIME_MAX - DURATION_MAX;
     message->start_ns = reading->arrival_ns = is_timed ? arrival_ns : reading->arrival_ns;
@@ -157,6 +170,7 @@ static int send_row(struct reading *reading, const struct row *row, struct error
                        .has_sequence = has(row, COLUMN_SEQUENCE),
                        .has_time = has(row, OWN_SEND)},
         };
+        packet.clock_stepped = reading->clocks_stepped;
         return feed_add(reading->feed, &packet, err);
     }
     if (used && !reading->is_tied)

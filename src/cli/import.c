@@ -89,8 +89,8 @@ static int run(struct arguments *arguments)
          "server's", OPTION_INTEGER, &port, 1, UINT16_MAX, NULL},
         {0, "at", "auto|client|server", "captures: the end of TCP connections that it was made on "
          "(default: auto, from their handshakes)", OPTION_CHOICE, .target = &vantage},
-        {0, "link", "auto|turns", "captures: pair TCP requests with replies by turns unless they "
-         "overlap, or always (default: auto)", OPTION_CHOICE, .target = &link_mode},
+        {0, "link", "auto|turns|none", "captures: pair TCP requests with replies by turns unless "
+         "they overlap, always, or never (default: auto)", OPTION_CHOICE, .target = &link_mode},
         {0, "columns", "MAP", "CSV: the file's own names, and units, for seq, stream, send_ts, "
          "hw_ts, sw_ts, app_ts, tx_app_ts and tx_hw_ts, as in hw_ts=nic_time:us,app_ts=t2",
          OPTION_CUSTOM, &settings.columns, .parse = column_choices_option},
@@ -111,6 +111,7 @@ static int run(struct arguments *arguments)
     settings.port = (uint16_t)port;
     settings.vantage = vantage;
     settings.always_pairs = link_mode == 1;
+    settings.never_pairs = link_mode == 2;
     return import_file(arguments, &settings, &pipeline);
 }
 

@@ -129,18 +129,18 @@ static void put_stages(const struct terminal *terminal, const struct service_sum
                 put_stage_row(terminal, table->rows[i], &service->totals, name_width);
 }
 
-/* A feed's packets with one stamp each have a time only when they are behind their schedule. */
+/* With one stamp each, messages have a time only when they are behind schedule or sent again. */
 static bool is_untimed(const struct service_summary *service)
 {
-    return service->kind == KIND_RECEIVED && service->highest_threshold_ns == 0 &&
-           histogram_percentile(&service->totals, 50) == 0;
+    return (service->kind == KIND_RECEIVED || service->kind == KIND_SENT) &&
+           service->highest_threshold_ns == 0 && histogram_percentile(&service->totals, 50) == 0;
 }
 
 static void put_threshold(struct buffer *out, const struct service_summary *service,
                           const struct rule *rule)
 {
     if (is_untimed(service)) {
-        buffer_puts(out, "only gaps in a regular stream are judged");
+        buffer_puts(out, "only retransmits, and gaps in a regular feed, are judged");
         return;
     }
     buffer_printf(out, "over %s, by the rule '", format_duration(service->threshold_ns).text);

@@ -4,6 +4,7 @@ import gzip
 import os
 import signal
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import captures
@@ -161,6 +162,9 @@ class Turns(Captures):
         talk.send(CLIENT, 900, 30).send(CLIENT, 200_000, 30, back=30).send(SERVER, 90, dsack=True)
         talk.send(SERVER, 100, 50).turns(5).send(CLIENT, 9).send(SERVER, 5_000_000, 7)
         summary, messages = self.messages(talk.packets)
+        greeting, *messages, push = sorted(messages, key=lambda m: m["start_ns"])
+        self.assertEqual([(m["kind"], m["bytes"]) for m in (greeting, push)],
+                         [("received", 9), ("received", 7)])
         self.assertEqual(len(messages), 168)
         self.assertEqual(verdicts(messages),
                          [("remote", "retransmit")] * 2 + [("remote", "unknown")])
@@ -196,9 +200,10 @@ class Turns(Captures):
         self.assertEqual(messages, [])
         self.assertIn("--port", summary["warnings"][0])
         self.assertEqual([m["total_ns"] for m in self.messages(old.packets, "-p", 50000)[1]],
-                         [100_000] * 10)
+                         [0] + [100_000] * 10)
         _, messages = self.messages(sorted(old.packets + Conversation(1025).turns(10).packets))
-        self.assertEqual([m["total_ns"] for m in messages], [100_000] * 19)  # but the very first
+        self.assertEqual([m["total_ns"] for m in messages if m["kind"] == "called"],
+                         [100_000] * 19)  # but the very first
 
     def test_missed_and_copied_packets_make_no_spike(self):
         talk = Conversation().open().turns(150).send(CLIENT, 900, 30)
@@ -214,10 +219,31 @@ class Turns(Captures):
         for _ in range(50):
             talk.send(CLIENT, 100, 30).send(SERVER, 100, 50, unacked=30)
         summary, messages = self.messages(talk.packets)
-        self.assertEqual(len(messages), 13)
+        self.assertEqual(Counter(m["kind"] for m in messages),
+                         {"called": 13, "sent": 37, "received": 37})
         self.assertIn("multiplexed", summary["warnings"][0])
         _, messages = self.messages(talk.packets, "--link", "turns")
         self.assertEqual([m["link"] for m in messages], ["turn"] * 13 + ["guessed"] * 37)
+        _, messages = self.messages(talk.packets, "--link", "none")
+        self.assertEqual(Counter(m["kind"] for m in messages), {"sent": 50, "received": 50})
+
+    def test_a_stream_is_a_message_for_each_write(self):
+        for side, kind in (CLIENT, "received"), (SERVER, "sent"):
+            talk = Conversation().open(by_server=5, by_client=100)
+            if side == SERVER:
+                talk.send(CLIENT, 10, 30)
+            for number in range(300):
+                talk.send(side, 50_000, 1448).send(side, 10, 52)
+                if number == 250:
+                    talk.send(side, 200_000, 1448, back=1500)
+                talk.send(1 - side, 100)
+            _, messages = self.messages(talk.packets)
+            first, *writes = messages
+            self.assertEqual({(m["kind"], m["bytes"]) for m in writes}, {(kind, 1500)})
+            self.assertEqual(first["reply_bytes" if side == SERVER else "bytes"],
+                             (300 - len(writes)) * 1500)
+            self.assertEqual(len(writes), 200)
+            self.assertEqual(verdicts(writes), [("remote", "retransmit")])
 
     def test_the_limit_on_open_connections(self):
         _, syn = Conversation().open().packets[0]

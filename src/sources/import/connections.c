@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 
+/* No path has smaller segments, so one below this was the last of its write. */
+#define FULL_SEGMENT_MIN 500
+
 static size_t bucket_of(const struct endpoint *a, const struct endpoint *b)
 {
     return (hash_bytes(a, sizeof(*a)) ^ hash_bytes(b, sizeof(*b))) % CONNECTIONS_MAX;
@@ -49,4 +52,21 @@ void connections_remove(struct connections *table, struct connection *connection
     TAILQ_REMOVE(&table->by_age, connection, by_age);
     table->count--;
     free(connection);
+}
+
+void transfer_move_on(struct transfer *transfer, int64_t now_ns)
+{
+    transfer->waited_inside_ns += transfer->waited_after_ns;
+    transfer->waited_after_ns = 0;
+    transfer->last_ns = now_ns;
+}
+
+void transfer_add(struct transfer *transfer, uint32_t next, const struct segment *segment,
+                  int64_t now_ns)
+{
+    if (!transfer->bytes)
+        *transfer = (struct transfer){.first_sequence = next, .first_ns = now_ns};
+    transfer->bytes += segment->sequence + segment->bytes - next;
+    transfer->writes += (segment->flags & TCP_FLAG_PSH) || segment->bytes < FULL_SEGMENT_MIN;
+    transfer_move_on(transfer, now_ns);
 }

@@ -4,14 +4,18 @@
 
 #include <sys/queue.h>
 
+#include "sources/import/frame.h"
 #include "sources/import/import.h"
 
 #define CONNECTIONS_MAX 65536
+/* Data that follows this much silence is not part of what came before. */
+#define SILENCE_NS SECOND
 
-/* A request or a reply, as it passed the capture. */
+/* A request, a reply or an unpaired write, as it passed the capture. */
 struct transfer {
     uint64_t bytes; /* 0 until it begins */
     uint32_t first_sequence;
+    uint32_t writes; /* that have ended */
     bool met_closed_window;
     int64_t first_ns, last_ns; /* of new data */
     /* Silence that a retransmit ended: before `last_ns`, after it, and the latest such. */
@@ -26,7 +30,7 @@ struct party {
     uint32_t origin, latest_sequence, next, acknowledged, hole_end;
     int64_t latest_ns, hole_ns;
     int64_t syn_ns; /* 0 unless it was seen just once */
-    struct transfer transfer;
+    struct transfer transfer, unpaired;
 };
 
 struct connection {
@@ -39,6 +43,7 @@ struct connection {
     int64_t now_ns, handshake_ns;
     uint64_t overlaps; /* a bit for each of the latest turns */
     bool is_multiplexed, has_replied, had_data, turn_is_void;
+    bool client_streams; /* so its data is no request, until the server sends */
 };
 
 struct connections {
@@ -56,6 +61,12 @@ struct connection *connections_find(struct connections *table, const struct endp
 struct connection *connections_add(struct connections *table, const struct endpoint *a,
                                    const struct endpoint *b);
 void connections_remove(struct connections *table, struct connection *connection);
+
+/* Adds a segment of new data; `next` is where the sender's data had ended. */
+void transfer_add(struct transfer *transfer, uint32_t next, const struct segment *segment,
+                  int64_t now_ns);
+/* More of it came, so any wait so far was inside it. */
+void transfer_move_on(struct transfer *transfer, int64_t now_ns);
 
 static inline bool endpoints_equal(const struct endpoint *a, const struct endpoint *b)
 {

@@ -16,6 +16,7 @@ enum tcp_flag {
     TCP_FLAG_FIN = 0x01,
     TCP_FLAG_SYN = 0x02,
     TCP_FLAG_RST = 0x04,
+    TCP_FLAG_PSH = 0x08,
     TCP_FLAG_ACK = 0x10,
 };
 

@@ -23,6 +23,7 @@ struct import_settings {
     uint16_t port;             /* 0 for all */
     enum vantage vantage;
     bool always_pairs; /* turns, even where they overlap */
+    bool never_pairs;
 
     /* For tables. */
     struct column_choices columns;

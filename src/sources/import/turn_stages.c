@@ -33,21 +33,52 @@ static void add_outbound(struct message *message, const struct transfer *transfe
                   transfer->last_ns, transfer->waited_inside_ns);
 }
 
+static const struct stage away = {STAGE_REMOTE, STAGE_REMOTE, SIDE_REMOTE, 0, 0};
+
+static void begin(const struct connection *connection, enum message_kind kind,
+                  const struct party *from, const struct transfer *first, struct message *message)
+{
+    const struct party *client = connection->client, *server = connection->server;
+    bool at_server = connection->vantage == VANTAGE_SERVER;
+    message_reset(message);
+    message->origin.kind = kind;
+    message->origin.service = connection->service;
+    message->origin.flow = (struct flow){(at_server ? server : client)->endpoint,
+                                         (at_server ? client : server)->endpoint, TRANSPORT_TCP};
+    message->start_ns = first->first_ns;
+    message->sequence = first->first_sequence - from->origin;
+    message->bytes = first->bytes;
+}
+
+/* What this end sent is done when its last retransmit has left. */
+static void add_last_outbound(struct message *message, const struct transfer *transfer)
+{
+    add_outbound(message, transfer);
+    if (transfer->waited_after_ns)
+        add_stage(message, away, transfer_end(transfer), transfer->waited_after_ns);
+}
+
+void turn_stages_make_unpaired(const struct connection *connection, const struct party *from,
+                               struct message *message)
+{
+    bool is_sent = (from == connection->server) == (connection->vantage == VANTAGE_SERVER);
+    begin(connection, is_sent ? KIND_SENT : KIND_RECEIVED, from, &from->unpaired, message);
+    /* Among writes of one segment, which take no time, any longer one would be a spike. */
+    if (!from->unpaired.waited_inside_ns && !from->unpaired.waited_after_ns)
+        return;
+    if (is_sent)
+        add_last_outbound(message, &from->unpaired);
+    else
+        add_inbound(message, &from->unpaired);
+}
+
 void turn_stages_make(const struct connection *connection, struct message *message)
 {
-    static const struct stage away = {STAGE_REMOTE, STAGE_REMOTE, SIDE_REMOTE, 0, 0};
     static const struct stage inside = {STAGE_RX_IP, STAGE_TX_QUEUE, SIDE_LOCAL, 0, 0};
     const struct party *client = connection->client, *server = connection->server;
     const struct transfer *request = &client->transfer, *reply = &server->transfer;
     bool at_server = connection->vantage == VANTAGE_SERVER;
-    message_reset(message);
-    message->origin.kind = at_server ? KIND_SERVED : KIND_CALLED;
-    message->origin.service = connection->service;
-    message->origin.flow = (struct flow){(at_server ? server : client)->endpoint,
-                                         (at_server ? client : server)->endpoint, TRANSPORT_TCP};
-    message->start_ns = request->first_ns;
-    message->sequence = request->first_sequence - client->origin;
-    message->bytes = request->bytes;
+    begin(connection, at_server ? KIND_SERVED : KIND_CALLED, client, request, message);
     message->reply_bytes = reply->bytes;
     message->link = LINK_TURN;
 
@@ -55,9 +86,7 @@ void turn_stages_make(const struct connection *connection, struct message *messa
     if (at_server) {
         add_inbound(message, request);
         add_stage(message, inside, answered_ns, 0);
-        add_outbound(message, reply);
-        if (reply->waited_after_ns)
-            add_stage(message, away, transfer_end(reply), reply->waited_after_ns);
+        add_last_outbound(message, reply);
     } else {
         add_outbound(message, request);
         add_stage(message, away, answered_ns, request->waited_after_ns);

@@ -6,6 +6,9 @@
 
 /* A request with no reply lasts until the connection's `now_ns`. */
 void turn_stages_make(const struct connection *connection, struct message *message);
+/* The message of a party's unpaired write. */
+void turn_stages_make_unpaired(const struct connection *connection, const struct party *from,
+                               struct message *message);
 
 static inline int64_t transfer_end(const struct transfer *transfer)
 {

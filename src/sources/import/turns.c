@@ -4,9 +4,12 @@
 #include <stdlib.h>
 
 #include "sources/import/turn_stages.h"
+#include "sources/import/unpaired.h"
 
 #define ENDPOINTS_CACHED 4096
-#define SILENCE_NS SECOND
+/* A request or reply that has grown for so long, in so many writes, is a stream. */
+#define STREAM_NS (5 * SECOND)
+#define STREAM_WRITES 16
 #define OVERLAPS_MAX 13 /* of the last 64 turns */
 /* Sooner than this, the same packet again is the capture's copy, as from a bridge or a mirror. */
 #define COPY_NS MILLISECOND
@@ -18,7 +21,7 @@
 struct turns {
     const struct job *job;
     uint64_t retransmits, copies, unseen, without_roles, crowded_out, multiplexed;
-    bool any_called, any_served;
+    bool any_called, any_served, any_unpaired;
     /* Both are caches: a newcomer takes the place of another. */
     struct known_server {
         struct endpoint endpoint;
@@ -104,8 +107,16 @@ static void note_overlaps(struct turns *turns, struct connection *connection)
                   "requests to %s overlap, as on a multiplexed connection, so turns are false; %s",
                   connection->service,
                   goes_on ? "those of such connections are marked as guessed"
-                          : "such connections are left out from there on, unless --link turns");
-    connection->service = names_keep(turns->job->context->names, name.text);
+                          : "from there on such connections give sent and received messages, "
+                            "unless --link turns");
+    if (goes_on)
+        connection->service = names_keep(turns->job->context->names, name.text);
+}
+
+static bool pairs(const struct turns *turns, const struct connection *connection)
+{
+    const struct import_settings *settings = turns->job->settings;
+    return !settings->never_pairs && (!connection->is_multiplexed || settings->always_pairs);
 }
 
 /* `outcome` is for a request that has no reply. */
@@ -115,10 +126,12 @@ static void end_turn(struct turns *turns, struct connection *connection, enum ou
         return;
     const struct transfer *request = &connection->client->transfer;
     bool is_answered = connection->server->transfer.bytes > 0;
-    bool is_one_way = !connection->has_replied && request->last_ns > request->first_ns;
-    turns->unseen += connection->turn_is_void;
-    if (!connection->turn_is_void && !is_one_way &&
-        (!connection->is_multiplexed || turns->job->settings->always_pairs)) {
+    if (connection->turn_is_void) {
+        turns->unseen++;
+    } else if (!connection->has_replied && request->writes > 1) {
+        turns->any_unpaired = true;
+        unpaired_take_request(turns->job->sink, connection);
+    } else {
         struct message message;
         turn_stages_make(connection, &message);
         message.outcome = (uint8_t)(is_answered ? OUTCOME_OK : outcome);
@@ -135,6 +148,8 @@ static void close_connection(struct turns *turns, struct connection *connection,
                              enum outcome outcome)
 {
     end_turn(turns, connection, outcome);
+    for (size_t i = 0; i < 2; i++)
+        unpaired_end(turns->job->sink, connection, &connection->parties[i]);
     turns->without_roles += !connection->server && connection->had_data;
     connections_remove(&turns->connections, connection);
 }
@@ -176,6 +191,11 @@ static void end_handshake(struct turns *turns, struct connection *connection)
     client->syn_ns = server->syn_ns = 0;
 }
 
+static struct transfer *latest_transfer(struct party *party)
+{
+    return party->unpaired.bytes ? &party->unpaired : &party->transfer;
+}
+
 /* The data had arrived all along, so the retransmit delayed nothing. */
 static void undo_wait(struct transfer *transfer)
 {
@@ -192,22 +212,16 @@ static void take_acknowledgement(struct connection *connection, struct party *of
         begin_sending(of, segment->acknowledged);
     if (sequence_before(of->acknowledged, segment->acknowledged))
         of->acknowledged = segment->acknowledged;
+    struct transfer *transfer = latest_transfer(of);
     if (segment->reports_duplicate)
-        undo_wait(&of->transfer);
-    of->transfer.met_closed_window |= segment->window == 0 && of->transfer.bytes;
+        undo_wait(transfer);
+    transfer->met_closed_window |= segment->window == 0 && transfer->bytes;
     if (sequence_before(of->next + of->has_finished, segment->acknowledged)) {
         /* The capture missed data, and with it perhaps the end of one turn or the start of another.
          */
         connection->turn_is_void = true;
         of->next = segment->acknowledged;
     }
-}
-
-static void move_on(struct transfer *transfer, int64_t now_ns)
-{
-    transfer->waited_inside_ns += transfer->waited_after_ns;
-    transfer->waited_after_ns = 0;
-    transfer->last_ns = now_ns;
 }
 
 static void take_old_data(struct turns *turns, struct connection *connection, struct party *from,
@@ -230,12 +244,14 @@ static void take_old_data(struct turns *turns, struct connection *connection, st
     if (was_overtaken)
         sink_tally(turns->job->sink, (struct tally_window){TALLY_REORDERED, 1, now_ns, now_ns});
     turns->retransmits += !was_overtaken;
-    struct transfer *transfer = &from->transfer;
-    if (!is_needed || connection->turn_is_void || !transfer->bytes ||
-        !sequence_before(transfer->first_sequence, end))
+    struct transfer *transfer = latest_transfer(from);
+    /* Earlier writes are gone, but the latest is held behind the hole as well. */
+    bool is_held = from->unpaired.bytes ||
+                   (!connection->turn_is_void && sequence_before(transfer->first_sequence, end));
+    if (!is_needed || !transfer->bytes || !is_held || now_ns < transfer_end(transfer))
         return;
     if (was_overtaken) {
-        move_on(transfer, now_ns);
+        transfer_move_on(transfer, now_ns);
     } else {
         transfer->latest_wait_ns = now_ns - transfer_end(transfer);
         transfer->waited_after_ns += transfer->latest_wait_ns;
@@ -249,20 +265,26 @@ static bool make_room_in_turn(struct turns *turns, struct connection *connection
     struct party *other = other_party(connection, from);
     bool after_silence = from->transfer.bytes && !sequence_before(from->acknowledged, from->next) &&
                          connection->now_ns - transfer_end(&from->transfer) > SILENCE_NS;
+    bool is_stream = from->transfer.writes >= STREAM_WRITES &&
+                     connection->now_ns - from->transfer.first_ns > STREAM_NS;
     if (other->transfer.bytes && sequence_before(segment->acknowledged, other->next))
         connection->overlaps |= 1;
     if (from == connection->server) {
-        if (after_silence)
+        if (after_silence || is_stream)
             end_turn(turns, connection, OUTCOME_OK);
+        connection->client_streams = false;
         connection->has_replied |= other->transfer.bytes > 0;
         return other->transfer.bytes > 0;
     }
-    if (other->transfer.bytes || connection->turn_is_void)
+    if (other->transfer.bytes || connection->turn_is_void) {
         end_turn(turns, connection, OUTCOME_OK);
-    else if (after_silence)
-        from->transfer = (struct transfer){0};
+    } else if (after_silence || is_stream) {
+        turns->any_unpaired = true;
+        unpaired_take_request(turns->job->sink, connection);
+        connection->client_streams = is_stream;
+    }
     connection->turn_is_void = false;
-    return true;
+    return !connection->client_streams && pairs(turns, connection);
 }
 
 static void take_new_data(struct turns *turns, struct connection *connection, struct party *from,
@@ -278,12 +300,11 @@ static void take_new_data(struct turns *turns, struct connection *connection, st
     if (!connection->server)
         look_for_server(turns, connection);
     if (connection->server && make_room_in_turn(turns, connection, from, segment)) {
-        struct transfer *transfer = &from->transfer;
-        if (!transfer->bytes)
-            *transfer =
-                (struct transfer){.first_sequence = from->next, .first_ns = connection->now_ns};
-        transfer->bytes += end - from->next;
-        move_on(transfer, connection->now_ns);
+        unpaired_end(turns->job->sink, connection, from);
+        transfer_add(&from->transfer, from->next, segment, connection->now_ns);
+    } else if (connection->server) {
+        turns->any_unpaired = true;
+        unpaired_add(turns->job->sink, connection, from, segment);
     }
     from->next = end;
 }
@@ -335,6 +356,7 @@ static void take_segment(struct turns *turns, struct connection *connection,
         begin_sending(from, segment->sequence);
     if (segment->flags & TCP_FLAG_ACK)
         take_acknowledgement(connection, other, segment);
+    unpaired_settle(turns->job->sink, connection, other);
     if (segment->bytes)
         take_data(turns, connection, from, *segment);
     from->has_finished |= (segment->flags & TCP_FLAG_FIN) != 0;
@@ -414,6 +436,10 @@ void turns_finish(struct turns *turns, int64_t end_ns)
             sink, NOTE_BLIND_SPOT,
             "for calls, 'remote' is everything from the capture to the server and back; if it "
             "was made on the server itself, give --at server");
+    if (turns->any_unpaired)
+        sink_note(sink, NOTE_BLIND_SPOT,
+                  "TCP data outside any turn has no reply to be timed by, so it takes no time "
+                  "unless it waits for a retransmit");
     if (turns->any_called || turns->any_served)
         sink_note(sink, NOTE_BLIND_SPOT,
                   "a capture sees only packets: not what a host was doing, nor a segment that was "

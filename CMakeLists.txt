@@ -18,9 +18,16 @@ set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
+set(warnings -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wformat=2 -Wvla
+             -Wstrict-prototypes -Wmissing-prototypes -Wundef)
+if(WIN32)
+  include(cmake/Windows.cmake)
+  return()
+endif()
+set(other_systems "_windows\\.c$")
+
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 WHYLATE_VERSION="${PROJECT_VERSION}")
-add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wformat=2 -Wvla
-                    -Wstrict-prototypes -Wmissing-prototypes -Wundef)
+add_compile_options(${warnings})
 # Lazy binding would run the dynamic linker inside the first timed call of each function.
 add_link_options(-Wl,-z,now,-z,relro)
 if(WHYLATE_WERROR)
@@ -44,6 +51,7 @@ file(GLOB core_sources CONFIGURE_DEPENDS
      src/base/*.c src/clock/*.c src/model/*.c src/analysis/*.c src/store/*.c src/outputs/*.c
      src/sources/*.c src/sources/ping/*.c src/sources/doctor/*.c src/sources/selftest/*.c
      src/sources/feed/*.c)
+list(FILTER core_sources EXCLUDE REGEX ${other_systems})
 add_library(whylate_core STATIC ${core_sources})
 target_include_directories(whylate_core PUBLIC src)
 target_link_libraries(whylate_core PUBLIC Threads::Threads $<$<BOOL:${UNIX}>:m>)
@@ -55,6 +63,7 @@ foreach(part Phase Import Sched Html Monitor)
 endforeach()
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+list(FILTER cli_sources EXCLUDE REGEX ${other_systems})
 add_executable(whylate ${cli_sources})
 target_link_libraries(whylate PRIVATE whylate_core)
 # So that an install can follow a build of this one target.

@@ -2,12 +2,23 @@
 #ifndef WHYLATE_BASE_OS_H
 #define WHYLATE_BASE_OS_H
 
-#include <pthread.h>
 #include <stdio.h>
 
 #include "base/units.h"
 
+#ifdef _WIN32
+typedef void *thread_handle, *lock_handle;
+#define CPU_LISTER "Task Manager"
+#else
+#include <pthread.h>
+typedef pthread_t thread_handle;
+typedef pthread_mutex_t lock_handle;
+#define CPU_LISTER "lscpu"
+#endif
+
 #define CPUS_MAX 1024
+#define TERMINAL_COLUMNS_DEFAULT 100
+#define TERMINAL_ROWS_DEFAULT 24
 
 struct cpu_list {
     int count;
@@ -21,10 +32,11 @@ bool cpu_list_has(const struct cpu_list *list, int cpu);
 /* The CPU for the Nth thread, or -1 from an empty list. */
 int cpu_list_pick(const struct cpu_list *list, size_t thread);
 struct label cpu_list_name(const struct cpu_list *list);
+bool os_cpu_usable(int cpu);
 int os_current_cpu(void);
 
 struct thread {
-    pthread_t handle;
+    thread_handle handle;
     bool started;
 };
 
@@ -33,10 +45,22 @@ int thread_start(struct thread *thread, const char *name, int cpu, void *(*run)(
                  void *argument, struct error *err);
 /* Does nothing for a thread that never started. */
 void thread_join(struct thread *thread);
+/* Calls `run` on that CPU, and waits for it. */
+int os_run_on_cpu(const char *name, int cpu, void *(*run)(void *), void *argument,
+                  struct error *err);
 uint32_t os_thread_id(void);
 uint32_t os_process_id(void);
 /* Makes the calling thread's timed waits end on time. */
 void os_tighten_timers(void);
+
+/* Needs no freeing. */
+struct lock {
+    lock_handle handle;
+};
+
+void lock_init(struct lock *lock);
+void lock_take(struct lock *lock);
+void lock_release(struct lock *lock);
 
 /* Wakes a waiting thread; its descriptor can be polled beside sockets. */
 struct bell {
@@ -56,8 +80,8 @@ void stop_request(void);
 bool stop_requested(void);
 /* Rings, and stays ringing, once a stop is requested. */
 const struct bell *stop_bell(void);
-/* Turns a closed pipe and a file size limit from fatal signals into write errors. */
-void os_report_write_errors(void);
+/* First in main(): readies the standard streams, so that a write that fails is only an error. */
+void os_prepare_process(void);
 
 /* Zeroed memory whose pages are all present, for timed paths. Release with free(). */
 void *alloc_touched(size_t size);
@@ -69,7 +93,7 @@ bool os_is_virtual(void);
 /* The least that touching a fresh page costs here, in nanoseconds. */
 int64_t os_measure_page_fault(void);
 
-/* Reads a small file into `text` without its final newline. */
+/* Reads a small file, as in /proc or /sys, into `text` without its final newline. */
 bool os_read_text(const char *path, char *text, size_t capacity);
 /* Returns 0 or -errno. */
 int os_write_all(int fd, const void *data, size_t size);

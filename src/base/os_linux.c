@@ -30,34 +30,11 @@ void cpu_list_allowed(struct cpu_list *list)
             list->cpus[list->count++] = (uint16_t)cpu;
 }
 
-bool cpu_list_has(const struct cpu_list *list, int cpu)
-{
-    for (int i = 0; i < list->count; i++)
-        if (list->cpus[i] == cpu)
-            return true;
-    return false;
-}
-
-int cpu_list_pick(const struct cpu_list *list, size_t thread)
-{
-    return list->count ? list->cpus[thread % (size_t)list->count] : -1;
-}
-
-struct label cpu_list_name(const struct cpu_list *list)
-{
-    struct label label = {""};
-    size_t length = 0;
-    for (int i = 0; i < list->count && length < sizeof(label.text); i++)
-        length += (size_t)snprintf(label.text + length, sizeof(label.text) - length, "%s%u",
-                                   i ? "," : "", list->cpus[i]);
-    return label;
-}
-
 /* Isolated CPUs lie outside the inherited mask and can still be used, so ask the kernel. */
-static bool cpu_usable(long cpu)
+bool os_cpu_usable(int cpu)
 {
     cpu_set_t before, wanted;
-    if (cpu >= CPUS_MAX || sched_getaffinity(0, sizeof(before), &before) != 0)
+    if (sched_getaffinity(0, sizeof(before), &before) != 0)
         return false;
     if (CPU_ISSET((size_t)cpu, &before))
         return true;
@@ -66,40 +43,6 @@ static bool cpu_usable(long cpu)
     bool usable = sched_setaffinity(0, sizeof(wanted), &wanted) == 0;
     sched_setaffinity(0, sizeof(before), &before);
     return usable;
-}
-
-static long read_cpu_number(const char **at)
-{
-    if (**at < '0' || **at > '9')
-        return -1;
-    char *end;
-    long cpu = strtol(*at, &end, 10);
-    *at = end;
-    return cpu;
-}
-
-int cpu_list_parse(const char *text, struct cpu_list *list, struct error *err)
-{
-    list->count = 0;
-    for (const char *at = text;; at++) {
-        long first = read_cpu_number(&at), last = first;
-        if (*at == '-') {
-            at++;
-            last = read_cpu_number(&at);
-        }
-        if (first < 0 || last < first || (*at != ',' && *at != '\0'))
-            return fail(err, -EINVAL, "'%s' is not a CPU list; write it like 3 or 0,2-5", text);
-        for (long cpu = first; cpu <= last; cpu++) {
-            if (!cpu_usable(cpu))
-                return fail(err, -EINVAL,
-                            "CPU %ld does not exist or is closed to this process; lscpu lists them",
-                            cpu);
-            if (!cpu_list_has(list, (int)cpu))
-                list->cpus[list->count++] = (uint16_t)cpu;
-        }
-        if (*at == '\0')
-            return 0;
-    }
 }
 
 int os_current_cpu(void)
@@ -137,6 +80,30 @@ void thread_join(struct thread *thread)
     if (thread->started)
         pthread_join(thread->handle, NULL);
     thread->started = false;
+}
+
+int os_run_on_cpu(const char *name, int cpu, void *(*run)(void *), void *argument,
+                  struct error *err)
+{
+    struct thread thread = {0};
+    int code = thread_start(&thread, name, cpu, run, argument, err);
+    thread_join(&thread);
+    return code;
+}
+
+void lock_init(struct lock *lock)
+{
+    pthread_mutex_init(&lock->handle, NULL);
+}
+
+void lock_take(struct lock *lock)
+{
+    pthread_mutex_lock(&lock->handle);
+}
+
+void lock_release(struct lock *lock)
+{
+    pthread_mutex_unlock(&lock->handle);
 }
 
 uint32_t os_thread_id(void)
@@ -231,22 +198,19 @@ const struct bell *stop_bell(void)
     return &stop_alarm;
 }
 
-void os_report_write_errors(void)
+/* With one of the three closed, a socket or the recording would take its number and its text. */
+static void fill_standard_streams(void)
 {
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
+    for (int fd = 0; fd <= 2; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", O_RDONLY);
 }
 
-void *alloc_touched(size_t size)
+void os_prepare_process(void)
 {
-    uint8_t *memory = calloc(1, size);
-    if (!memory)
-        return NULL;
-    volatile uint8_t *pages = memory;
-    for (size_t at = 0; at < size; at += 4096)
-        pages[at] = 0;
-    pages[size - 1] = 0;
-    return memory;
+    fill_standard_streams();
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
 }
 
 uint64_t os_random(void)
@@ -355,16 +319,10 @@ bool os_is_terminal(FILE *stream)
     return isatty(fileno(stream)) && !(kind && strcmp(kind, "dumb") == 0);
 }
 
-bool os_wants_colour(FILE *stream)
-{
-    const char *refusal = getenv("NO_COLOR");
-    return os_is_terminal(stream) && !(refusal && *refusal);
-}
-
 void os_terminal_size(FILE *stream, int *columns, int *rows)
 {
     struct winsize size = {0};
     ioctl(fileno(stream), TIOCGWINSZ, &size);
-    *columns = size.ws_col ? size.ws_col : 100;
-    *rows = size.ws_row ? size.ws_row : 24;
+    *columns = size.ws_col ? size.ws_col : TERMINAL_COLUMNS_DEFAULT;
+    *rows = size.ws_row ? size.ws_row : TERMINAL_ROWS_DEFAULT;
 }

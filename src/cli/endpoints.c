@@ -1,9 +1,10 @@
 #include "cli/endpoints.h"
 
-#include <arpa/inet.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/sockets.h"
 
 /* 0 if it is none. */
 static uint16_t parse_port(const char *text)

@@ -1,4 +1,3 @@
-#include <fcntl.h>
 #include <string.h>
 
 #include "base/os.h"
@@ -39,18 +38,9 @@ static int run_command(const char *name, int count, char **words)
     return nearest->run(&(struct arguments){.command = nearest, .count = count, .words = words});
 }
 
-/* With one of the three closed, a socket or the recording would take its number and its text. */
-static void fill_standard_streams(void)
-{
-    for (int fd = 0; fd <= 2; fd++)
-        if (fcntl(fd, F_GETFD) < 0)
-            open("/dev/null", O_RDONLY);
-}
-
 int main(int count, char **words)
 {
-    fill_standard_streams();
-    os_report_write_errors();
+    os_prepare_process();
     if (count < 2) {
         print_usage(stderr);
         return EXIT_USAGE;

@@ -8,6 +8,13 @@ bool counter_invariant(void)
     unsigned eax, ebx, ecx, edx;
     return __get_cpuid(0x80000007, &eax, &ebx, &ecx, &edx) && (edx & (1U << 8));
 }
+#elif defined(_M_X64)
+bool counter_invariant(void)
+{
+    int registers[4];
+    __cpuid(registers, 0x80000007);
+    return registers[3] & (1 << 8);
+}
 #elif defined(__aarch64__)
 bool counter_invariant(void)
 {

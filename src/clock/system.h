@@ -6,7 +6,14 @@
 
 #define CLOCKSOURCE_PATH "/sys/devices/system/clocksource/clocksource0/current_clocksource"
 
-/* Any clock of clock_gettime(). */
+/* How fast the realtime clock can part from the monotonic one without being stepped. */
+#ifdef _WIN32
+#define REALTIME_DRIFT_PPM 1000
+#else
+#define REALTIME_DRIFT_PPM 0
+#endif
+
+/* Any clock of clock_gettime(); Linux only. */
 int64_t system_clock_now(int clock);
 int64_t monotonic_now(void);
 int64_t realtime_now(void);

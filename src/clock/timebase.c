@@ -76,19 +76,21 @@ void timebase_init(struct timebase *base, bool uses_counter, const struct clock_
     set_offset(base, second);
 }
 
-/* The two clocks slew together, so their offset changes only when one is stepped. */
+/* On Linux the two clocks slew together, so their offset changes only when one is stepped. */
 static void follow_realtime(struct timebase *base, const struct clock_reading *reading)
 {
     int64_t bound = reading->spread_ns / 2 + 1;
     int64_t change = reading->realtime_ns - reading->monotonic_ns - base->realtime_offset_ns;
-    bool stepped = llabs(change) > bound + base->offset_bound_ns + MICROSECOND;
+    int64_t drift =
+        (reading->monotonic_ns - base->tie.monotonic_ns) / 1000 * REALTIME_DRIFT_PPM / 1000;
+    bool stepped = llabs(change) > bound + base->offset_bound_ns + MICROSECOND + drift;
     if (stepped) {
         if (!base->stepped)
             base->step_after_ns = base->tie.monotonic_ns;
         base->step_before_ns = reading->monotonic_ns;
         base->stepped = true;
     }
-    if (stepped || bound < base->offset_bound_ns)
+    if (stepped || REALTIME_DRIFT_PPM > 0 || bound < base->offset_bound_ns)
         set_offset(base, reading);
 }
 
@@ -143,12 +145,10 @@ static int check_cpus_agree(struct timebase *base, struct error *why_not)
     cpu_list_allowed(&cpus);
     for (int i = 0; i < cpus.count; i++) {
         struct cpu_visit visit = {.base = base};
-        struct thread thread;
         timebase_retie(base);
-        int code = thread_start(&thread, "whylate-clock", cpus.cpus[i], visit_cpu, &visit, why_not);
+        int code = os_run_on_cpu("whylate-clock", cpus.cpus[i], visit_cpu, &visit, why_not);
         if (code)
             return code;
-        thread_join(&thread);
         int64_t drift = (visit.reading.monotonic_ns - base->tie.monotonic_ns) / 1000;
         int64_t apart = timebase_convert(base, visit.reading.ticks) - visit.reading.monotonic_ns;
         if (llabs(apart) > CPU_AGREEMENT_NS + drift + visit.reading.spread_ns)

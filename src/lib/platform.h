@@ -12,6 +12,8 @@
 #if defined(__GLIBC__)
 /* One load, where the general model for shared libraries makes a call. */
 #define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+#elif defined(_MSC_VER)
+#define THREAD_LOCAL __declspec(thread)
 #else
 #define THREAD_LOCAL _Thread_local
 #endif

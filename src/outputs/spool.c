@@ -12,7 +12,7 @@
 struct spool {
     int fd;
     struct thread thread;
-    pthread_mutex_t lock;
+    struct lock lock;
     struct buffer queued; /* under the lock */
     struct buffer writing;
     struct bell work, progress;
@@ -40,11 +40,11 @@ static void *run_thread(void *argument)
     while (!atomic_load(&spool->closing)) {
         bell_wait(&spool->work, 3600 * SECOND);
         bell_clear(&spool->work);
-        pthread_mutex_lock(&spool->lock);
+        lock_take(&spool->lock);
         struct buffer empty = spool->writing;
         spool->writing = spool->queued;
         spool->queued = empty;
-        pthread_mutex_unlock(&spool->lock);
+        lock_release(&spool->lock);
         write_out(spool);
     }
     return NULL;
@@ -56,7 +56,6 @@ static void spool_free(struct spool *spool)
     bell_close(&spool->progress);
     buffer_free(&spool->queued);
     buffer_free(&spool->writing);
-    pthread_mutex_destroy(&spool->lock);
     free(spool);
 }
 
@@ -67,7 +66,7 @@ int spool_open(int fd, struct spool **out, struct error *err)
         return fail_memory(err);
     spool->fd = fd;
     spool->work.fd = spool->progress.fd = -1;
-    pthread_mutex_init(&spool->lock, NULL);
+    lock_init(&spool->lock);
     int code = bell_open(&spool->work, err);
     if (!code)
         code = bell_open(&spool->progress, err);
@@ -84,13 +83,13 @@ void spool_add(struct spool *spool, struct buffer *text)
 {
     if (text->size == 0 && !text->failed)
         return;
-    pthread_mutex_lock(&spool->lock);
+    lock_take(&spool->lock);
     size_t before = spool->queued.size;
     buffer_add(&spool->queued, text->data, text->size);
     atomic_fetch_add(&spool->backlog, spool->queued.size - before);
     if (spool->queued.failed || text->failed)
         atomic_store(&spool->failure, -ENOMEM);
-    pthread_mutex_unlock(&spool->lock);
+    lock_release(&spool->lock);
     text->size = 0;
     bell_ring(&spool->work);
 }

@@ -177,6 +177,6 @@ int channel_serve(struct channel *channel, struct channel_tools *tools)
 
 bool channel_readable(const struct channel *channel)
 {
-    struct pollfd watch = {.fd = channel->wire.fd, .events = POLLIN};
-    return poll(&watch, 1, 0) > 0 && (watch.revents & POLLIN);
+    net_watch watch = {.fd = channel->wire.fd, .events = POLLIN};
+    return net_poll(&watch, 1, 0) > 0 && (watch.revents & POLLIN);
 }

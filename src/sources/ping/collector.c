@@ -141,10 +141,10 @@ static void pass_on(struct collector *collector, int64_t deadline_ns)
 static bool wait_for_news(struct collector *collector, int64_t timeout_ns, bool *report_ended)
 {
     struct report_link *link = collector->parts.link;
-    struct pollfd watches[] = {{.fd = collector->parts.crew->batch_ready.fd, .events = POLLIN},
-                               {.fd = link->fd, .events = POLLIN}};
+    net_watch watches[] = {{.fd = collector->parts.crew->batch_ready.fd, .events = POLLIN},
+                           {.fd = link->fd, .events = POLLIN}};
     end_work(collector);
-    poll(watches, ARRAY_SIZE(watches), (int)(max_i64(timeout_ns, 0) / MILLISECOND) + 1);
+    net_poll(watches, ARRAY_SIZE(watches), (int)(max_i64(timeout_ns, 0) / MILLISECOND) + 1);
     begin_work(collector);
     bool was_asking = link->asked_ns != 0;
     if (watches[1].revents)
@@ -201,7 +201,7 @@ static void collect_last_reports(struct collector *collector)
         if (report_ended)
             assembler_flush(collector->parts.assembler, monotonic_now());
         if (report_ended && assembler_waiting(collector->parts.assembler) > 0)
-            poll(NULL, 0, 1);
+            net_poll(NULL, 0, 1);
     }
 }
 

@@ -20,7 +20,7 @@ struct greeting {
     struct dialled *dialled;
     struct payload payload;
     struct greeter *greeters;
-    struct pollfd *watches;
+    net_watch *watches;
     int64_t heard_ns;
 };
 
@@ -129,7 +129,7 @@ static int greeter_receive(struct greeting *greeting, struct greeter *greeter, i
 static int greeter_step(struct greeting *greeting, size_t connection, struct error *err)
 {
     struct greeter *greeter = &greeting->greeters[connection];
-    struct pollfd *watch = &greeting->watches[connection];
+    net_watch *watch = &greeting->watches[connection];
     uint64_t token = greeting->dialled->first_token + connection;
     payload_greeting(&greeting->payload, token, greeter->index);
     int code = watch->revents ? greeter_receive(greeting, greeter, watch->fd, token, err) : 0;
@@ -160,7 +160,7 @@ static int greet_all(struct greeting *greeting, struct error *err)
     size_t count = greeting->dialled->count;
     for (size_t i = 0; i < count; i++) {
         greeting->greeters[i] = (struct greeter){0};
-        greeting->watches[i] = (struct pollfd){.fd = greeting->dialled->fds[i]};
+        greeting->watches[i] = (net_watch){.fd = greeting->dialled->fds[i]};
     }
     greeting->dialled->reached = true;
     greeting->heard_ns = monotonic_now();
@@ -264,7 +264,7 @@ int dial(const struct ping_settings *settings, const struct address_list *addres
         .settings = settings,
         .dialled = dialled,
         .greeters = calloc(count, sizeof(struct greeter)),
-        .watches = calloc(count + 1, sizeof(struct pollfd)),
+        .watches = calloc(count + 1, sizeof(net_watch)),
     };
     bool ready = payload_init(&greeting.payload, settings->bytes) && dialled->fds &&
                  greeting.greeters && greeting.watches;

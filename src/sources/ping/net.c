@@ -1,13 +1,11 @@
 #include "sources/ping/net.h"
 
-#include <netdb.h>
-#include <netinet/tcp.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/os.h"
 #include "clock/system.h"
+#include "sources/ping/net_system.h"
 
 #define UDP_BUFFER_BYTES (4 << 20) /* the kernel caps it at net.core.rmem_max */
 
@@ -67,37 +65,32 @@ struct address net_remote_address(int fd)
     return address;
 }
 
-static void set_option(int fd, int level, int name, int value)
-{
-    setsockopt(fd, level, name, &value, sizeof(value));
-}
-
 static int open_socket(const struct address *address, enum transport transport)
 {
     int type = transport == TRANSPORT_UDP ? SOCK_DGRAM : SOCK_STREAM;
-    int fd = socket(address->any.sa_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int fd = net_open(address->any.sa_family, type);
     if (fd < 0)
-        return last_error();
+        return fd;
     if (transport == TRANSPORT_UDP) {
         set_option(fd, SOL_SOCKET, SO_RCVBUF, UDP_BUFFER_BYTES);
         set_option(fd, SOL_SOCKET, SO_SNDBUF, UDP_BUFFER_BYTES);
     } else {
-        set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1); /* accepted sockets inherit it */
+        net_send_at_once(fd);
     }
     return fd;
 }
 
 static int finish_connect(int fd, const struct address *address, int64_t deadline_ns)
 {
-    struct pollfd watches[2] = {{.fd = fd, .events = POLLOUT}};
+    net_watch watches[2] = {{.fd = fd, .events = POLLOUT}};
     int code = net_wait(watches, 1, deadline_ns), failure = 0;
     if (code)
         return code;
-    getsockopt(fd, SOL_SOCKET, SO_ERROR, &failure, &(socklen_t){sizeof(failure)});
+    getsockopt(fd, SOL_SOCKET, SO_ERROR, (void *)&failure, &(socklen_t){sizeof(failure)});
     /* Trying a closed local port can pick that same port to call from, and so reach itself. */
     struct endpoint from = address_endpoint((struct address[]){net_local_address(fd)});
     struct endpoint to = address_endpoint(address);
-    return !failure && memcmp(&from, &to, sizeof(to)) == 0 ? -ECONNREFUSED : -failure;
+    return !failure && memcmp(&from, &to, sizeof(to)) == 0 ? -ECONNREFUSED : net_error(failure);
 }
 
 int net_connect(const struct address *address, enum transport transport, int64_t deadline_ns)
@@ -105,10 +98,11 @@ int net_connect(const struct address *address, enum transport transport, int64_t
     int fd = open_socket(address, transport);
     if (fd < 0)
         return fd;
-    bool under_way = connect(fd, &address->any, address->size) == 0 || errno == EINPROGRESS;
-    int code = under_way ? finish_connect(fd, address, deadline_ns) : last_error();
+    int code = net_start_connect(fd, address);
+    if (!code)
+        code = finish_connect(fd, address, deadline_ns);
     if (code)
-        close(fd);
+        net_close(&fd);
     return code ? code : fd;
 }
 
@@ -120,41 +114,23 @@ int net_listen(const struct address *address, enum transport transport, bool sha
     bool v6 = address->any.sa_family == AF_INET6;
     if (v6)
         set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-    if (transport == TRANSPORT_TCP) {
-        set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (transport == TRANSPORT_TCP)
         set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-    } else {
-        /* A reply must come from the address that was asked. */
-        set_option(fd, v6 ? IPPROTO_IPV6 : IPPROTO_IP, v6 ? IPV6_RECVPKTINFO : IP_PKTINFO, 1);
-        set_option(fd, SOL_SOCKET, SO_REUSEPORT, share_port);
-    }
+    net_prepare_listener(fd, v6, transport, share_port);
     if (bind(fd, &address->any, address->size) == 0 &&
         (transport == TRANSPORT_UDP || listen(fd, SOMAXCONN) == 0))
         return fd;
-    int code = last_error();
-    close(fd);
+    int code = net_last_error();
+    net_close(&fd);
     return code;
 }
 
-int net_accept(int listener)
+int net_wait(net_watch *watches, size_t count, int64_t deadline_ns)
 {
-    int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    return fd >= 0 ? fd : last_error();
-}
-
-void net_close(int *fd)
-{
-    if (*fd >= 0)
-        close(*fd);
-    *fd = -1;
-}
-
-int net_wait(struct pollfd *watches, size_t count, int64_t deadline_ns)
-{
-    watches[count] = (struct pollfd){.fd = stop_bell()->fd, .events = POLLIN};
+    watches[count] = (net_watch){.fd = stop_bell()->fd, .events = POLLIN};
     for (;;) {
         int64_t left = clamp_i64(deadline_ns - monotonic_now(), 0, SECOND);
-        int ready = poll(watches, count + 1, (int)((left + MILLISECOND - 1) / MILLISECOND));
+        int ready = net_poll(watches, count + 1, (int)((left + MILLISECOND - 1) / MILLISECOND));
         if (stop_requested())
             return -ECANCELED;
         if (ready > 0)
@@ -162,16 +138,4 @@ int net_wait(struct pollfd *watches, size_t count, int64_t deadline_ns)
         if (left == 0)
             return -ETIMEDOUT;
     }
-}
-
-int64_t net_send(int fd, const void *data, size_t size)
-{
-    ssize_t sent = send(fd, data, size, MSG_NOSIGNAL);
-    return sent >= 0 ? sent : last_error();
-}
-
-int64_t net_receive(int fd, void *data, size_t size)
-{
-    ssize_t received = recv(fd, data, size, 0);
-    return received >= 0 ? received : last_error();
 }

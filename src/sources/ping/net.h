@@ -2,11 +2,8 @@
 #ifndef WHYLATE_SOURCES_PING_NET_H
 #define WHYLATE_SOURCES_PING_NET_H
 
-#include <netinet/in.h>
-#include <poll.h>
-#include <sys/socket.h>
-
 #include "base/error.h"
+#include "base/sockets.h"
 #include "model/flow.h"
 
 #define ADDRESSES_MAX 8
@@ -39,11 +36,13 @@ int net_listen(const struct address *address, enum transport transport, bool sha
 int net_accept(int listener);
 void net_close(int *fd);
 
+/* As poll(), for sockets and bells. */
+int net_poll(net_watch *watches, size_t count, int timeout_ms);
 /*
- * poll() until a CLOCK_MONOTONIC deadline; `watches` needs one spare element. Returns 0,
+ * net_poll() until a CLOCK_MONOTONIC deadline; `watches` needs one spare element. Returns 0,
  * -ETIMEDOUT, or -ECANCELED once a stop is requested.
  */
-int net_wait(struct pollfd *watches, size_t count, int64_t deadline_ns);
+int net_wait(net_watch *watches, size_t count, int64_t deadline_ns);
 
 static inline bool would_block(int64_t result)
 {

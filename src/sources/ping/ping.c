@@ -109,6 +109,12 @@ static void describe_settings(const struct run *run)
 static void note_blind_spots(const struct run *run)
 {
     const struct sink *sink = run->sink;
+    if (!wire_has_stamps()) {
+        sink_note(sink, NOTE_BLIND_SPOT,
+                  "Kernel stamps and evidence need Linux, so this host's stack and the network are "
+                  "one stage, and spikes there have no side or cause.");
+        return;
+    }
     struct endpoint far = address_endpoint(&run->dialled.address);
     if (run->stamp_failure)
         sink_note(sink, NOTE_WARNING,
@@ -346,7 +352,8 @@ static int connect_and_measure(struct run *run, struct error *err)
     describe_settings(run);
     if (code)
         return silent ? code : 0;
-    if (run->stamping)
+    /* With no stamps to be had here, the peer can still say how long it took. */
+    if (run->stamping || (settings->stamps == STAMPS_BEST && !wire_has_stamps()))
         meet_peer(run);
     note_blind_spots(run);
     code = create_assembler(run, err);

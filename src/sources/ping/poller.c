@@ -1,49 +1,8 @@
 #include "sources/ping/poller.h"
 
-#include <poll.h>
-#include <string.h>
-#include <sys/epoll.h>
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
-
-#ifndef SYS_epoll_pwait2
-#define SYS_epoll_pwait2 441
-#endif
-
-int poller_open(struct poller *poller, struct error *err)
-{
-    *poller = (struct poller){.fd = epoll_create1(EPOLL_CLOEXEC)};
-    if (poller->fd < 0) {
-        int code = last_error();
-        return fail(err, code, "cannot create an epoll set: %s; raise ulimit -n", strerror(-code));
-    }
-    struct epoll_event none;
-    poller->coarse_timeouts =
-        syscall(SYS_epoll_pwait2, poller->fd, &none, 1, &(struct timespec){0}, NULL, 0) < 0;
-    return 0;
-}
-
-void poller_close(struct poller *poller)
-{
-    if (poller->fd >= 0)
-        close(poller->fd);
-    poller->fd = -1;
-}
-
-static int control(const struct poller *poller, int operation, struct watch *watch)
-{
-    struct epoll_event event = {
-        .events = ((watch->wanted & WANT_READ) ? EPOLLIN : 0) |
-                  ((watch->wanted & WANT_WRITE) ? EPOLLOUT : 0),
-        .data.ptr = watch,
-    };
-    return epoll_ctl(poller->fd, operation, watch->fd, &event) == 0 ? 0 : last_error();
-}
-
 int poller_add(struct poller *poller, struct watch *watch)
 {
-    return control(poller, EPOLL_CTL_ADD, watch);
+    return poller_change(poller, WATCH_ADD, watch);
 }
 
 void poller_remove(struct poller *poller, struct watch *watch)
@@ -51,7 +10,7 @@ void poller_remove(struct poller *poller, struct watch *watch)
     if (poller->favourite == watch)
         poller->favourite = NULL;
     else
-        control(poller, EPOLL_CTL_DEL, watch);
+        poller_change(poller, WATCH_REMOVE, watch);
 }
 
 void poller_want(struct poller *poller, struct watch *watch, unsigned wanted)
@@ -60,7 +19,7 @@ void poller_want(struct poller *poller, struct watch *watch, unsigned wanted)
         return;
     watch->wanted = wanted;
     if (poller->favourite != watch)
-        control(poller, EPOLL_CTL_MOD, watch);
+        poller_change(poller, WATCH_UPDATE, watch);
 }
 
 void poller_favour(struct poller *poller, struct watch *watch)
@@ -73,35 +32,16 @@ void poller_favour(struct poller *poller, struct watch *watch)
             return;
     }
     if (watch)
-        control(poller, EPOLL_CTL_DEL, watch);
+        poller_change(poller, WATCH_REMOVE, watch);
     poller->favourite = watch;
-}
-
-static int wait_for_events(const struct poller *poller, int64_t timeout_ns,
-                           struct epoll_event *events)
-{
-    if (timeout_ns <= 0)
-        return epoll_wait(poller->fd, events, POLLER_BATCH, timeout_ns < 0 ? -1 : 0);
-    struct timespec timeout = {.tv_sec = timeout_ns / SECOND, .tv_nsec = timeout_ns % SECOND};
-    if (!poller->coarse_timeouts)
-        return (int)syscall(SYS_epoll_pwait2, poller->fd, events, POLLER_BATCH, &timeout, NULL, 0);
-    if (timeout_ns >= MILLISECOND)
-        return epoll_wait(poller->fd, events, POLLER_BATCH, (int)(timeout_ns / MILLISECOND));
-    ppoll(&(struct pollfd){.fd = poller->fd, .events = POLLIN}, 1, &timeout, NULL);
-    return epoll_wait(poller->fd, events, POLLER_BATCH, 0);
 }
 
 size_t poller_ask(struct poller *poller, int64_t now_ns, int64_t timeout_ns, struct watch **ready)
 {
-    struct epoll_event events[POLLER_BATCH];
-    int found = wait_for_events(poller, timeout_ns, events);
+    int found = poller_wait(poller, timeout_ns, ready);
     size_t count = 0;
-    for (int i = 0; i < found; i++) {
-        struct watch *watch = ready[count++] = events[i].data.ptr;
-        uint32_t flags = events[i].events;
-        watch->ready = ((flags & (EPOLLIN | EPOLLHUP)) ? WANT_READ : 0) |
-                       ((flags & (EPOLLOUT | EPOLLHUP)) ? WANT_WRITE : 0) |
-                       ((flags & EPOLLERR) ? HAS_ERROR : 0);
+    while ((int)count < found) {
+        struct watch *watch = ready[count++];
         if (watch->listed_round != poller->round)
             watch->empty_ns = max_i64(watch->empty_ns, poller->round_ns);
         watch->listed_round = poller->round + 1;

@@ -27,7 +27,8 @@ struct watch {
 
 struct poller {
     int fd;
-    bool coarse_timeouts; /* the kernel has no epoll_pwait2 */
+    bool coarse_timeouts;  /* the kernel has no epoll_pwait2 */
+    struct watch_set *set; /* where the kernel does not keep it */
     struct watch *favourite;
     unsigned turns;
     uint64_t round;
@@ -48,6 +49,16 @@ void poller_favour(struct poller *poller, struct watch *watch);
 
 /* Lists up to POLLER_BATCH + 1 watches. Negative `timeout_ns` waits for ever. */
 size_t poller_ask(struct poller *poller, int64_t now_ns, int64_t timeout_ns, struct watch **ready);
+
+enum watch_change {
+    WATCH_ADD,
+    WATCH_UPDATE,
+    WATCH_REMOVE,
+};
+
+/* Each system's part of the above. The wait lists up to POLLER_BATCH, or is negative on failure. */
+int poller_change(const struct poller *poller, enum watch_change change, struct watch *watch);
+int poller_wait(const struct poller *poller, int64_t timeout_ns, struct watch **ready);
 
 #define FAVOURITE_TURNS 32
 

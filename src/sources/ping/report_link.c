@@ -40,7 +40,7 @@ static int64_t read_more(struct report_link *link)
 
 static int wait_for_more(struct report_link *link, int64_t deadline_ns)
 {
-    struct pollfd watches[2] = {{.fd = link->fd, .events = POLLIN}};
+    net_watch watches[2] = {{.fd = link->fd, .events = POLLIN}};
     int code = net_wait(watches, 1, deadline_ns);
     return code ? code : (int)min_i64(read_more(link), 0);
 }

@@ -39,7 +39,7 @@ struct wire {
 struct route {
     struct address from;
     size_t control_size;
-    _Alignas(struct cmsghdr) uint8_t control[64]; /* names the local address */
+    _Alignas(size_t) uint8_t control[64]; /* names the local address */
 };
 
 struct arrival {
@@ -49,6 +49,8 @@ struct arrival {
     bool emptied;        /* the read is known to have left nothing */
 };
 
+/* False on a system that has no socket stamps at all. */
+bool wire_has_stamps(void);
 /*
  * Returns 0 or -errno. A `shared` socket stamps only the sends that ask for it. The socket must
  * have nothing waiting to be sent.

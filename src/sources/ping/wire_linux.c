@@ -27,6 +27,11 @@ struct control {
     _Alignas(struct cmsghdr) uint8_t bytes[256];
 };
 
+bool wire_has_stamps(void)
+{
+    return true;
+}
+
 static int set_stamping(int fd, unsigned flags)
 {
     return setsockopt(fd, SOL_SOCKET, SO_TIMESTAMPING, &flags, sizeof(flags)) ? last_error() : 0;

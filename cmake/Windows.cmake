@@ -1,0 +1,51 @@
+# The whole build on Windows: the library, and the commands that need nothing of Linux.
+set(other_systems "_linux\\.c$")
+add_compile_definitions(WHYLATE_VERSION="${PROJECT_VERSION}" _WIN32_WINNT=0x0A00 WIN32_LEAN_AND_MEAN
+                        NOMINMAX NOGDI NOUSER _CRT_RAND_S)
+set(libc_header ${PROJECT_SOURCE_DIR}/src/base/libc_windows.h)
+if(MSVC)
+  add_compile_definitions(_CRT_SECURE_NO_WARNINGS _CRT_NONSTDC_NO_WARNINGS)
+  add_compile_options(/utf-8 /experimental:c11atomics /FI${libc_header})
+else()
+  add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 __USE_MINGW_ANSI_STDIO=1)
+  add_compile_options(${warnings} $<$<BOOL:${WHYLATE_WERROR}>:-Werror> -include ${libc_header})
+  # So that nothing of the compiler's has to be copied along.
+  add_link_options(-static)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/Library.cmake)
+if(NOT WHYLATE_TOOL)
+  return()
+endif()
+
+file(GLOB core_sources CONFIGURE_DEPENDS src/base/*.c src/model/*.c src/analysis/*.c src/store/*.c
+     src/outputs/*.c src/sources/ping/*.c src/clock/counter.c src/clock/system*.c
+     src/clock/timebase.c src/sources/host*.c src/sources/hw_set.c src/sources/*_windows.c)
+list(FILTER core_sources EXCLUDE REGEX ${other_systems})
+add_library(whylate_core STATIC ${core_sources})
+target_include_directories(whylate_core PUBLIC src)
+target_link_libraries(whylate_core PUBLIC ws2_32 winmm advapi32)
+include(cmake/Html.cmake)
+
+set(cli_sources commands_windows console diff endpoints export filters host main options ping
+                pipeline recordings report serve)
+list(TRANSFORM cli_sources REPLACE "(.+)" "src/cli/\\1.c")
+add_executable(whylate ${cli_sources})
+target_link_libraries(whylate PRIVATE whylate_core)
+add_dependencies(whylate whylate_shared whylate_static)
+
+set(manifest ${PROJECT_SOURCE_DIR}/src/cli/whylate.manifest)
+# Every thread gets as much stack as on Linux.
+if(MSVC)
+  target_sources(whylate PRIVATE ${manifest})
+  target_link_options(whylate PRIVATE /STACK:8388608 setargv.obj)
+  # Or its debugging file and the DLL's would have one name.
+  set_target_properties(whylate PROPERTIES PDB_NAME whylate-command)
+else()
+  enable_language(RC)
+  file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/manifest.rc CONTENT "1 24 \"${manifest}\"\n")
+  target_sources(whylate PRIVATE ${PROJECT_BINARY_DIR}/manifest.rc)
+  target_link_options(whylate PRIVATE -Wl,--stack,8388608)
+endif()
+install(TARGETS whylate RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})

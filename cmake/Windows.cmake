@@ -49,3 +49,7 @@ else()
   target_link_options(whylate PRIVATE -Wl,--stack,8388608)
 endif()
 install(TARGETS whylate RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})
+
+if(WHYLATE_TESTS)
+  add_subdirectory(tests/windows)
+endif()

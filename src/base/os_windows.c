@@ -1,6 +1,7 @@
-/* CPUs and threads: the part of os.h that the library needs too. See also process_windows.c. */
+/* The part of os.h that the library needs too. See also process_windows.c. */
 #include "base/os.h"
 
+#include <io.h>
 #include <process.h>
 #include <windows.h>
 
@@ -133,4 +134,11 @@ bool os_read_text(const char *path, char *text, size_t capacity)
     (void)capacity;
     text[0] = '\0';
     return false;
+}
+
+bool os_is_terminal(FILE *stream)
+{
+    DWORD mode;
+    return GetConsoleMode((HANDLE)_get_osfhandle(_fileno(stream)), &mode) &&
+           (mode & ENABLE_VIRTUAL_TERMINAL_PROCESSING);
 }

@@ -1,13 +1,12 @@
-/* The console, Ctrl-C and bells: the part of os.h that only the command needs. */
+/* Output, Ctrl-C and bells: the part of os.h that only the command needs. */
 #include "base/os.h"
 
 #include <fcntl.h>
 #include <io.h>
 #include <stdatomic.h>
+#include <winsock2.h>
 
-#include "base/sockets.h"
-
-#include <mmsystem.h>
+#include <timeapi.h>
 
 /* As many as a poller can watch, less room for its own. */
 #define SOCKETS_MAX 32000
@@ -203,12 +202,6 @@ bool os_is_destination(FILE *stream, const char *path)
                 opened.nFileIndexLow == named.nFileIndexLow;
     CloseHandle(file);
     return same;
-}
-
-bool os_is_terminal(FILE *stream)
-{
-    DWORD mode;
-    return GetConsoleMode(handle_of(stream), &mode) && (mode & ENABLE_VIRTUAL_TERMINAL_PROCESSING);
 }
 
 void os_terminal_size(FILE *stream, int *columns, int *rows)

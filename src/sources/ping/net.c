@@ -24,7 +24,7 @@ int net_resolve(const char *host, uint16_t port, int ip_version, struct address_
     list->count = 0;
     for (const struct addrinfo *at = found; at && list->count < ADDRESSES_MAX; at = at->ai_next) {
         struct address *address = &list->each[list->count++];
-        *address = (struct address){.size = at->ai_addrlen};
+        *address = (struct address){.size = (socklen_t)at->ai_addrlen};
         memcpy(&address->v6, at->ai_addr, min_size(at->ai_addrlen, sizeof(address->v6)));
     }
     freeaddrinfo(found);

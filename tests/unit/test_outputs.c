@@ -70,15 +70,12 @@ TEST(a_spike_reads_the_same_in_every_output)
     make_trip(&message, SECOND, (const int64_t[]){1, 2, 3, 900});
     message.sequence = UINT64_MAX;
     struct verdict verdict = {.excess_ns = 800, .episode = 1};
-    verdict.main = (struct blame){message.stages[AT_RECEIVE],
-                                  SIDE_LOCAL,
-                                  CAUSE_PREEMPTED,
-                                  {"backup", 812},
-                                  false,
-                                  false,
-                                  0,
-                                  700};
-    struct judged judged = {&message, 7, 0, "echo", 200, &verdict};
+    verdict.main = (struct blame){.stage = message.stages[AT_RECEIVE],
+                                  .side = SIDE_LOCAL,
+                                  .cause = CAUSE_PREEMPTED,
+                                  .culprit = {"backup", 812},
+                                  .explained_ns = 700};
+    struct judged judged = {&message, 7, 0, "echo", 200, .verdict = &verdict};
 
     json_message(&out, &judged, &summary);
     const char *text = take_text(&out);
@@ -119,7 +116,8 @@ TEST(as_above_means_the_row_above)
         struct verdict verdict = {
             .excess_ns = 800 - (int64_t)i,
             .main = {.side = SIDE_LOCAL, .cause = causes[i], .culprit = {"task", 1 + (uint32_t)i}}};
-        summary_add_message(&summary, &(struct judged){&message, 1 + i, 0, "echo", 200, &verdict});
+        summary_add_message(&summary,
+                            &(struct judged){&message, 1 + i, 0, "echo", 200, .verdict = &verdict});
     }
     summary_finish(&summary);
     assert_int_equal(summary.cause_count, 3);

@@ -55,11 +55,12 @@ static void visit_library(const char *path, const struct file_visitor *visitor)
         close(fd);
 }
 
-/* Asks our own loader, since the one that the file names could be any program. */
-static pid_t start_listing(char *program, int output)
+/* Runs the loader of the program `trusted`, since the one that `program` names could be anything.
+ */
+static pid_t start_listing(const char *trusted, char *program, int output)
 {
     struct catalog own = {0};
-    int fd = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
+    int fd = open(trusted, O_RDONLY | O_CLOEXEC);
     pid_t pid = -1;
     posix_spawn_file_actions_t actions;
     if (fd >= 0 && catalog_read(&own, fd, false) && own.loader &&
@@ -83,7 +84,9 @@ static void visit_needed(char *program, const struct file_visitor *visitor)
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return;
-    pid_t pid = start_listing(program, ends[1]);
+    pid_t pid = start_listing("/proc/self/exe", program, ends[1]);
+    if (pid < 0) /* a static whylate has no loader */
+        pid = start_listing("/bin/sh", program, ends[1]);
     close(ends[1]);
     FILE *listing = fdopen(ends[0], "r");
     char line[PATH_MAX + 256];

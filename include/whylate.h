@@ -64,7 +64,7 @@ WHYLATE_API whylate_phase *whylate_phase_get(const char *name);
 /* The first call for a name sets its role. Null if a later one asks for another. */
 WHYLATE_API whylate_phase *whylate_phase_get_as(const char *name, enum whylate_role role);
 
-/* The result means something only to whylate_end(), which any thread may call with it. */
+/* The result is not a time: it means something only to whylate_end(), on any thread. */
 WHYLATE_API uint64_t whylate_begin(void);
 WHYLATE_API void whylate_end(whylate_phase *phase, uint64_t start);
 
@@ -89,8 +89,8 @@ struct whylate_stats {
 
 struct whylate_span {
     uint32_t size;
-    int32_t cpu; /* where it ended; -1 if unknown */
-    uint64_t thread_id;
+    int32_t cpu;        /* where it ended; -1 if unknown */
+    uint64_t thread_id; /* of the thread that ended it */
     int64_t duration_ns;
     int64_t start_ns;      /* CLOCK_MONOTONIC */
     int64_t wall_start_ns; /* since 1970 */

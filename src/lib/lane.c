@@ -105,6 +105,7 @@ static struct lane *take_lane(void)
     lane->uses_counter = library_get()->timebase.uses_counter;
     lane->first_ticks = library_get()->first_ticks;
     lane->number = number;
+    lane->mark = (uint64_t)(number % UINT8_MAX + 1) << MARK_SHIFT;
     atomic_store(&lane->is_taken, true);
     atomic_store(&lanes[number], lane);
     return lane;

@@ -5,6 +5,9 @@
 #include "lib/library.h"
 #include "lib/platform.h"
 
+/* whylate_begin() adds its lane's mark, a number in the bits from here up, to the time. */
+#define MARK_SHIFT 56
+
 struct lane_log {
     struct board_ring *ring; /* NULL until it is needed */
     uint64_t mask;
@@ -12,7 +15,7 @@ struct lane_log {
 
 struct lane {
     bool uses_counter, is_scratch;
-    uint64_t tid;
+    uint64_t tid, mark;
     uint64_t first_ticks;
     struct lane_log logs[RING_KIND_COUNT];
     /* Where one is set, so is the log that its phase's spans go to. */

@@ -29,13 +29,13 @@ static bool ticks_are_cycles(void)
 RARELY_CALLED static uint64_t begin_slowly(void)
 {
     lane_get();
-    return ticks_are_cycles() ? read_after_work() : (uint64_t)monotonic_now();
+    return own_lane->mark + (ticks_are_cycles() ? read_after_work() : (uint64_t)monotonic_now());
 }
 
 uint64_t whylate_begin(void)
 {
     uint64_t now = read_after_work();
-    return own_lane->uses_counter ? now : begin_slowly();
+    return own_lane->uses_counter ? now + own_lane->mark : begin_slowly();
 }
 
 static inline uint64_t own_word(const board_word *word)
@@ -45,11 +45,12 @@ static inline uint64_t own_word(const board_word *word)
 
 /* Only stores depend on `now`, so the rest is done by the time that the counter has been read. */
 static inline void count_span(const struct lane *lane, const struct whylate_phase *phase,
-                              struct board_tally *tally, uint64_t now, uint64_t ticks)
+                              struct board_tally *tally, uint64_t now, uint64_t ticks,
+                              uint64_t thread)
 {
     const struct lane_log *log = &lane->logs[phase->ring];
     struct board_ring *ring = log->ring;
-    uint64_t position, tag = lane->tid | phase->tag;
+    uint64_t position, tag = thread | phase->tag;
     uint64_t count = own_word(&tally->count), sum = own_word(&tally->sum);
     board_word *bucket = &tally->buckets[tally_bucket(own_word(&tally->unsorted))];
     board_word *slot = lane_log_slot(log, SPAN_WORDS, &position);
@@ -77,8 +78,8 @@ static struct board_slow_span *least_slow(struct board_tally *tally)
     return least;
 }
 
-static void keep_if_slow(const struct lane *lane, const struct board_ring *ring,
-                         struct board_tally *tally, uint64_t now, uint64_t ticks)
+static void keep_if_slow(const struct board_ring *ring, struct board_tally *tally, uint64_t now,
+                         uint64_t ticks, uint64_t thread)
 {
     struct board_slow_span *place = least_slow(tally);
     uint64_t version = own_word(&place->version);
@@ -89,37 +90,51 @@ static void keep_if_slow(const struct lane *lane, const struct board_ring *ring,
     word_set(&place->version, version + 1);
     word_set(&place->end_ticks, now);
     word_set(&place->ticks, ticks);
-    word_set(&place->tid, lane->tid);
+    word_set(&place->tid, thread);
     word_set(&place->cpu, (uint64_t)cpu + 1);
     word_set(&place->ring, ring->offset);
     word_set(&place->position, own_word(&ring->head));
     word_set(&place->version, version + 2);
 }
 
-/* A new fastest span, one of the slowest, or one whose start cannot be right. */
-RARELY_CALLED static void count_unusual_span(const struct lane *lane,
-                                             const struct whylate_phase *phase, uint64_t now,
-                                             uint64_t start)
+static inline bool is_usual(const struct board_tally *tally, uint64_t ticks)
 {
-    /* After a move, the new CPU's counter can be a little behind: calibration allows 2 µs. */
-    const uint64_t slack = (uint64_t)1 << 16;
-    if (start + slack < lane->first_ticks || start > now + slack) {
-        if (!lane->is_scratch)
-            library_count_loss(LOSS_BAD_INPUT);
-        return;
-    }
-    struct board_tally *tally = lane->tallies[phase->index];
-    uint64_t ticks = now > start ? now - start : 0;
+    return ticks - own_word(&tally->min) < own_word(&tally->usual_width);
+}
+
+static void note_extreme(const struct board_ring *ring, struct board_tally *tally, uint64_t now,
+                         uint64_t ticks, uint64_t thread)
+{
     if (ticks < own_word(&tally->min))
         word_set(&tally->min, ticks);
-    keep_if_slow(lane, lane->logs[phase->ring].ring, tally, now, ticks);
+    keep_if_slow(ring, tally, now, ticks, thread);
     const struct board_slow_span *least = least_slow(tally);
     uint64_t limit = own_word(&least->ticks), min = own_word(&tally->min);
     if (own_word(&least->version) && limit <= TALLY_TICKS_MAX)
         word_set(&tally->usual_width, limit - min + 1);
     else
         word_set(&tally->usual_width, 0);
-    count_span(lane, phase, tally, now, ticks);
+}
+
+/* A new fastest span, one of the slowest, another thread's, or one whose start cannot be right. */
+RARELY_CALLED static void count_unusual_span(const struct lane *lane,
+                                             const struct whylate_phase *phase, uint64_t now,
+                                             uint64_t start)
+{
+    /* After a move, the new CPU's counter can be a little behind: calibration allows 2 µs. */
+    const uint64_t slack = (uint64_t)1 << 16, latest = now + slack;
+    uint64_t age = (latest - start) & (((uint64_t)1 << MARK_SHIFT) - 1);
+    if (start == 0 || age > latest + slack - lane->first_ticks) {
+        if (!lane->is_scratch)
+            library_count_loss(LOSS_BAD_INPUT);
+        return;
+    }
+    struct board_tally *tally = lane->tallies[phase->index];
+    uint64_t ticks = age > slack ? age - slack : 0;
+    uint64_t thread = lane->tid | (latest - age + lane->mark == start ? 0 : TAG_HANDED_OVER);
+    if (!is_usual(tally, ticks))
+        note_extreme(lane->logs[phase->ring].ring, tally, now, ticks, thread);
+    count_span(lane, phase, tally, now, ticks, thread);
     if (ticks > TALLY_TICKS_MAX)
         word_set(&tally->unsorted, TALLY_TICKS_MAX);
 }
@@ -127,9 +142,9 @@ RARELY_CALLED static void count_unusual_span(const struct lane *lane,
 static inline void end_span(const struct lane *lane, const struct whylate_phase *phase,
                             struct board_tally *tally, uint64_t now, uint64_t start)
 {
-    uint64_t ticks = now - start;
-    if (ticks - own_word(&tally->min) < own_word(&tally->usual_width))
-        count_span(lane, phase, tally, now, ticks);
+    uint64_t ticks = now - (start - lane->mark);
+    if (is_usual(tally, ticks))
+        count_span(lane, phase, tally, now, ticks, lane->tid);
     else
         count_unusual_span(lane, phase, now, start);
 }

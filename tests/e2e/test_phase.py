@@ -84,7 +84,16 @@ class Phase(LibraryCase):
         self.assertGreaterEqual(min(each["total_ns"] for each in slept), 4.9 * MS)
         causes = [each["verdict"]["cause"] for each in slept]
         self.assertIn("app_sleep", causes)
+        self.assertNotIn("another ends", str(summary["blind_spots"]))
         self.assertNotIn("app_work", causes)
+
+    def test_a_span_that_changes_threads_is_blamed_on_neither(self):
+        summary = self.whylate("phase", "--json", "--spike", "10ms", "--", USER,
+                               "hand_over").summary
+        self.assertEqual(counts(summary), {"handed": 200})
+        self.assertTrue(19 * MS < summary["total_ns"]["max"] < 60_000 * MS, summary["total_ns"])
+        self.assertEqual({each["cause"] for each in summary["causes"]}, {"unknown"})
+        self.assertIn("another ends", str(summary["blind_spots"]))
 
     def test_threads_of_another_pid_namespace_get_our_ids(self):
         self.need("unshare")

@@ -90,6 +90,28 @@ static void collect(void)
     }
 }
 
+static void *end_spans(void *fd)
+{
+    for (uint64_t start; read(*(const int *)fd, &start, sizeof(start)) == sizeof(start);)
+        whylate_end(whylate_phase_get("handed"), start);
+    return NULL;
+}
+
+/* The thread that ends the spans sleeps through the slow one, which is no cause of its delay. */
+static void hand_over(void)
+{
+    int ends[2];
+    pthread_t thread;
+    CHECK(pipe(ends) == 0 && pthread_create(&thread, NULL, end_spans, &ends[0]) == 0);
+    for (int i = 0; i < 200; i++, nap(100 * US)) {
+        uint64_t start = whylate_begin();
+        spin(i == 150 ? 20 * MS : US);
+        CHECK(write(ends[1], &start, sizeof(start)) == sizeof(start));
+    }
+    close(ends[1]);
+    pthread_join(thread, NULL);
+}
+
 /* Number 500 is late in the network, 600 on this host, and 700 never comes. The NIC keeps TAI. */
 static void feed(void)
 {
@@ -185,6 +207,7 @@ int main(int count, char **words)
         {"family", family}, {"collect", collect}, {"feed", feed}, {"links", links},
         {"unwritable", unwritable}, {"close_all", close_all}, {"out_of_memory", out_of_memory},
         {"end_first_thread", end_first_thread}, {"end_abruptly", end_abruptly},
+        {"hand_over", hand_over},
     };
     /* clang-format on */
     program = words[0];

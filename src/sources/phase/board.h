@@ -75,6 +75,8 @@ enum tag_shift {
     TAG_PHASE = 32,
     TAG_ENTRY = 40, /* enum entry_type */
 };
+/* In a span's tag, and beside a slow one's thread id: another thread began it. */
+#define TAG_HANDED_OVER ((uint64_t)1 << 48)
 
 enum entry_type {
     ENTRY_SPAN,

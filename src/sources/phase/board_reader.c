@@ -170,6 +170,7 @@ static bool decode(struct board_reader *reader, struct follower *follower, const
     entry->name = reader->names[phase];
     entry->pid = reader->source.pid;
     entry->tid = (uint32_t)tag;
+    entry->is_handed_over = tag & TAG_HANDED_OVER;
     entry->start_ns = timebase_convert(&reader->timebase, start);
     entry->end_ns = timebase_convert(&reader->timebase, end);
     entry->id = kind == RING_EVENTS ? slot[WORD_VALUE] : ++follower->spans_read[phase];
@@ -226,7 +227,8 @@ static size_t rescue_slowest(struct board_reader *reader, struct follower *follo
         uint64_t *slot = &follower->words[i * SPAN_WORDS];
         slot[WORD_TICKS] = found[i].span.end_ticks;
         slot[WORD_VALUE] = found[i].span.ticks;
-        slot[WORD_TAG] = found[i].span.tid | found[i].phase << TAG_PHASE;
+        slot[WORD_TAG] = found[i].span.tid | found[i].phase << TAG_PHASE |
+                         (found[i].span.is_handed_over ? TAG_HANDED_OVER : 0);
     }
     follower->at = 0;
     follower->end = count * SPAN_WORDS;

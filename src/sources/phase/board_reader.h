@@ -13,6 +13,7 @@ struct board_entry {
     enum phase_role role;
     const char *name; /* of its phase; kept in the reader's names */
     uint32_t pid, tid;
+    bool is_handed_over; /* a span that `tid` ended, but did not begin */
     int64_t start_ns, end_ns;
     /* A link's id, a message's sequence number, or a span's place in its thread and phase. */
     uint64_t id;

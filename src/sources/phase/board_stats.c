@@ -44,7 +44,9 @@ bool slow_span_read(const struct board_slow_span *place, struct slow_span *span)
         span->ticks = word_get(&place->ticks);
         span->ring = word_get(&place->ring);
         span->position = word_get(&place->position);
-        span->tid = (uint32_t)word_get(&place->tid);
+        uint64_t thread = word_get(&place->tid);
+        span->tid = (uint32_t)thread;
+        span->is_handed_over = thread & TAG_HANDED_OVER;
         span->cpu = (int32_t)(word_get(&place->cpu) & INT32_MAX) - 1;
         if (version % 2 == 0 && version == word_get(&place->version))
             return version != 0;

@@ -31,6 +31,7 @@ struct slow_span {
     uint64_t ring, position;
     uint32_t tid;
     int32_t cpu; /* -1 when unknown */
+    bool is_handed_over;
 };
 
 /* False if the place is empty, or is being written. */

@@ -53,8 +53,9 @@ static void on_entry(void *context, const struct board_entry *entry)
     if (entry->type != ENTRY_SPAN) {
         scribe_listener(insight->scribe).entry(insight->scribe, entry);
     } else if (entry->role == ROLE_PLAIN) {
-        span_blame_add(&insight->blame, insight->view.ledger, entry->tid, entry->name,
-                       (struct span){entry->start_ns, entry->end_ns});
+        if (!entry->is_handed_over)
+            span_blame_add(&insight->blame, insight->view.ledger, entry->tid, entry->name,
+                           (struct span){entry->start_ns, entry->end_ns});
     } else {
         struct span span = {entry->start_ns - offset, entry->end_ns - offset};
         ledger_add_pause(insight->view.ledger, entry->pid,

@@ -13,7 +13,7 @@ struct scribe {
     struct scribe_settings settings;
     struct explainer explainer;
     struct timebase clock;
-    bool has_met, has_dropped_links;
+    bool has_met, has_dropped_links, has_handovers;
     uint64_t entries;
     int64_t sampled_ns, expired_ns;
     struct tally_window dropped;
@@ -57,10 +57,13 @@ static void add_span(struct scribe *scribe, const struct board_entry *entry)
     make_span(span, entry->name, entry->pid, entry->tid, entry->start_ns,
               entry->end_ns - entry->start_ns);
     span->sequence = entry->id;
-    if (explainer->explain && entry->tid)
+    scribe->has_handovers |= entry->is_handed_over;
+    /* Nothing shows when the thread that ended it took it over. */
+    uint32_t holder = entry->is_handed_over ? 0 : entry->tid;
+    if (explainer->explain && holder)
         explainer->explain(explainer->context, span);
     else
-        pauses_charge(&scribe->pauses, span, 0, entry->tid);
+        pauses_charge(&scribe->pauses, span, 0, holder);
     sink_message(&scribe->settings.sink, span);
 }
 
@@ -286,6 +289,10 @@ void scribe_finish(struct scribe *scribe)
     links_expire(&scribe->links, 0, INT64_MAX, scribe->clock.tie.monotonic_ns);
     own_feeds_finish(scribe->feeds);
     send_dropped(scribe);
+    if (scribe->has_handovers)
+        sink_note(sink, NOTE_BLIND_SPOT,
+                  "A span that one thread begins and another ends gets no cause but 'gc_pause'; "
+                  "give each thread's part a span of its own.");
     if (scribe->links.orphans)
         sink_note(sink, NOTE_WARNING,
                   "%s replies had no request with their id: it came before the run or was dropped, "

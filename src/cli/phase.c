@@ -21,6 +21,8 @@ static int run(struct arguments *arguments)
          OPTION_CUSTOM, &settings.probes, .parse = wanted_function_option},
         {0, "usdt", "PROVIDER:NAME", WANTED_USDT_HELP,
          OPTION_CUSTOM, &settings.probes, .parse = wanted_usdt_option},
+        {0, "force", NULL, "with --pid, probe a function even in a file that throws C++ exceptions",
+         OPTION_FLAG, .target = &settings.probes.is_forced},
         {'d', "duration", "TIME", "stop after this long (default: at Ctrl-C, or when the process "
          "ends)", OPTION_DURATION, &settings.targets.duration_ns, 1, INT64_MAX, NULL},
         {0, "no-causes", NULL, "do not trace the kernel, even with privilege",

@@ -84,6 +84,16 @@ class Functions(ProbeCase):
             self.assertEqual(process.returncode, 0)
         self.assertEqual(counts(phase.finish().summary), {"decode": 300})
 
+    def test_a_running_program_that_throws_is_probed_only_by_force(self):
+        program = self.path()
+        subprocess.run(["cc", "-o", program, HERE / "probed.c", "-Wl,--defsym=__cxa_throw=descend"],
+                       check=True)
+        chosen = self.spawn(program, stdin=subprocess.PIPE)
+        self.addCleanup(chosen.stdin.close)
+        arguments = "phase", "--no-causes", "--function", "decode", "--pid", chosen.pid, "-d", "1ms"
+        self.assertIn("add --force", self.whylate(*arguments, code=1).err)
+        self.assertIn("uses exceptions", self.whylate(*arguments, "--force").err)
+
     def test_a_missing_function_lists_near_matches(self):
         phase = self.whylate("phase", "--function", "decdoe", "--", self.program, code=1)
         self.assertRegex(phase.err, "no function 'decdoe' in probed.*near matches: decode")

@@ -18,6 +18,8 @@ static const struct place places[] = {
     {.name = "_ZN4game4tick17h0123456789abcdefE", .offset = 6},
     {.name = "memcpy@@GLIBC_2.14", .offset = 7, .is_indirect = true},
     {.name = "_ZN99999999999999999999x", .offset = 8},
+    {.name = "_setjmp@@GLIBC_2.2.5", .offset = 9},
+    {.name = "setjmp_table", .offset = 13},
     {.provider = "python", .name = "gc__start", .offset = 10},
     {.provider = "python", .name = "gc__done", .offset = 11},
     {.provider = "python", .name = "line", .offset = 12},
@@ -76,6 +78,8 @@ TEST(a_function_is_found_by_the_name_in_its_source)
     assert_string_equal(sites_of(false, "game::tick"), "f6");
     assert_string_equal(sites_of(false, "atch"), "");
     assert_contains(sites_of(false, "memcpy"), "chooses among versions");
+    assert_contains(sites_of(false, "_setjmp"), "return address");
+    assert_string_equal(sites_of(false, "setjmp_table"), "f13");
     catalog.is_go = true;
     assert_contains(sites_of(false, "decode"), "Go program");
     catalog.is_go = false;

@@ -53,10 +53,12 @@ static void read_functions(struct reading *reading, Elf_Scn *section, const GElf
     GElf_Sym symbol;
     for (int i = 0; data && gelf_getsym(data, i, &symbol); i++) {
         unsigned type = GELF_ST_TYPE(symbol.st_info);
+        const char *name = elf_strptr(reading->catalog->elf, header->sh_link, symbol.st_name);
+        reading->catalog->throws |= name && strcmp(name, "__cxa_throw") == 0;
         if ((type != STT_FUNC && type != STT_GNU_IFUNC) || symbol.st_shndx == SHN_UNDEF)
             continue;
         struct place place = {
-            .name = elf_strptr(reading->catalog->elf, header->sh_link, symbol.st_name),
+            .name = name,
             .offset = offset_of(reading, symbol.st_value, PF_X),
             .is_indirect = type == STT_GNU_IFUNC,
             .is_entry = symbol.st_value == reading->entry,

@@ -18,6 +18,7 @@ struct catalog {
     struct Elf *elf;
     struct buffer places;
     bool is_go, has_exceptions, has_full_symbols;
+    bool throws;        /* its own code has a C++ throw; known only with the functions */
     const char *loader; /* NULL for a library or a static program */
 };
 

@@ -63,7 +63,9 @@ static void find_sites(struct probe_plan *plan, struct planned_file *file, int f
             if (wanted_in_file(&plan->wanted->each[i], fd, name))
                 sites_find(&catalog, &plan->wanted->each[i], (uint8_t)i, &file->sites,
                            &plan->refusals[i]);
-        file->has_exceptions = catalog.has_exceptions && !starts_with(name, "libc.");
+        file->throws = catalog.throws;
+        file->has_exceptions =
+            catalog.throws || (catalog.has_exceptions && !starts_with(name, "libc."));
     }
     catalog_close(&catalog);
 }

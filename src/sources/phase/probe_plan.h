@@ -18,8 +18,8 @@ struct planned_file {
     uint64_t device, inode;
     int fd; /* -1 if it has no sites */
     struct buffer sites;
-    bool is_unmarked_runtime; /* a Python or Java without GC markers */
-    bool has_exceptions;
+    bool is_unmarked_runtime;    /* a Python or Java without GC markers */
+    bool has_exceptions, throws; /* as in struct catalog */
     char name[64];
 };
 

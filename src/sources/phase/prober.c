@@ -200,6 +200,23 @@ static int check_wanted(const struct prober *prober, size_t slot, struct error *
     return count ? 0 : fail_missing(prober, wanted, err);
 }
 
+/* A command is the user's to run again. For a running program, a warning would come too late. */
+static int check_exceptions(const struct prober *prober, struct error *err)
+{
+    const struct prober_settings *settings = &prober->settings;
+    if (settings->wanted->is_forced || settings->pid_count == (settings->command ? 1 : 0))
+        return 0;
+    for (const struct planned_file *file = prober->plan.files; file; file = file->next)
+        for (size_t i = 0; file->throws && i < planned_site_count(file); i++)
+            if (planned_site(file, i)->role == SITE_FUNCTION)
+                return fail(err, -ENOTSUP,
+                            "%s throws C++ exceptions, and one that left %.128s while it is probed "
+                            "would end the program; if none can, add --force, or else use --usdt "
+                            "or libwhylate",
+                            file->name, settings->wanted->each[planned_site(file, i)->slot].text);
+    return 0;
+}
+
 static int prepare_wanted(struct prober *prober, struct error *err)
 {
     const struct prober_settings *settings = &prober->settings;
@@ -209,6 +226,8 @@ static int prepare_wanted(struct prober *prober, struct error *err)
     int code = 0;
     for (size_t slot = 0; slot < settings->wanted->count && !code; slot++)
         code = check_wanted(prober, slot, err);
+    if (!code)
+        code = check_exceptions(prober, err);
     if (!code)
         code = load_programs(prober, err);
     for (size_t slot = 0; slot < settings->wanted->count && !code; slot++) {

@@ -74,8 +74,44 @@ static void add_site(struct buffer *sites, const struct place *place, enum site_
     buffer_add(sites, &site, sizeof(site));
 }
 
+/* A probe on a return replaces the return address, which these read, or go back to twice. */
+static bool uses_return_address(const char *symbol)
+{
+    static const char *const names[] = {"setjmp",
+                                        "sigsetjmp",
+                                        "getcontext",
+                                        "setcontext",
+                                        "swapcontext",
+                                        "vfork",
+                                        "dlopen",
+                                        "dlmopen",
+                                        "dlsym",
+                                        "dlvsym",
+                                        "backtrace",
+                                        "mcount",
+                                        "fentry__",
+                                        "jump_fcontext",
+                                        "ontop_fcontext",
+                                        "cxa_throw",
+                                        "cxa_rethrow",
+                                        "Unwind_RaiseException",
+                                        "Unwind_Resume",
+                                        "Unwind_Resume_or_Rethrow",
+                                        "Unwind_ForcedUnwind",
+                                        "Unwind_Backtrace"};
+    symbol += strspn(symbol, "_");
+    size_t length = strcspn(symbol, "@");
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+        if (strlen(names[i]) == length && strncmp(symbol, names[i], length) == 0)
+            return true;
+    return false;
+}
+
 static const char *why_untimeable(const struct catalog *catalog, const struct place *place)
 {
+    if (uses_return_address(place->name))
+        return "it depends on its return address, which a probe replaces, so the program could "
+               "crash; time its caller";
     if (catalog->is_go)
         return "it is in a Go program, which a probe on its return would crash; use libwhylate";
     if (place->is_indirect)

@@ -9,6 +9,7 @@
 
 /* Zero-initialise. */
 struct wanted_probes {
+    bool is_forced; /* even where an exception could end a running program */
     size_t count;
     struct wanted {
         const char *text;  /* as typed: the name of its spans */

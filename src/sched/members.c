@@ -1,11 +1,11 @@
 #include "sched/members.h"
 
-#include <dirent.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/os.h"
+#include "sources/trace/procfs.h"
 
 #define CLASS_EXT 7 /* SCHED_EXT */
 #define PASSES_MAX 8
@@ -32,9 +32,7 @@ static void move_thread(struct pass *pass, uint32_t tid, bool is_chosen)
 
 static void move_process(struct pass *pass, uint32_t pid, bool is_chosen)
 {
-    char path[64];
-    snprintf(path, sizeof(path), "/proc/%u/task", (unsigned)pid);
-    DIR *threads = opendir(path);
+    DIR *threads = process_directory(pid, "task");
     for (uint32_t tid; (tid = next_pid(threads)) != 0;)
         move_thread(pass, tid, is_chosen);
     if (threads)

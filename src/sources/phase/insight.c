@@ -2,12 +2,12 @@
 
 #include <stdlib.h>
 
-#include "sources/phase/board_search.h"
 #include "sources/phase/prober.h"
 #include "sources/phase/programs.h"
 #include "sources/phase/roster.h"
 #include "sources/phase/scribe.h"
 #include "sources/phase/span_blame.h"
+#include "sources/trace/procfs.h"
 
 /* Entries of libwhylate read in one drain: a few milliseconds' work. */
 #define ENTRY_BUDGET 200000

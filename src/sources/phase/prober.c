@@ -5,11 +5,11 @@
 
 #include "base/os.h"
 #include "clock/system.h"
-#include "sources/phase/board_search.h"
 #include "sources/phase/code_files.h"
 #include "sources/phase/hit_pairs.h"
 #include "sources/phase/probe_cost.h"
 #include "sources/phase/probe_plan.h"
+#include "sources/trace/procfs.h"
 #include "sources/trace/selection.h"
 
 #define RING_BYTES (16 * MIB)

@@ -7,6 +7,7 @@
 #include "base/os.h"
 #include "sources/phase/board_inbox.h"
 #include "sources/phase/board_search.h"
+#include "sources/trace/procfs.h"
 
 #define PROGRAMS_MAX 512
 #define WATCHED_MAX 4096

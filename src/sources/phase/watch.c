@@ -1,14 +1,13 @@
 #include "sources/phase/watch.h"
 
-#include <dirent.h>
 #include <stdlib.h>
 
 #include "base/buffer.h"
 #include "base/os.h"
-#include "sources/phase/board_search.h"
 #include "sources/phase/prober.h"
 #include "sources/phase/roster.h"
 #include "sources/trace/causes.h"
+#include "sources/trace/procfs.h"
 #include "sources/trace/tracer.h"
 
 /* A span this long is always explained, so that its baseline learns what is usual for it. */
@@ -46,15 +45,11 @@ static int cpu_of_running(uint32_t pid, uint32_t tid)
 /* A thread that keeps its CPU is in no switch, so the ledger must be told where it is. */
 static void meet_running_threads(struct span_watch *watch, uint32_t pid)
 {
-    char path[64];
-    snprintf(path, sizeof(path), "/proc/%u/task", (unsigned)pid);
-    DIR *threads = opendir(path);
+    DIR *threads = process_directory(pid, "task");
     struct ledger *ledger = watch->view.ledger;
-    for (const struct dirent *entry; threads && (entry = readdir(threads)) != NULL;) {
-        uint32_t tid = (uint32_t)strtoul(entry->d_name, NULL, 10);
-        if (tid)
-            tracer_watch_stack(watch->tracer, tid);
-        int cpu = tid && !ledger_thread(ledger, tid) ? cpu_of_running(pid, tid) : -1;
+    for (uint32_t tid; (tid = next_pid(threads)) != 0;) {
+        tracer_watch_stack(watch->tracer, tid);
+        int cpu = ledger_thread(ledger, tid) ? -1 : cpu_of_running(pid, tid);
         if (cpu >= 0 && (size_t)cpu < ledger->cpu_count)
             ledger_add_call(ledger, tid, pid, (uint16_t)cpu,
                             (struct socket_call){.span = {watch->view.started_ns, 0}});

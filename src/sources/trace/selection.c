@@ -9,6 +9,7 @@
 #include "base/buffer.h"
 #include "base/os.h"
 #include "sources/trace/bypass.h"
+#include "sources/trace/procfs.h"
 
 #define PID_LIMIT ((uint32_t)TASK_PAGES * TASK_PAGE_SIZE)
 #define TCP_LISTEN_STATE 10
@@ -20,33 +21,11 @@ static uint64_t inode_of(const char *path)
     return stat(path, &status) == 0 ? status.st_ino : 0;
 }
 
-/* A field of /proc/PID/status, as a number; 0 if the process has gone or is a zombie. */
-static uint32_t status_field(uint32_t pid, const char *field)
-{
-    char path[64], text[1024];
-    snprintf(path, sizeof(path), "/proc/%u/status", (unsigned)pid);
-    os_read_text(path, text, sizeof(text));
-    const char *line = strstr(text, field);
-    /* A main thread that has exited is a zombie while the others run on. */
-    bool dead = strstr(text, "\nState:\tZ") && strstr(text, "\nThreads:\t1\n");
-    return line && !dead ? (uint32_t)strtoul(line + strlen(field), NULL, 10) : 0;
-}
-
 bool proc_shows_our_pids(void)
 {
     char text[16] = "";
     return readlink("/proc/self", text, sizeof(text) - 1) > 0 &&
            strtoul(text, NULL, 10) == os_process_id();
-}
-
-uint32_t next_pid(DIR *directory)
-{
-    for (const struct dirent *entry; directory && (entry = readdir(directory)) != NULL;) {
-        unsigned long pid = strtoul(entry->d_name, NULL, 10);
-        if (pid > 0 && pid < PID_LIMIT)
-            return (uint32_t)pid;
-    }
-    return 0;
 }
 
 /* Version 1 has a hierarchy for each controller, mounted under the controller's name. */
@@ -121,7 +100,7 @@ int selection_prepare(struct selection *selection, const struct trace_settings *
                     "/proc is missing or shows another pid namespace, so --pid cannot be followed; "
                     "mount this namespace's own, as 'unshare --mount-proc' does");
     for (size_t i = 0; i < settings->pid_count; i++)
-        if (settings->pids[i] >= PID_LIMIT || !status_field(settings->pids[i], "\nTgid:"))
+        if (settings->pids[i] >= PID_LIMIT || !process_is_running(settings->pids[i]))
             return fail(err, -ESRCH, "there is no process %u; find its pid with pidof or ps",
                         (unsigned)settings->pids[i]);
     char found[CGROUP_PATH_SIZE];
@@ -145,7 +124,7 @@ static void select_descendants(struct probes *probes)
         found = false;
         DIR *processes = opendir("/proc");
         for (uint32_t pid; (pid = next_pid(processes)) != 0;) {
-            uint32_t parent = (probes->tasks[pid] & TASK_BY_PID) ? 0 : status_field(pid, "\nPPid:");
+            uint32_t parent = (probes->tasks[pid] & TASK_BY_PID) ? 0 : process_parent(pid);
             if (parent && parent < PID_LIMIT && (probes->tasks[parent] & TASK_BY_PID)) {
                 set_task_bit(probes, pid, TASK_BY_PID);
                 found = true;
@@ -201,8 +180,7 @@ static void add_process_sockets(struct socket_scan *scan, uint32_t pid, bool lis
     if (!known)
         buffer_add(&scan->namespaces, entry, sizeof(entry));
 
-    snprintf(path, sizeof(path), "/proc/%u/fd", (unsigned)pid);
-    DIR *files = lists_sockets ? opendir(path) : NULL;
+    DIR *files = lists_sockets ? process_directory(pid, "fd") : NULL;
     for (const struct dirent *file; files && (file = readdir(files)) != NULL;) {
         ssize_t length = readlinkat(dirfd(files), file->d_name, target, sizeof(target) - 1);
         target[max_i64(length, 0)] = '\0';
@@ -281,7 +259,7 @@ void selection_apply(struct selection *selection, struct probes *probes,
 {
     const struct trace_settings *settings = selection->settings;
     for (size_t i = 0; i < settings->pid_count; i++)
-        set_task_bit(probes, status_field(settings->pids[i], "\nTgid:"), TASK_BY_PID);
+        set_task_bit(probes, process_of_thread(settings->pids[i]), TASK_BY_PID);
     if (settings->pid_count)
         select_descendants(probes);
     selection_refresh(selection, probes);
@@ -307,8 +285,7 @@ bool selection_has_live_process(const struct probes *probes)
     DIR *processes = opendir("/proc");
     uint32_t pid;
     while ((pid = next_pid(processes)) != 0)
-        if ((probes->tasks[pid] & TASK_BY_PID) && pid != os_process_id() &&
-            status_field(pid, "\nTgid:"))
+        if ((probes->tasks[pid] & TASK_BY_PID) && pid != os_process_id() && process_is_running(pid))
             break;
     if (processes)
         closedir(processes);

@@ -2,8 +2,6 @@
 #ifndef WHYLATE_SOURCES_TRACE_SELECTION_H
 #define WHYLATE_SOURCES_TRACE_SELECTION_H
 
-#include <dirent.h>
-
 #include "sources/trace/container.h"
 #include "sources/trace/probes.h"
 #include "sources/trace/trace.h"
@@ -29,8 +27,6 @@ void selection_notice_bypass(const struct probes *probes, uint8_t bits, const st
 /* Whether any process that the pid filter selects is still running. */
 bool selection_has_live_process(const struct probes *probes);
 bool proc_shows_our_pids(void);
-/* From a listing of /proc, or of a process's threads; 0 at its end. */
-uint32_t next_pid(DIR *directory);
 /* What to add to the kernel's CLOCK_MONOTONIC to get ours, in a time namespace. */
 int64_t time_namespace_offset(void);
 

@@ -5,16 +5,29 @@
 /* A queue must shorten by this fraction of the time that passes; if not, the delay is lasting. */
 #define DRAIN_DIVISOR 32
 
+/* A feed that a program records itself has no flow: its process and its name tell it apart. */
+static uint64_t own_feed_of(const struct message *message)
+{
+    const struct origin *origin = &message->origin;
+    if (origin->flow.transport || !message->place.order || !origin->pid || !origin->service)
+        return 0;
+    return (uint64_t)origin->pid << 32 | hash_bytes(origin->service, strlen(origin->service));
+}
+
 static struct stall *slot_of(struct episodes *episodes, const struct message *message)
 {
     const struct origin *origin = &message->origin;
-    uint32_t hash = hash_bytes(&origin->flow, sizeof(origin->flow)) + origin->kind;
-    return &episodes->stalls[hash % STALLS_TRACKED];
+    uint64_t feed = own_feed_of(message);
+    uint32_t hash = feed ? hash_u64(feed) : hash_bytes(&origin->flow, sizeof(origin->flow));
+    return &episodes->stalls[(hash + origin->kind) % STALLS_TRACKED];
 }
 
-static bool same_flow(const struct stall *stall, const struct origin *origin)
+static bool same_flow(const struct stall *stall, const struct message *message)
 {
-    return origin->flow.transport != TRANSPORT_NONE && stall->kind == origin->kind &&
+    const struct origin *origin = &message->origin;
+    uint64_t feed = own_feed_of(message);
+    return (origin->flow.transport != TRANSPORT_NONE || feed) && stall->own_feed == feed &&
+           stall->kind == origin->kind &&
            memcmp(&stall->flow, &origin->flow, sizeof(stall->flow)) == 0;
 }
 
@@ -34,7 +47,7 @@ const struct stall *episodes_follow(struct episodes *episodes, const struct mess
                                     int64_t normal_ns)
 {
     struct stall *stall = slot_of(episodes, message);
-    if (!same_flow(stall, &message->origin))
+    if (!same_flow(stall, message))
         return NULL;
 
     int64_t end = message_end(message), since_head = message->start_ns - stall->head_end_ns;
@@ -64,10 +77,11 @@ uint64_t episodes_lead(struct episodes *episodes, const struct message *message,
     bool joins = shared * 2 > message->total_ns && latest->blame.side == blame->side &&
                  latest->blame.cause == blame->cause;
     struct stall *slot = slot_of(episodes, message);
-    bool unbroken = same_flow(slot, &message->origin) && message->start_ns < slot->last_end_ns;
+    bool unbroken = same_flow(slot, message) && message->start_ns < slot->last_end_ns;
     struct stall stall = {
         .flow = message->origin.flow,
         .kind = message->origin.kind,
+        .own_feed = own_feed_of(message),
         .head_end_ns = end,
         .head_total_ns = message->total_ns,
         .last_end_ns = end,

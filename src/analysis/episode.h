@@ -10,6 +10,7 @@
 struct stall {
     struct flow flow;
     uint32_t kind;
+    uint64_t own_feed; /* in place of a flow; else 0 */
     int64_t head_end_ns, head_total_ns, last_end_ns;
     int64_t late_since_ns; /* from then on, the flow has always had a late message in flight */
     struct blame blame;

@@ -88,6 +88,7 @@ class Recordings(LibraryCase):
             [(each["kind"], each["sequence"], each["verdict"]["side"], each["verdict"]["excess_ns"]
               // 10000) for each in self.export("--spikes", recording)],
             [("received", 500, "network", 8), ("received", 600, "local", 7)])
+        self.assertEqual({each["transport"] for each in self.export(recording)}, {None})
 
     def test_links_carry_their_id_across_threads(self):
         recording = self.recorded("links")

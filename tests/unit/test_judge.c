@@ -256,6 +256,23 @@ TEST(a_queue_behind_a_stall_is_one_episode)
     }
 }
 
+TEST(each_feed_that_a_program_records_has_its_own_queue)
+{
+    struct trial trial;
+    begin(&trial, "200us", 9);
+    static const char *const feeds[] = {"prices", "orders", "prices"};
+    for (size_t i = 0; i < ARRAY_SIZE(feeds); i++) {
+        struct message *message =
+            draft(&trial, 20 * US, AT_SEND, MILLISECOND - (int64_t)i * 90 * US);
+        message->origin = (struct origin){.service = feeds[i], .pid = 7, .kind = KIND_RECEIVED};
+        message->place.order = ORDER_NEXT;
+        submit(&trial, 100 * US);
+    }
+    finish(&trial);
+    assert_int_equal(trial.spikes, 3);
+    assert_int_equal(trial.inherited, 1);
+}
+
 TEST(in_a_closed_loop_each_spike_is_its_own_episode)
 {
     struct trial trial;

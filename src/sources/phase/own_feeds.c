@@ -171,7 +171,6 @@ bool own_feeds_add(struct own_feeds *feeds, const struct board_entry *entry, int
     message.origin.service = feed->name;
     message.origin.pid = entry->pid;
     message.origin.tid = entry->tid;
-    message.origin.flow.transport = TRANSPORT_UDP; /* so that a queue is one episode */
     message.origin.flow.local.port = (uint16_t)(feed - feeds->each);
     message.bytes = entry->bytes;
     convert_nic_stamps(feeds, feed, &stamps, &message);

@@ -82,7 +82,6 @@ static bool uses_return_address(const char *symbol)
                                         "getcontext",
                                         "setcontext",
                                         "swapcontext",
-                                        "vfork",
                                         "dlopen",
                                         "dlmopen",
                                         "dlsym",

@@ -186,8 +186,8 @@ static void put_service(const struct terminal *terminal, const struct summary *s
     report_percentiles(terminal, &service->totals);
     buffer_puts(out, "\n");
     put_histogram(terminal, service);
-    /* A span's one stage would only repeat the figures above. */
-    if (service->kind != KIND_SPAN) {
+    /* The one stage of a span or a gap would only repeat the figures above. */
+    if (service->kind != KIND_SPAN && service->kind != KIND_GAP) {
         buffer_puts(out, "\n");
         put_stages(terminal, service);
     }

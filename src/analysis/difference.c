@@ -20,7 +20,7 @@ static const char *name_of(const struct batched_service *service)
 /* These are measured afresh in each run, or say again what other facts say. */
 static bool is_incidental(const char *key)
 {
-    static const char *const parts[] = {"counter_hz", "cost_ns", "loop_ns",
+    static const char *const parts[] = {"counter_hz", "cost_ns", "inside_ns",  "loop_ns",
                                         "timer.",     "packets", "retransmits"};
     for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
         if (strstr(key, parts[i]))

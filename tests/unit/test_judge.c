@@ -350,6 +350,7 @@ int main(void)
         cmocka_unit_test(a_brief_rise_is_no_shift),
         cmocka_unit_test(a_queue_behind_a_stall_is_one_episode),
         cmocka_unit_test(in_a_closed_loop_each_spike_is_its_own_episode),
+        cmocka_unit_test(each_feed_that_a_program_records_has_its_own_queue),
         cmocka_unit_test(each_size_class_has_its_own_baseline),
         cmocka_unit_test(each_rule_sets_its_threshold),
         cmocka_unit_test(a_short_run_is_judged_against_itself),

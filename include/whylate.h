@@ -74,7 +74,7 @@ WHYLATE_API void whylate_end(whylate_phase *phase, uint64_t start);
  */
 WHYLATE_API int whylate_thread_prepare(void);
 
-/* ---- A phase's figures: of all threads, since the process started or was forked ---- */
+/* ---- A phase's spans, not its messages: of all threads, since the start or the last fork ---- */
 
 struct whylate_stats {
     uint32_t size;

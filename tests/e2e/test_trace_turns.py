@@ -294,8 +294,7 @@ class Multiplexing(TraceCase):
     def test_overlapping_turns_are_left_unpaired(self):
         messages, summary = self.pipeline()
         self.assertIn("multiplexed", " ".join(summary["warnings"]))
-        self.assertLessEqual(len(of_kind("served", messages)), 16)
-        self.assertLessEqual(len(of_kind("called", messages)), 16)
+        self.assertEqual(of_kind("served", messages) + of_kind("called", messages), [])
         self.assertEqual(sum(each["bytes"] + (each["reply_bytes"] or 0) for each in messages),
                          2 * 200 * (REQUEST + REPLY))
 
@@ -304,12 +303,41 @@ class Multiplexing(TraceCase):
         self.assertEqual(len(of_kind("served", messages)), 200)
         for message in messages:
             self.assertEqual(message["link"] == "guessed", "guessed" in message["service"])
-        self.assertEqual(len(summary["services"]), 4)
+        self.assertEqual(len(summary["services"]), 2)
 
     def test_link_none_pairs_nothing(self):
         self.assertEqual(tally(self.pipeline("--link", "none")[0]),
                          {(kind, size, 0): 200 for kind in ("sent", "received")
                           for size in (REQUEST, REPLY)})
+
+    def test_turns_from_before_a_few_overlaps_are_withdrawn(self):
+        trace = self.trace()
+        client, server = self.connect()
+        for _ in range(5):
+            exchange(client, server, 40)
+            send(client, server, REQUEST)
+            server.sendall(bytes(REPLY))
+            client.sendall(bytes(REQUEST))
+            server.sendall(bytes(REPLY))
+            read(client, 2 * REPLY)
+            read(server, REQUEST)
+        self.assertEqual(set(tally(self.messages(trace), "kind")), {("sent",), ("received",)})
+
+    def test_requests_and_replies_at_their_own_times(self):
+        trace = self.trace()
+        ends = self.connect()
+        for side in [0, 1, 0, 0, 1, 0, 1, 1] * 10:
+            time.sleep(0.002)
+            send(ends[side], ends[1 - side], REQUEST)
+        self.assertEqual(set(tally(self.messages(trace), "kind")), {("sent",), ("received",)})
+
+    def test_a_reply_that_two_threads_write_is_one_reply(self):
+        trace = self.trace()
+        client, server = self.connect()
+        for _ in range(20):
+            exchange(client, server)
+            self.in_thread(send, server, client, REPLY).join()
+        self.assertEqual(tally(self.messages(trace)), turns(20, reply=2 * REPLY))
 
     def test_many_callers_on_one_connection(self):
         trace = self.trace()

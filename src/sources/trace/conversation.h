@@ -2,6 +2,7 @@
 #ifndef WHYLATE_SOURCES_TRACE_CONVERSATION_H
 #define WHYLATE_SOURCES_TRACE_CONVERSATION_H
 
+#include "sources/trace/trial.h"
 #include "sources/trace/upstream.h"
 
 /* A packet that its socket holds and nobody has read. */
@@ -29,7 +30,7 @@ struct conversation {
     bool passed_over; /* UDP: a request went unanswered just before the current one */
     uint8_t closing;  /* enum outcome; 0 while it is open */
     uint32_t read_end, arrived_end, left_end, written_end, ifindex;
-    uint64_t overlaps; /* a bit for each of the last 64 turns */
+    struct trial trial;
     int64_t active_ns, left_ns, closed_ns;
     int64_t hopeless_ns; /* when the side that owes a reply closed */
     /* Of the request or reply that is growing: */

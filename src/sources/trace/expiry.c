@@ -19,6 +19,20 @@ static void explain(struct pairer *pairer, const struct turn *turn, struct messa
     message_shift(message, pairer->clock_offset_ns);
 }
 
+/* For a turn that must wait, by when a busy ledger will have forgotten it. */
+static void explain_early(struct pairer *pairer, struct turn *turn)
+{
+    if (turn->explained)
+        return;
+    struct message message;
+    explain(pairer, turn, &message);
+    size_t size =
+        offsetof(struct message, evidence) + message.evidence_count * sizeof(struct evidence);
+    turn->explained = malloc(size);
+    if (turn->explained)
+        memcpy(turn->explained, &message, size);
+}
+
 static void emit_oldest(struct pairer *pairer)
 {
     struct turn *turn = pairer->finished;
@@ -26,6 +40,11 @@ static void emit_oldest(struct pairer *pairer)
     /* Turns wait here long enough to leave the cache. */
     for (size_t at = 0; turn->next && at < sizeof(*turn); at += 64)
         __builtin_prefetch((const char *)turn->next + at);
+    if (turn->hold == TURN_HELD) {
+        explain_early(pairer, turn);
+        turn->hold = TURN_SET_ASIDE;
+        return;
+    }
     if ((turn->is_marked || !pairer->needs_mark) && !turn->is_hidden) {
         struct message fresh, *message = turn->explained ? turn->explained : &fresh;
         if (!turn->explained)
@@ -46,24 +65,17 @@ void expiry_advance(struct pairer *pairer, int64_t now_ns)
 {
     while (pairer->finished && pairer->finished->active_ns <= now_ns - EVIDENCE_LAG_NS)
         emit_oldest(pairer);
-    /* A turn may wait a second for its end, by when a busy ledger has forgotten it. */
+    /* A turn may wait a second for its end. */
     for (struct conversation *quiet; (quiet = pairer->conversations.oldest) != NULL &&
                                      quiet->active_ns <= now_ns - 4 * EVIDENCE_LAG_NS;) {
         struct turn *turn = quiet->current;
         conversations_list(&pairer->conversations, quiet, false);
         if (!turn || turn_lacks_reply(turn) || !turn_has_surely_left(turn))
             continue;
-        if (pairer->replies_are_prompt) {
+        if (pairer->replies_are_prompt)
             pairer_end(pairer, quiet, OUTCOME_PENDING, now_ns);
-            continue;
-        }
-        struct message message;
-        explain(pairer, turn, &message);
-        size_t size =
-            offsetof(struct message, evidence) + message.evidence_count * sizeof(struct evidence);
-        turn->explained = malloc(size);
-        if (turn->explained)
-            memcpy(turn->explained, &message, size);
+        else
+            explain_early(pairer, turn);
     }
 }
 
@@ -116,6 +128,7 @@ static bool sweep_one(void *context, struct conversation *conversation)
         pairer_end(pairer, conversation,
                    conversation->closing ? conversation->closing : OUTCOME_PENDING, end_ns);
     }
+    trial_review(pairer, conversation, sweep->now_ns);
     bool is_connecting = conversation->opening && !conversation->opening->established_ns;
     bool is_awaited = upstream_is_awaited(&conversation->call);
     bool is_brief = conversation->key.is_udp && !conversation->unread.count && !is_connecting &&
@@ -126,6 +139,7 @@ static bool sweep_one(void *context, struct conversation *conversation)
         return false;
     if (is_connecting)
         pairer_add_unconnected(pairer, conversation, OUTCOME_PENDING, sweep->now_ns);
+    trial_close(pairer, conversation);
     if (conversation->unix_mark)
         *conversation->unix_mark = 0;
     if (is_awaited)

@@ -5,7 +5,9 @@
 
 #define TURNS_MAX 262144
 #define TURNS_EACH_MAX 4096
-#define OVERLAPS_OF_64 13
+/* Of a measured round trip, this much may be spent after the stamps at the socket. */
+#define RTT_IN_HOST_NS (20 * MICROSECOND)
+#define SHORT_BYTES_MAX 8192
 /* A request or reply that grows for so long, in so many parts, is a stream, as after a
  * subscription. */
 #define STREAM_NS (5 * SECOND)
@@ -59,6 +61,14 @@ void pairer_name(struct pairer *pairer, struct conversation *conversation,
     conversation->ahead_name = names_keep(pairer->ledger->names, text);
 }
 
+void pairer_mark_guessed(struct pairer *pairer, struct turn *turn)
+{
+    char text[128];
+    snprintf(text, sizeof(text), "%s (guessed)", turn->origin.service);
+    turn->origin.service = names_keep(pairer->ledger->names, text);
+    turn->link = LINK_GUESSED;
+}
+
 static struct turn *open_turn(struct pairer *pairer, struct conversation *conversation,
                               enum message_kind kind)
 {
@@ -73,13 +83,10 @@ static struct turn *open_turn(struct pairer *pairer, struct conversation *conver
     turn->is_hidden = conversation->is_hidden;
     turn->opening = conversation->opening;
     conversation->opening = NULL;
-    if (kind == KIND_SERVED || kind == KIND_CALLED)
-        turn->link = conversation->is_multiplexed ? LINK_GUESSED : LINK_TURN;
-    if (turn->link == LINK_GUESSED) {
-        char text[128];
-        snprintf(text, sizeof(text), "%s (guessed)", conversation->service);
-        turn->origin.service = names_keep(pairer->ledger->names, text);
-    }
+    if (turn_is_paired(turn) && conversation->is_multiplexed)
+        pairer_mark_guessed(pairer, turn);
+    else if (turn_is_paired(turn))
+        turn->link = LINK_TURN;
     *(conversation->turns ? &conversation->last_turn->next : &conversation->turns) = turn;
     conversation->last_turn = conversation->current = turn;
     conversation->turn_count++;
@@ -102,6 +109,7 @@ static void finish_oldest(struct pairer *pairer, struct conversation *conversati
     struct turn *turn = take_oldest(conversation);
     *(pairer->finished ? &pairer->last_finished->next : &pairer->finished) = turn;
     pairer->last_finished = turn;
+    trial_take(pairer, conversation, turn);
 }
 
 static void unpair(struct turn *turn)
@@ -185,27 +193,48 @@ static void extend_outbound(struct outbound *out, const struct outbound *more)
     }
 }
 
-static void count_overlap(struct pairer *pairer, struct conversation *conversation, bool overlapped)
+/* A long message may pause for the network, and its writer may wake on another thread. */
+static bool is_short(const struct conversation *conversation, uint64_t bytes)
 {
-    conversation->overlaps = conversation->overlaps << 1 | overlapped;
-    if (!overlapped || conversation->is_multiplexed ||
-        __builtin_popcountll(conversation->overlaps) < OVERLAPS_OF_64)
-        return;
-    conversation->is_multiplexed = true;
-    sink_note(&pairer->context->sink, NOTE_WARNING,
-              "connections of %s are multiplexed or pipelined: their turns overlap, so %s",
-              conversation->service,
-              pairer->link_mode == LINKING_TURNS
-                  ? "their request times are guesses, shown apart"
-                  : "reads and sends are timed unpaired; --link turns pairs them anyway");
+    return !conversation->key.is_udp && bytes <= SHORT_BYTES_MAX;
 }
 
 /* Threads that take turns to write one request are callers of their own. */
+static bool is_other_caller(const struct conversation *conversation, const struct outbound *request,
+                            uint32_t tid)
+{
+    return !conversation->serves && tid && request->last_tid && request->last_tid != tid &&
+           is_short(conversation, request->promised_end - request->start);
+}
+
+/* Whether the data came too soon to be an answer to all of `out`. */
+static bool crosses(const struct outbound *out, const struct inbound *next)
+{
+    int64_t arrived_ns = arrival_start(&next->first);
+    int64_t rtt_ns = next->least_rtt_us == UINT32_MAX ? 0 : next->least_rtt_us * MICROSECOND;
+    return arrived_ns && (arrived_ns < out->last_call_ns ||
+                          max_i64(next->first.transport_ns, next->first.readable_ns) <
+                              out->last_call_ns + (rtt_ns - RTT_IN_HOST_NS) * 3 / 4);
+}
+
+static void count_overlap(struct pairer *pairer, struct conversation *conversation,
+                          const struct outbound *out, const struct inbound *next)
+{
+    bool crossed = crosses(out, next);
+    bool hinted =
+        crossed || conversation->passed_over || is_other_caller(conversation, out, out->tid);
+    trial_count(pairer, conversation,
+                crossed && !conversation->key.is_udp ? OVERLAP_CROSSED
+                : hinted                             ? OVERLAP_HINTED
+                                                     : OVERLAP_NONE,
+                out->last_call_ns);
+}
+
 static void note_writer(struct pairer *pairer, struct conversation *conversation,
                         const struct outbound *request, uint32_t tid)
 {
-    if (!conversation->serves && tid && request->last_tid && request->last_tid != tid)
-        count_overlap(pairer, conversation, true);
+    if (is_other_caller(conversation, request, tid))
+        trial_count(pairer, conversation, OVERLAP_HINTED, request->last_call_ns);
 }
 
 /*
@@ -299,20 +328,20 @@ struct turn *pairer_read(struct pairer *pairer, struct conversation *conversatio
         conversation->serves ? turn_to_extend(conversation) : turn_to_answer(pairer, conversation);
     turn = unless_stream(conversation, turn, turn && turn->has_in, read->read_ns);
     if (turn && !conversation->serves && !turn->has_in)
-        count_overlap(pairer, conversation,
-                      conversation->passed_over ||
-                          (arrived_ns && arrived_ns < turn->out.last_call_ns) ||
-                          turn->out.tid != turn->out.last_tid);
+        count_overlap(pairer, conversation, &turn->out, read);
+    if (turn && turn->has_in && is_short(conversation, turn->in.bytes))
+        trial_count_pause(pairer, conversation, conversation->serves, arrived_ns - turn->in.read_ns,
+                          read->read_ns);
     if (!turn) {
         const struct turn *previous = conversation->current;
         if (previous && previous->origin.kind == KIND_SERVED && previous->has_out &&
             !conversation->key.is_udp)
-            count_overlap(pairer, conversation,
-                          (arrived_ns && arrived_ns < previous->out.last_call_ns) ||
-                              previous->out.tid != previous->out.last_tid);
+            count_overlap(pairer, conversation, &previous->out, read);
         close_current(conversation, written_end);
         turn = open_turn(pairer, conversation,
                          conversation->serves ? request_kind(pairer, conversation) : KIND_RECEIVED);
+        if (turn && turn_is_paired(turn))
+            trial_begin_turn(pairer, conversation, read->read_ns);
     }
     if (!turn)
         return NULL;
@@ -359,11 +388,18 @@ struct turn *pairer_send(struct pairer *pairer, struct conversation *conversatio
     if (turn && turn->has_out)
         note_writer(pairer, conversation, &turn->out, send->tid);
     if (turn && !turn->has_out && conversation->key.is_udp)
-        count_overlap(pairer, conversation, conversation->passed_over);
+        trial_count(pairer, conversation, conversation->passed_over ? OVERLAP_HINTED : OVERLAP_NONE,
+                    send->last_call_ns);
+    if (turn && turn->has_out && turn->out.first.left_ns && turn->out.left_end == send->start &&
+        is_short(conversation, send->start - turn->out.start))
+        trial_count_pause(pairer, conversation, !conversation->serves,
+                          send->last_call_ns - turn->out.last.left_ns, send->last_call_ns);
     if (!turn) {
         close_current(conversation, send->start);
         turn = open_turn(pairer, conversation,
                          conversation->serves ? KIND_SENT : request_kind(pairer, conversation));
+        if (turn && turn_is_paired(turn))
+            trial_begin_turn(pairer, conversation, send->last_call_ns);
     }
     return add_send(turn, send);
 }
@@ -459,6 +495,7 @@ void pairer_end(struct pairer *pairer, struct conversation *conversation, enum o
         }
         finish_oldest(pairer, conversation);
     }
+    trial_close(pairer, conversation);
     conversations_list(&pairer->conversations, conversation, false);
 }
 
@@ -470,6 +507,7 @@ void pairer_abandon(struct pairer *pairer, struct conversation *conversation)
         else
             finish_oldest(pairer, conversation);
     }
+    trial_close(pairer, conversation);
     conversation->spans_loss = false;
     conversations_list(&pairer->conversations, conversation, false);
 }

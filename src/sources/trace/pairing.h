@@ -23,7 +23,7 @@ struct pairer {
 
     struct conversations conversations;
     uint64_t serial, emitted, refused; /* the last: turns and connections that found no room */
-    size_t turns_live;
+    size_t turns_live, turns_held;
     struct turn *spare;
     struct turn *finished, *last_finished; /* waiting for evidence that comes just after them */
 };
@@ -33,6 +33,7 @@ struct turn *pairer_new_turn(struct pairer *pairer);
 void pairer_drop_turn(struct pairer *pairer, struct turn *turn);
 /* Call when a turn changes after it may have been explained. */
 void pairer_forget_explanation(struct turn *turn);
+void pairer_mark_guessed(struct pairer *pairer, struct turn *turn);
 
 /*
  * Each returns the turn that the read or send now belongs to, or NULL. `written_end` is where the

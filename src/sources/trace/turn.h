@@ -68,14 +68,21 @@ struct opening {
     bool resent_syn, is_still_queued;
 };
 
+/* Of a finished turn whose connection may yet prove to be multiplexed. */
+enum turn_hold {
+    TURN_FREE,
+    TURN_HELD,
+    TURN_SET_ASIDE, /* it is explained, and only its trial still lists it */
+};
+
 struct turn {
-    struct turn *next;
+    struct turn *next, *next_held;
     uint64_t serial;
     struct origin origin;
     bool has_in, has_out, is_marked;
     bool is_hidden; /* outside the filter, and followed only as another's call */
     bool end_known; /* `out.promised_end` is exactly where its data ends */
-    uint8_t outcome, link;
+    uint8_t outcome, link, hold;
     int64_t active_ns; /* its latest event */
     int64_t end_ns;    /* for one that never finished: when that became so */
     struct inbound in;

@@ -1,0 +1,187 @@
+#include "sources/trace/trial.h"
+
+#include "sources/trace/pairing.h"
+
+#define OVERLAPS_OF_64 13
+/* A handshake can cross once or twice, as TLS 1.3's session tickets do. */
+#define CROSSINGS_MIN 4
+/* Callers that come at random leave several requests between two replies, and the reverse. */
+#define PAUSES_OF_64 8
+#define PAUSE_NS MILLISECOND
+/* Either of these, with no new sign of multiplexing, ends the doubt. */
+#define DOUBT_TURNS 512
+#define DOUBT_NS SECOND
+#define HELD_NS_MAX (10 * SECOND)
+#define HELD_MAX 8192
+
+static void doubt(const struct pairer *pairer, struct conversation *conversation, int64_t now_ns)
+{
+    if (conversation->key.is_udp || conversation->is_multiplexed || pairer->replies_are_prompt)
+        return;
+    conversation->trial.turns_since_doubt = 0;
+    conversation->trial.ends_ns = now_ns + DOUBT_NS;
+}
+
+/* Its reads were of unrelated messages, and so were its sends, so only the last is timed. */
+static void keep_half(struct turn *turn, bool inbound)
+{
+    struct outbound *out = &turn->out;
+    turn->origin.kind = inbound ? KIND_RECEIVED : KIND_SENT;
+    turn->link = LINK_NONE;
+    turn->outcome = OUTCOME_OK;
+    turn->has_in = inbound;
+    turn->has_out = !inbound;
+    if (inbound) {
+        turn->in.first = turn->in.last;
+        *out = (struct outbound){0};
+        return;
+    }
+    turn->in = (struct inbound){0};
+    if (out->call_ns && out->call_ns != out->last_call_ns) {
+        out->call_ns = out->last_call_ns;
+        out->tid = out->last_tid;
+        out->first = out->last;
+    }
+}
+
+/* Leaves its first half in `turn`, and puts the other after it in the finished ones. */
+static void split(struct pairer *pairer, struct turn *turn)
+{
+    bool reads_first = turn->origin.kind == KIND_SERVED;
+    struct turn *reply = turn_lacks_reply(turn) ? NULL : pairer_new_turn(pairer);
+    if (reply) {
+        *reply = *turn;
+        reply->opening = NULL;
+        reply->waits = NULL;
+        keep_half(reply, !reads_first);
+        turn->next = reply;
+        if (pairer->last_finished == turn)
+            pairer->last_finished = reply;
+    }
+    keep_half(turn, reads_first);
+}
+
+/* For a finished turn of a multiplexed connection, which was paired before that was known. */
+static void withdraw(struct pairer *pairer, struct turn *turn)
+{
+    if (turn->link != LINK_TURN)
+        return;
+    pairer_forget_explanation(turn);
+    if (pairer->link_mode == LINKING_TURNS)
+        pairer_mark_guessed(pairer, turn);
+    else
+        split(pairer, turn);
+}
+
+/* Those that were set aside are the oldest, and go back to the front of the finished ones. */
+static void release(struct pairer *pairer, struct conversation *conversation)
+{
+    struct trial *trial = &conversation->trial;
+    struct turn **front = &pairer->finished;
+    for (struct turn *turn = trial->held; turn; turn = turn->next_held) {
+        if (turn->hold == TURN_SET_ASIDE) {
+            turn->next = *front;
+            *front = turn;
+            front = &turn->next;
+            if (!turn->next)
+                pairer->last_finished = turn;
+        }
+        turn->hold = TURN_FREE;
+        pairer->turns_held--;
+    }
+    for (struct turn *turn = trial->held; turn && conversation->is_multiplexed;
+         turn = turn->next_held)
+        withdraw(pairer, turn);
+    trial->held = NULL;
+    trial->ends_ns = 0;
+}
+
+static void convict(struct pairer *pairer, struct conversation *conversation)
+{
+    if (conversation->is_multiplexed)
+        return;
+    conversation->is_multiplexed = true;
+    release(pairer, conversation);
+    sink_note(&pairer->context->sink, NOTE_WARNING,
+              "connections of %s are multiplexed or pipelined: their turns overlap, so %s",
+              conversation->service,
+              pairer->link_mode == LINKING_TURNS
+                  ? "their request times are guesses, shown apart"
+                  : "reads and sends are timed unpaired; --link turns pairs them anyway");
+}
+
+void trial_begin_turn(struct pairer *pairer, struct conversation *conversation, int64_t now_ns)
+{
+    struct trial *trial = &conversation->trial;
+    trial->paused_requests <<= 1;
+    trial->paused_replies <<= 1;
+    if (!trial->has_begun)
+        doubt(pairer, conversation, now_ns);
+    trial->has_begun = true;
+    if (trial->turns_since_doubt < DOUBT_TURNS)
+        trial->turns_since_doubt++;
+    else
+        trial->crossings = 0;
+    trial_review(pairer, conversation, now_ns);
+}
+
+void trial_count(struct pairer *pairer, struct conversation *conversation, enum overlap overlap,
+                 int64_t now_ns)
+{
+    struct trial *trial = &conversation->trial;
+    trial->overlaps = trial->overlaps << 1 | (overlap != OVERLAP_NONE);
+    if (overlap == OVERLAP_NONE)
+        return;
+    if (overlap == OVERLAP_CROSSED) {
+        trial->crossings++;
+        doubt(pairer, conversation, now_ns);
+    }
+    if (trial->crossings >= CROSSINGS_MIN ||
+        __builtin_popcountll(trial->overlaps) >= OVERLAPS_OF_64)
+        convict(pairer, conversation);
+}
+
+void trial_count_pause(struct pairer *pairer, struct conversation *conversation, bool in_request,
+                       int64_t pause_ns, int64_t now_ns)
+{
+    struct trial *trial = &conversation->trial;
+    if (pause_ns < PAUSE_NS)
+        return;
+    *(in_request ? &trial->paused_requests : &trial->paused_replies) |= 1;
+    /* A relay may pause both ways in every turn. The current turn's reply may yet pause. */
+    uint64_t requests = trial->paused_requests & ~trial->paused_replies & ~UINT64_C(1);
+    uint64_t replies = trial->paused_replies & ~trial->paused_requests;
+    if (requests && replies)
+        doubt(pairer, conversation, now_ns);
+    if (__builtin_popcountll(requests) >= PAUSES_OF_64 &&
+        __builtin_popcountll(replies) >= PAUSES_OF_64)
+        convict(pairer, conversation);
+}
+
+void trial_take(struct pairer *pairer, struct conversation *conversation, struct turn *turn)
+{
+    struct trial *trial = &conversation->trial;
+    if (conversation->is_multiplexed)
+        withdraw(pairer, turn);
+    if (!trial->ends_ns)
+        return;
+    turn->hold = TURN_HELD;
+    *(trial->held ? &trial->last_held->next_held : &trial->held) = turn;
+    trial->last_held = turn;
+    if (++pairer->turns_held > HELD_MAX)
+        release(pairer, conversation);
+}
+
+void trial_review(struct pairer *pairer, struct conversation *conversation, int64_t now_ns)
+{
+    const struct trial *trial = &conversation->trial;
+    if (trial->ends_ns && (now_ns >= trial->ends_ns || trial->turns_since_doubt == DOUBT_TURNS ||
+                           (trial->held && now_ns - trial->held->active_ns >= HELD_NS_MAX)))
+        release(pairer, conversation);
+}
+
+void trial_close(struct pairer *pairer, struct conversation *conversation)
+{
+    release(pairer, conversation);
+    conversation->trial.has_begun = false;
+}

@@ -1,0 +1,42 @@
+/*
+ * Decides whether a connection takes turns or is multiplexed. While that is in doubt its turns are
+ * held back, since a false request time cannot be withdrawn once it has been shown.
+ */
+#ifndef WHYLATE_SOURCES_TRACE_TRIAL_H
+#define WHYLATE_SOURCES_TRACE_TRIAL_H
+
+#include "sources/trace/turn.h"
+
+struct pairer;
+struct conversation;
+
+/* Zero-initialise. */
+struct trial {
+    uint64_t overlaps, paused_requests, paused_replies; /* a bit for each of the last 64 turns */
+    uint32_t turns_since_doubt, crossings;
+    bool has_begun;
+    int64_t ends_ns; /* 0 while no turns are held back */
+    struct turn *held, *last_held;
+};
+
+enum overlap {
+    OVERLAP_NONE,
+    OVERLAP_HINTED,  /* by what a program that takes turns may do now and then */
+    OVERLAP_CROSSED, /* TCP data went both ways at once */
+};
+
+void trial_begin_turn(struct pairer *pairer, struct conversation *conversation, int64_t now_ns);
+void trial_count(struct pairer *pairer, struct conversation *conversation, enum overlap overlap,
+                 int64_t now_ns);
+/* The current turn's request, or its reply, grows again after `pause_ns`. */
+void trial_count_pause(struct pairer *pairer, struct conversation *conversation, bool in_request,
+                       int64_t pause_ns, int64_t now_ns);
+
+/* For a turn that has just been put at the end of the pairer's finished ones. */
+void trial_take(struct pairer *pairer, struct conversation *conversation, struct turn *turn);
+/* Lets the turns go if the doubt has passed by then. */
+void trial_review(struct pairer *pairer, struct conversation *conversation, int64_t now_ns);
+/* Lets them go in any case. The connection's next turn, if it has one, is in doubt anew. */
+void trial_close(struct pairer *pairer, struct conversation *conversation);
+
+#endif

@@ -37,7 +37,8 @@ http {{
     keepalive_requests 100000000;
     client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp;
     uwsgi_temp_path temp; scgi_temp_path temp;
-    server {{ listen {address}; root .; }}
+    {http}
+    server {{ listen {address}; root .; {site} }}
 }}
 """
 
@@ -159,15 +160,17 @@ def redis(prefix: Sequence[str] = ()) -> Iterator[Redis]:
 
 
 @contextlib.contextmanager
-def nginx(prefix: Sequence[str] = (), workers: int = 1, page_bytes: int = 612) -> Iterator[Nginx]:
-    """The pid is the master's; its children serve."""
+def nginx(prefix: Sequence[str] = (), workers: int = 1, page_bytes: int = 612,
+          http: str = "", site: str = "") -> Iterator[Nginx]:
+    """The pid is the master's; its children serve. `http` and `site` are more settings."""
     _find("wrk")
     port = _free_port()
     with _home() as home:
         (home / "index.html").write_bytes(b"x" * page_bytes)
         (home / "index.html").chmod(0o644)
         (home / "nginx.conf").write_text(
-            NGINX_CONFIGURATION.format(workers=workers, address=f"{LOOPBACK}:{port}"))
+            NGINX_CONFIGURATION.format(workers=workers, address=f"{LOOPBACK}:{port}",
+                                       http=http, site=site))
         command = [*prefix, _find("nginx"), "-p", str(home), "-c", "nginx.conf", "-e", "stderr"]
         with _running(command, home, rf"(?s)(start worker process \d.*){{{workers}}}") as pid:
             yield Nginx(pid, port)

@@ -1,0 +1,1 @@
+"""Real programs with planted faults, for real_services.py."""

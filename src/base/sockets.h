@@ -12,8 +12,6 @@
 #define FAR
 #undef interface
 
-#define SHUT_RDWR SD_BOTH
-
 /* Windows' own struct pollfd has an unsigned descriptor. */
 typedef struct {
     int fd;

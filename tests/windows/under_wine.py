@@ -38,6 +38,7 @@ class Peers(Case):
         summary, messages = self.record(target, "-n", 200, *arguments, **client)
         self.assertEqual(summary["messages"], 200)
         self.assertIn("Windows" if server else "Linux", summary["facts"]["peer.kernel"])
+        self.assertEqual("peer.stamps" in summary["facts"], server is WINDOWS)
         self.assertGreater(sum("peer" in sides(message) for message in messages), 180)
 
     def test_both_ways(self):
@@ -91,9 +92,11 @@ class Peers(Case):
         taken = self.whylate("serve", "--bind", LOOPBACK, "-p", server.port, code=1, **WINDOWS)
         self.assertIn("already in use", taken.err)
         server.stop()
-        for transport in [], ["--udp"]:
-            refused = self.whylate("ping", server.target, *transport, code=1, **WINDOWS)
-            self.assertIn("Connection refused", refused.err)
+        self.assertIn("Connection refused",
+                      self.whylate("ping", server.target, code=1, **WINDOWS).err)
+        # Wine 8 does not pass on the refusal of a datagram.
+        lost = self.whylate("ping", server.target, "--udp", "--timeout", "200ms", code=1, **WINDOWS)
+        self.assertRegex(lost.err, "Connection refused|no reply")
 
     def test_what_needs_linux_says_so(self):
         for arguments in (["trace"], ["doctor"], ["ping", "--stamps", "trace"],

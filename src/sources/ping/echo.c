@@ -396,6 +396,7 @@ int echo_thread_number(struct echo_shared *shared, uint32_t tid)
 
 int echo_adopt(struct echo *echo, struct connection *connection)
 {
+    connection->poller = &echo->poller;
     return poller_add(&echo->poller, &connection->watch);
 }
 

@@ -24,6 +24,7 @@ struct connection {
     atomic_int_fast64_t active_ns;
     bool said_hello; /* when handed back */
     struct connection *next_returned;
+    struct poller *poller; /* of its echo thread */
     size_t slot;
     bool evicted;
 

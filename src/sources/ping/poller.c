@@ -38,17 +38,16 @@ void poller_favour(struct poller *poller, struct watch *watch)
 
 size_t poller_ask(struct poller *poller, int64_t now_ns, int64_t timeout_ns, struct watch **ready)
 {
-    int found = poller_wait(poller, timeout_ns, ready);
-    size_t count = 0;
-    while ((int)count < found) {
-        struct watch *watch = ready[count++];
+    bool complete;
+    size_t count = poller_wait(poller, timeout_ns, ready, &complete);
+    for (size_t i = 0; i < count; i++) {
+        struct watch *watch = ready[i];
         if (watch->listed_round != poller->round)
             watch->empty_ns = max_i64(watch->empty_ns, poller->round_ns);
         watch->listed_round = poller->round + 1;
     }
     poller->round++;
-    /* A full or interrupted list proves nothing about the sockets that it leaves out. */
-    poller->round_ns = found >= 0 && found < POLLER_BATCH ? now_ns : 0;
+    poller->round_ns = complete ? now_ns : 0;
     if (poller->favourite) {
         poller->favourite->ready = poller->favourite->wanted;
         ready[count++] = poller->favourite;

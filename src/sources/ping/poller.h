@@ -39,6 +39,8 @@ int poller_open(struct poller *poller, struct error *err);
 void poller_close(struct poller *poller);
 /* Safe from another thread. Returns 0 or -errno. */
 int poller_add(struct poller *poller, struct watch *watch);
+/* From another thread: shuts the connection down, so that its owner finds that it has ended. */
+void poller_hang_up(const struct poller *poller, const struct watch *watch);
 void poller_remove(struct poller *poller, struct watch *watch);
 void poller_want(struct poller *poller, struct watch *watch, unsigned wanted);
 /*
@@ -56,9 +58,11 @@ enum watch_change {
     WATCH_REMOVE,
 };
 
-/* Each system's part of the above. The wait lists up to POLLER_BATCH, or is negative on failure. */
+/* Each system's part of the above. */
 int poller_change(const struct poller *poller, enum watch_change change, struct watch *watch);
-int poller_wait(const struct poller *poller, int64_t timeout_ns, struct watch **ready);
+/* Lists up to POLLER_BATCH. Unless `complete`, the list proves nothing about what it leaves out. */
+size_t poller_wait(const struct poller *poller, int64_t timeout_ns, struct watch **ready,
+                   bool *complete);
 
 #define FAVOURITE_TURNS 32
 

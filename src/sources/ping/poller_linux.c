@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -44,6 +45,12 @@ int poller_change(const struct poller *poller, enum watch_change change, struct 
     return epoll_ctl(poller->fd, operations[change], watch->fd, &event) == 0 ? 0 : last_error();
 }
 
+void poller_hang_up(const struct poller *poller, const struct watch *watch)
+{
+    (void)poller;
+    shutdown(watch->fd, SHUT_RDWR);
+}
+
 static int wait_for_events(const struct poller *poller, int64_t timeout_ns,
                            struct epoll_event *events)
 {
@@ -58,7 +65,8 @@ static int wait_for_events(const struct poller *poller, int64_t timeout_ns,
     return epoll_wait(poller->fd, events, POLLER_BATCH, 0);
 }
 
-int poller_wait(const struct poller *poller, int64_t timeout_ns, struct watch **ready)
+size_t poller_wait(const struct poller *poller, int64_t timeout_ns, struct watch **ready,
+                   bool *complete)
 {
     struct epoll_event events[POLLER_BATCH];
     int found = wait_for_events(poller, timeout_ns, events);
@@ -69,5 +77,6 @@ int poller_wait(const struct poller *poller, int64_t timeout_ns, struct watch **
                        ((flags & (EPOLLOUT | EPOLLHUP)) ? WANT_WRITE : 0) |
                        ((flags & EPOLLERR) ? HAS_ERROR : 0);
     }
-    return found;
+    *complete = found >= 0 && found < POLLER_BATCH;
+    return (size_t)max_i64(found, 0);
 }

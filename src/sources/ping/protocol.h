@@ -82,6 +82,8 @@ struct join {
 /* What is wrong with its NIC's clock, or keeps it from using stamps. */
 #define FACT_HW_WARNING "hw_warning"
 #define FACT_HW_HINT "hw_hint"
+/* "none" from a system that has no kernel stamps. */
+#define FACT_STAMPS "stamps"
 
 void join_write(struct buffer *out, const struct join *join);
 bool join_read(struct cursor body, struct join *join);

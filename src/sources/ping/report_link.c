@@ -88,8 +88,8 @@ static int exchange_join(struct report_link *link, const struct dialled *dialled
     return answered ? 0 : -ENOTSUP;
 }
 
-static void take_nic_fact(struct report_link *link, const char *key, const char *value,
-                          const struct sink *sink)
+static void take_stamp_fact(struct report_link *link, const char *key, const char *value,
+                            const struct sink *sink)
 {
     if (strcmp(key, FACT_HW_STAMPS) == 0)
         link->peer_nic =
@@ -98,6 +98,10 @@ static void take_nic_fact(struct report_link *link, const char *key, const char 
         sink_note(sink, NOTE_WARNING, "on the peer, %s", value);
     else if (strcmp(key, FACT_HW_HINT) == 0)
         sink_note(sink, NOTE_BLIND_SPOT, "On the peer: %s", value);
+    else if (strcmp(key, FACT_STAMPS) == 0 && strcmp(value, "none") == 0)
+        sink_note(sink, NOTE_BLIND_SPOT,
+                  "The peer is not Linux and gives no kernel stamps, so its stack and the network "
+                  "are one stage, and spikes there have no cause.");
 }
 
 static int read_welcome(struct report_link *link, struct frame *frame, const struct sink *sink,
@@ -121,7 +125,7 @@ static int read_welcome(struct report_link *link, struct frame *frame, const str
         if (frame->body.failed)
             break;
         sink_fact(sink, key, "%s", value);
-        take_nic_fact(link, key + prefix, value, sink);
+        take_stamp_fact(link, key + prefix, value, sink);
         if (strcmp(key + prefix, FACT_TRACED) == 0)
             error_set(&traced, "%s", value);
     }

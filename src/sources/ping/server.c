@@ -97,7 +97,7 @@ static void evict_idlest(struct server *server, bool reporters_too)
     } else if (connection) {
         /* Its echo thread sees it end, and hands it back. */
         connection->evicted = true;
-        shutdown(connection->wire.fd, SHUT_RDWR);
+        poller_hang_up(connection->poller, &connection->watch);
     }
 }
 
@@ -324,6 +324,8 @@ static int prepare(struct server *server, const struct timebase *timebase, struc
     struct sink facts = {keep_fact, &server->reports.facts};
     host_describe(&facts, timebase);
     sink_fact(&facts, "host.wait", "%s", settings->wait == WAIT_SPIN ? "spin" : "block");
+    if (!wire_has_stamps())
+        sink_fact(&facts, "host." FACT_STAMPS, "none");
 
     int code = server->reports.connections ? poller_open(&server->poller, err) : fail_memory(err);
     if (!code)

@@ -103,6 +103,23 @@ class Stamps(Tables):
         self.assertEqual([(m["start_ns"], m["total_ns"]) for m in messages],
                          [(0, 700), (1000, 800)])
 
+    def test_times_of_day_run_past_midnight(self):
+        summary, messages = self.messages("send_ts,sw_ts\n23:59:58.000001,23:59:58.000031\n"
+                                          "00:00:00.000000,00:00:00.000030\n"
+                                          "23:59:59.999999,00:00:00.000039\n"
+                                          "01:00:01.000001+01:00,00:00:01.000051\n")
+        self.assertEqual([m["total_ns"] for m in messages], [30_000, 30_000, 40_000, 50_000])
+        self.assertEqual(summary["warnings"], [])
+
+    def test_the_limits_are_exact(self):
+        self.assertEqual(self.figures("title\n" * 999 + "hw_ts,app_ts\n1,2\n")["messages"], 1)
+        self.assertIn("no row comes within its first 1000 lines",
+                      self.run_on("hw_ts,app_ts\n" + "#\n" * 1000 + "1,2\n", code=1).err)
+        for others, is_warned in (1022, False), (1023, True):
+            result = self.run_on(f"hw_ts,{'x,' * others}app_ts\n1,{',' * others}2\n")
+            self.assertEqual("first 1,024 columns" in result.err, is_warned)
+            self.assertEqual(result.summary["total_ns"]["max"], 0 if is_warned else 1)
+
     def test_a_nic_clock_of_its_own_moves_no_verdict(self):
         for words, count, nic in [
             ("TAI", 300, lambda ns: ns + 37 * 10**9),

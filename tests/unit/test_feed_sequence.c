@@ -171,6 +171,18 @@ TEST(lines_lose_only_what_both_missed)
     race_two_lines(false, true);
 }
 
+TEST(named_lines_that_share_nothing_are_warned_of)
+{
+    struct rig *rig = rig_new("seq=u64le@0", true);
+    for (uint64_t i = 10; i < 100; i++) {
+        rig_send(rig, (struct made_up){.sequence = i});
+        rig_send(rig, (struct made_up){.sequence = i + (UINT64_C(1) << 62), .group = 1});
+    }
+    assert_int_equal(rig_finish(rig)[TALLY_LOST], 0);
+    assert_true(rig_said(rig, "never brought the same packet"));
+    rig_free(rig);
+}
+
 TEST(two_channels_with_the_same_numbers_are_not_lines)
 {
     struct rig *rig = rig_new(TIMED, false);
@@ -334,6 +346,7 @@ int main(void)
         cmocka_unit_test(a_sender_may_change_its_port),
         cmocka_unit_test(overflow_here_is_told_from_loss_upstream),
         cmocka_unit_test(lines_lose_only_what_both_missed),
+        cmocka_unit_test(named_lines_that_share_nothing_are_warned_of),
         cmocka_unit_test(two_channels_with_the_same_numbers_are_not_lines),
         cmocka_unit_test(the_wrong_feed_is_named_and_so_is_the_right_one),
         cmocka_unit_test(rtp_may_have_many_sources),

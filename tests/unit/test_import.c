@@ -28,9 +28,17 @@ TEST(numerals_keep_every_digit)
         assert_true(numeral_to_ns(&numeral, good[i].unit_ns, &ns));
         assert_int_equal(ns, good[i].ns);
     }
-    static const char *const bad[] = {
-        "12,34", "5 000,411", "1e",   "0x10",  "-5",
-        "inf",   "1e999",     "1:2:", "1.2.3", "18446744073709551616"};
+    static const char *const bad[] = {"12,34",
+                                      "5 000,411",
+                                      "1e",
+                                      "0x10",
+                                      "-5",
+                                      "inf",
+                                      "1e999",
+                                      "1:2:",
+                                      "1.2.3",
+                                      "18446744073709551616",
+                                      "2026-02-29 01:00:00"};
     for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
         assert_int_equal(numeral_parse(bad[i], '.', &numeral), CELL_OTHER);
     assert_int_equal(numeral_parse("5000000000", '.', &numeral), CELL_NUMBER);

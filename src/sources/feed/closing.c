@@ -1,5 +1,8 @@
 #include "sources/feed/closing.h"
 
+/* Of a line's packets. Fewer may share none with the other line by chance. */
+#define SHARED_WITHIN 16
+
 static void set_spread(uint64_t *figures, const struct histogram *times)
 {
     figures[0] = (uint64_t)histogram_percentile(times, 50);
@@ -19,6 +22,12 @@ static void send_totals(const struct stream *stream, const struct feed_settings 
         set_spread(&figures[FIGURE_LEAD_P50], &stream->lines->leads[stream->line]);
     }
     sink->put(sink->context, &(struct record){.type = RECORD_STREAM, .stream = &totals});
+    if (stream->lines && stream->line == 1 && figures[FIGURE_PACKETS] >= SHARED_WITHIN &&
+        !stream->lines->leads[0].count && !stream->lines->leads[1].count)
+        sink_note(sink, NOTE_WARNING,
+                  "%s and %s never brought the same packet, so the count of those that both lost "
+                  "may be false; check that they are the two lines of one feed",
+                  totals.name, totals.other_line);
     if (settings->layout.format == FEED_CUSTOM && stream->sequencer.one_a_packet &&
         figures[FIGURE_GAPS] > 8 + figures[FIGURE_PACKETS] / 4)
         sink_note(sink, NOTE_WARNING,

@@ -29,7 +29,7 @@ static int64_t behind_held_twin(const struct held *packet, const struct held *ri
     for (size_t i = 0; rival && rival->sample.arrival_ns < arrival_ns && i < OUT_OF_TURN_MAX;
          i++, rival = rival->next)
         if (rival->header.sequence == packet->header.sequence && rival->header.count > 0)
-            return arrival_ns - rival->sample.arrival_ns;
+            return min_i64(arrival_ns - rival->sample.arrival_ns, DURATION_MAX);
     return -1;
 }
 
@@ -68,7 +68,7 @@ static void cover(struct lines *lines, size_t line, const struct held *packet,
     if (*restarts < lines->restarts && now_ns - lines->restart_ns > LAG_MAX_NS &&
         llabs(ahead) < RACES_MAX)
         *restarts = lines->restarts;
-    if (*restarts != lines->restarts)
+    if (*restarts != lines->restarts || ahead > GAP_MAX)
         return;
     if (step->follows_unseen && ahead > 0) {
         coverage->next += (uint64_t)ahead;

@@ -8,7 +8,6 @@
 /* A restart is still seen if this many of its first numbers were lost. */
 #define START_LOST_MAX 1000
 #define REPLAY_MAX 65536
-#define GAP_MAX INT64_C(1000000000)
 
 /* Whether the stream soon jumps back to where it was, so that this packet was only a detour. */
 static bool is_detour(const struct coverage *coverage, const struct held *packet)

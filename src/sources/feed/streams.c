@@ -37,7 +37,7 @@ static void *allocate(size_t count, size_t size, struct error *err)
     if (count >= FEED_STREAMS_MAX)
         error_set(err,
                   "there are more than %s UDP streams, which is the limit; narrow the input to "
-                  "the feed's own address and port, and check --feed",
+                  "the feed's own address and port, and check --feed or a table's stream column",
                   format_count(FEED_STREAMS_MAX).text);
     else if (!memory)
         (void)fail_memory(err);

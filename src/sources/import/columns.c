@@ -84,7 +84,9 @@ int column_unit_option(const char *text, void *target, struct error *err)
 /* The unit in a name's last word, as in "recv_us" or "NIC time (ms)"; 0 if there is none. */
 static int64_t unit_at_end(const char *name)
 {
-    for (const char *at = name; (at = strpbrk(at, "_ ([/.-")) != NULL; at++) {
+    size_t length = strlen(name);
+    const char *at = name + length - min_size(length, sizeof(struct label));
+    for (; (at = strpbrk(at, "_ ([/.-")) != NULL; at++) {
         int64_t unit_ns = time_unit_named(plain_name(at).text);
         if (unit_ns)
             return unit_ns;

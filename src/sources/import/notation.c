@@ -12,6 +12,7 @@
 /* From here on a spreadsheet shows a number with an exponent. Below, 1e+05 is only short. */
 #define TWELVE_DIGITS (100 * SECOND)
 #define HOUR (3600 * SECOND)
+#define DAY (24 * HOUR)
 
 struct study {
     struct notation *notation;
@@ -30,8 +31,19 @@ static const char *cell_text(const struct study *study, size_t row, int column)
     return study->sample->rows[row].cells[column].text;
 }
 
+/* A row from just before midnight can come after one from just past it. */
+static int64_t count_days(struct day_count *days, int64_t of_day_ns)
+{
+    if (of_day_ns < days->latest_ns - DAY / 2 && days->midnight_ns < TIME_MAX - 4 * DAY)
+        days->midnight_ns += DAY;
+    else if (of_day_ns > days->latest_ns + DAY - HOUR && days->midnight_ns > 0)
+        days->midnight_ns -= DAY;
+    days->latest_ns = of_day_ns;
+    return days->midnight_ns + of_day_ns;
+}
+
 enum time_reading notation_read(const struct notation *notation, int column, const char *cell,
-                                int64_t *ns)
+                                struct day_count *days, int64_t *ns)
 {
     struct numeral numeral;
     enum cell_content content = numeral_parse(cell, notation->decimal_mark, &numeral);
@@ -40,6 +52,8 @@ enum time_reading notation_read(const struct notation *notation, int column, con
     int64_t unit_ns = numeral.unit_ns ? numeral.unit_ns : notation->units_ns[column];
     if (content != CELL_NUMBER || !numeral_to_ns(&numeral, unit_ns, ns))
         return TIME_DAMAGED;
+    if (numeral.is_time_of_day)
+        *ns = count_days(days, *ns);
     return numeral.decimals < 0 && *ns >= TWELVE_DIGITS ? TIME_ROUNDED : TIME_READ;
 }
 
@@ -147,10 +161,11 @@ static int find_unit(struct study *study, int column, int64_t given_ns, struct e
 
 static int read_column(struct study *study, int column, struct error *err)
 {
+    struct day_count days = {0};
     for (size_t row = 0; row < study->sample->count; row++) {
         const char *cell = cell_text(study, row, column);
         int64_t ns = 0;
-        enum time_reading reading = notation_read(study->notation, column, cell, &ns);
+        enum time_reading reading = notation_read(study->notation, column, cell, &days, &ns);
         if (reading == TIME_ROUNDED)
             return notation_refuse_rounded(study->sample->rows[row].line, column, cell, err);
         study->ns[column][row] = reading == TIME_READ ? ns : 0;

@@ -36,8 +36,13 @@ enum time_reading {
     TIME_ROUNDED,
 };
 
+/* Carries one column's times of day over midnight. Zero-initialise. */
+struct day_count {
+    int64_t midnight_ns, latest_ns; /* the second is since the first */
+};
+
 enum time_reading notation_read(const struct notation *notation, int column, const char *cell,
-                                int64_t *ns);
+                                struct day_count *days, int64_t *ns);
 /* Writes the error for TIME_ROUNDED. */
 int notation_refuse_rounded(uint64_t line, int column, const char *cell, struct error *err);
 

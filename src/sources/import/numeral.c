@@ -9,6 +9,7 @@
 
 #define DIGITS_MAX 48
 #define FRACTION_DIGITS 9
+#define DAY_SECONDS 86400
 
 struct digits {
     uint8_t each[DIGITS_MAX];
@@ -123,14 +124,23 @@ static bool parse_number(const char *at, char decimal_mark, struct numeral *nume
     return digits.count > 0 && add_up(&digits, numeral);
 }
 
+/* strptime() takes the 31st of any month. */
+static bool day_exists(struct tm date)
+{
+    int day = date.tm_mday;
+    timegm(&date);
+    return date.tm_mday == day;
+}
+
 /* RFC 3339 and its usual relatives, or a time of day alone. With no zone, it is UTC. */
 static bool parse_clock_time(const char *text, struct numeral *numeral)
 {
     struct tm date = {.tm_year = 70, .tm_mday = 1}, zone = {0};
     const char *at = text;
-    if (strspn(text, "0123456789") == 4) {
+    bool has_date = strspn(text, "0123456789") == 4;
+    if (has_date) {
         at = strptime(text, "%Y-%m-%d", &date);
-        if (!at || !*at || !strchr("Tt ", *at++))
+        if (!at || !*at || !strchr("Tt ", *at++) || !day_exists(date))
             return false;
     }
     if (!(at = strptime(at, "%H:%M:%S", &date)))
@@ -144,6 +154,9 @@ static bool parse_clock_time(const char *text, struct numeral *numeral)
         return false;
     int64_t seconds = (int64_t)timegm(&date) - zone.tm_gmtoff;
     add_up(&digits, numeral);
+    numeral->is_time_of_day = !has_date;
+    /* Its zone may put a time of day on the day before or after. */
+    seconds = has_date ? seconds : (seconds % DAY_SECONDS + DAY_SECONDS) % DAY_SECONDS;
     numeral->whole = (uint64_t)seconds;
     numeral->unit_ns = SECOND;
     return seconds >= 0;

@@ -9,6 +9,7 @@ struct numeral {
     int64_t billionths;
     int decimals;    /* how many were written; negative where an exponent stands for digits */
     int64_t unit_ns; /* if the cell has its own, as "12 us" and dates do; else 0 */
+    bool is_time_of_day;
 };
 
 enum cell_content {

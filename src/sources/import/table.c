@@ -87,6 +87,10 @@ static void add_to_sample(struct table *table)
 
 static int explain_no_table(const struct table *table, bool by_sockperf, struct error *err)
 {
+    if (table->header.columns && table->lines.number > PREAMBLE_LINES_MAX)
+        return fail(err, -E2BIG,
+                    "no row comes within its first %d lines, which is the limit; cut some of them",
+                    PREAMBLE_LINES_MAX);
     if (table->header.columns)
         return fail(err, -ENODATA, "there are no rows under its header; check what wrote it");
     if (by_sockperf)
@@ -106,7 +110,7 @@ static int take_sample(struct table *table, struct error *err)
     bool by_sockperf = false;
     int got = 0;
     while (table->sample.count < SAMPLE_ROWS && table->lines.used < SAMPLE_BYTES_MAX &&
-           (table->sample.count || table->lines.number < PREAMBLE_LINES_MAX) &&
+           (table->sample.count || table->lines.number <= PREAMBLE_LINES_MAX) &&
            (got = next_line(table, err)) > 0) {
         if (is_row(table)) {
             /* An unfinished line may be cut, and must not sway the rest. */
@@ -209,8 +213,9 @@ static int read_row(struct table *table, struct row *row, struct error *err)
     *row = (struct row){.stream = *stream ? hash_bytes(stream, strlen(stream)) : 0};
     for (int column = 0; column < TIME_COLUMNS; column++) {
         const char *cell = cell_of(table, column);
-        enum time_reading reading =
-            *cell ? notation_read(&table->notation, column, cell, &row->ns[column]) : TIME_MISSING;
+        enum time_reading reading = *cell ? notation_read(&table->notation, column, cell,
+                                                          &table->days[column], &row->ns[column])
+                                          : TIME_MISSING;
         if (reading == TIME_ROUNDED)
             return notation_refuse_rounded(table->lines.number, column, cell, err);
         if (reading == TIME_DAMAGED)
@@ -278,6 +283,11 @@ void table_warn(const struct table *table)
                   "the column '%s' is not read; if it is a stamp, map it as in "
                   "--columns 'app_ts=%s'",
                   table->header.unread.text, table->header.unread.text);
+    if (table->header.width > CELLS_MAX)
+        sink_note(sink, NOTE_WARNING,
+                  "only the first %s columns are read, which is the limit; move any stamp that is "
+                  "past them",
+                  format_count(CELLS_MAX).text);
     if (table->text_lines)
         sink_note(sink, NOTE_WARNING,
                   "text among the rows was passed over: %s in all, from line %" PRIu64,

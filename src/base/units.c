@@ -136,6 +136,8 @@ int parse_decimal(const char *text, const char *suffix, double *value, struct er
     struct number number;
     if (!split_number(text, &number) || strcmp(number.unit, suffix) != 0)
         return fail(err, -EINVAL, "'%s' is not a number like 1.5%s", text, suffix);
+    if (number.whole > QUANTITY_MAX)
+        return fail(err, -ERANGE, "'%s' is too large", text);
     *value = number_value(&number);
     return 0;
 }

@@ -125,7 +125,12 @@ static void note_gaps(const struct reader *reader, uint64_t stray)
     const char *title = reader->reading->title;
     bool ended = decoder_saw_end(reader->decoder);
     uint64_t skipped = reader->skipped_bytes + (ended ? stray : 0);
-    if (skipped || reader->bad_blocks)
+    if (!skipped && reader->bad_blocks)
+        sink_note(sink, NOTE_INCOMPLETE,
+                  "%s is damaged: blocks are missing, or hold values out of range; these results "
+                  "are from the rest",
+                  title);
+    if (skipped)
         sink_note(sink, NOTE_INCOMPLETE,
                   "%s is damaged (%s bytes skipped); these results are from its intact blocks",
                   title, format_count(skipped).text);

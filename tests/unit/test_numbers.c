@@ -24,6 +24,7 @@ TEST(quantities_parse_exactly)
     double number = 0;
     assert_true(parse_rate("2.5k/s", &number, &err) == 0 && number == 2500);
     assert_true(parse_percentile("p999", &number, &err) == 0 && number > 99.89 && number < 99.91);
+    assert_int_not_equal(parse_percentile("p99999999999999999999", &number, &err), 0);
 }
 
 TEST(bad_quantities_are_refused_by_name)

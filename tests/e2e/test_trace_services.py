@@ -126,6 +126,19 @@ class Upstream(TraceCase):
         request, _ = self.proxy(time_out)
         self.assert_waited_for(request, name_of(listener.getsockname()))
 
+    def test_sleeps_before_a_call_is_written_are_not_its_fault(self):
+        listener = self.listen()
+        self.backend(listener, 0)
+
+        def call_slowly():
+            end = self.keep(socket.create_connection(listener.getsockname()))
+            for _ in range(2):
+                time.sleep(SLOW)
+                end.sendall(bytes(REQUEST // 2))
+            read(end, REPLY)
+        request, _ = self.proxy(call_slowly)
+        self.assertGreater(sum(blamed(request, "app_sleep").values()), SLOW_NS * 1.8, request)
+
     def test_a_sleep_after_a_quick_call_is_not_the_calls_fault(self):
         listener = self.listen()
         self.backend(listener, 0)

@@ -47,6 +47,7 @@ struct conversation {
 
     struct opening *opening; /* until its first turn takes it */
     struct upstream call;
+    bool call_was_blocked; /* the far end's window, or the path's, held some of it back */
     int64_t unix_ready_ns;
     uint8_t *unix_mark; /* in the kernel's tables */
 

@@ -140,6 +140,25 @@ struct turn *traffic_read(struct traffic *traffic, struct conversation *conversa
     return turn;
 }
 
+/* A caller that goes on to write more has not been waiting, unless for a window or its connect. */
+static void restart_call(struct traffic *traffic, struct conversation *conversation,
+                         const struct turn *turn, const struct outbound *send)
+{
+    struct upstream *call = &conversation->call, fresh = {0};
+    bool is_awaited = upstream_is_awaited(call);
+    conversation->call_was_blocked &= is_awaited;
+    if (is_awaited && turn && turn->opening && call->since_ns == turn->opening->connect_ns) {
+        upstream_give_up(call, conversation->service, turn->opening->established_ns);
+        *call = (struct upstream){call->request, send->last_call_ns, send->tid, true};
+    } else if (is_awaited && !conversation->call_was_blocked &&
+               upstream_send(&fresh, traffic->pairer.ledger, send->tid, send->last_call_ns)
+                       .serial == call->request.serial) {
+        *call = fresh;
+    }
+    conversation->call_was_blocked |=
+        send->hold == HOLD_RECEIVE_WINDOW || send->hold == HOLD_CONGESTION_WINDOW;
+}
+
 struct turn *traffic_send(struct traffic *traffic, struct conversation *conversation,
                           const struct outbound *send, uint16_t cpu)
 {
@@ -163,6 +182,8 @@ struct turn *traffic_send(struct traffic *traffic, struct conversation *conversa
     /* A datagram to a peer that answered the last one looks like a reply, but may be a call. */
     bool may_call = conversation->serves ? conversation->key.is_udp : kind == KIND_CALLED;
     if (may_call && traffic->has_served && !conversation->is_multiplexed) {
+        if (!conversation->key.is_udp)
+            restart_call(traffic, conversation, turn, send);
         struct turn_ref request =
             upstream_send(&conversation->call, pairer->ledger, send->tid, send->last_call_ns);
         if (request.serial)

@@ -139,6 +139,18 @@ class Upstream(TraceCase):
         request, _ = self.proxy(call_slowly)
         self.assertGreater(sum(blamed(request, "app_sleep").values()), SLOW_NS * 1.8, request)
 
+    def test_a_log_is_not_what_a_hung_request_waits_for(self):
+        journal, log = (self.keep(socket.socket(socket.AF_UNIX)) for _ in range(2))
+        journal.bind("\0journal")
+        journal.listen()
+        log.connect("\0journal")
+        trace = self.trace()
+        send(*self.connect(), REQUEST)
+        log.sendall(b"started")
+        time.sleep(SLOW)
+        [request] = of_kind("served", self.messages(trace))
+        self.assertNotIn("upstream", causes(request))
+
     def test_a_sleep_after_a_quick_call_is_not_the_calls_fault(self):
         listener = self.listen()
         self.backend(listener, 0)

@@ -109,13 +109,21 @@ static void drop_early_read(struct pairer *pairer, struct conversation *conversa
     conversation->early_read = NULL;
 }
 
+/* A log or a metric is sent like a call, but nobody waits for it. */
+static bool expects_reply(const struct conversation *conversation)
+{
+    if (conversation->is_answered || conversation->opening)
+        return true;
+    return !conversation->key.is_udp && !conversation->is_one_way && conversation->turn_count <= 1;
+}
+
 static bool sweep_one(void *context, struct conversation *conversation)
 {
     const struct sweep *sweep = context;
     struct pairer *pairer = sweep->pairer;
     int64_t silent_ns = sweep->now_ns - conversation->active_ns;
     bool gone = sweep->is_last || (conversation->closed_ns && silent_ns >= CLOSED_KEPT_NS);
-    bool skipped = is_skipped(pairer, conversation);
+    bool skipped = is_skipped(pairer, conversation), is_call = expects_reply(conversation);
     if (gone || silent_ns >= SILENCE_NS)
         drop_early_read(pairer, conversation);
     bool expired = gone || (conversation->turns && silent_ns >= patience_ns(conversation));
@@ -130,7 +138,7 @@ static bool sweep_one(void *context, struct conversation *conversation)
     }
     trial_review(pairer, conversation, sweep->now_ns);
     bool is_connecting = conversation->opening && !conversation->opening->established_ns;
-    bool is_awaited = upstream_is_awaited(&conversation->call);
+    bool is_awaited = is_call && upstream_is_awaited(&conversation->call);
     bool is_brief = conversation->key.is_udp && !conversation->unread.count && !is_connecting &&
                     !conversation->unix_mark;
     if (!gone && !skipped &&

@@ -34,6 +34,7 @@ void unix_add(struct traffic *traffic, const struct trace_unix *event)
         call.request =
             upstream_read(&socket->call, socket->service, event->header.tid,
                           socket->call.awaits_reply ? socket->unix_ready_ns : ready_ns, now);
+        socket->is_answered = true;
     }
     socket->unix_ready_ns = 0;
     if (call.request.serial)

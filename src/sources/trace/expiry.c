@@ -126,12 +126,17 @@ static bool sweep_one(void *context, struct conversation *conversation)
     bool skipped = is_skipped(pairer, conversation), is_call = expects_reply(conversation);
     if (gone || silent_ns >= SILENCE_NS)
         drop_early_read(pairer, conversation);
+    /* A request that nobody reads is given as long as one that nobody answers. */
+    bool has_unread = conversation->serves && !conversation->key.is_udp &&
+                      conversation->unread.count && !conversation->is_input &&
+                      !conversation->is_output;
+    gone |= has_unread && !conversation->turns && silent_ns >= REPLY_WAIT_NS;
     bool expired = gone || (conversation->turns && silent_ns >= patience_ns(conversation));
     if (skipped || (expired && conversation->spans_loss)) {
         pairer_abandon(pairer, conversation);
     } else if (expired) {
         int64_t end_ns = conversation->hopeless_ns ? conversation->hopeless_ns : sweep->now_ns;
-        if (gone)
+        if (gone && has_unread)
             pairer_add_unread(pairer, conversation, end_ns);
         pairer_end(pairer, conversation,
                    conversation->closing ? conversation->closing : OUTCOME_PENDING, end_ns);
@@ -142,7 +147,7 @@ static bool sweep_one(void *context, struct conversation *conversation)
     bool is_brief = conversation->key.is_udp && !conversation->unread.count && !is_connecting &&
                     !conversation->unix_mark;
     if (!gone && !skipped &&
-        (conversation->turns || conversation->early_read || is_awaited ||
+        (conversation->turns || conversation->early_read || is_awaited || has_unread ||
          silent_ns < (is_brief ? 2 * SILENCE_NS : IDLE_KEPT_NS)))
         return false;
     if (is_connecting)

@@ -1,5 +1,6 @@
 #include "sources/trace/tracer.h"
 
+#include <netinet/tcp.h>
 #include <stdlib.h>
 
 #include "base/os.h"
@@ -157,6 +158,12 @@ static bool is_blind(struct tracer *tracer, int64_t time_ns)
     return time_ns <= tracer->blind.end_ns;
 }
 
+/* Connections still open and close while events are lost, but a connect's end may be missed. */
+static bool is_of_use_alone(const struct trace_header *event)
+{
+    return event->kind == TRACE_STATE && ((const struct trace_state *)event)->after != TCP_SYN_SENT;
+}
+
 static void take_event(void *context, const struct trace_header *event)
 {
     struct tracer *tracer = context;
@@ -165,7 +172,7 @@ static void take_event(void *context, const struct trace_header *event)
         return;
     if (event->kind > TRACE_STATE)
         ledger_add(tracer->ledger, event);
-    else if (is_blind(tracer, time_ns) && event->kind != TRACE_STATE)
+    else if (is_blind(tracer, time_ns) && !is_of_use_alone(event))
         tracer->unused_count++;
     else if (event->kind == TRACE_STATE)
         openings_add(&tracer->openings, (const struct trace_state *)event);

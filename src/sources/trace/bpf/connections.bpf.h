@@ -32,7 +32,9 @@ INLINE bool change_selected(struct sock *sk, int before, int after, struct ids *
     if (!mark || !*mark)
         return socket_selected(sk, 0);
     *mark = 0;
-    return after != TCP_ESTABLISHED || socket_selected(sk, PORT_USED | PORT_CALLS);
+    if (after == TCP_ESTABLISHED)
+        socket_selected(sk, PORT_USED | PORT_CALLS);
+    return true; /* even if sampling leaves it out, or its connect would seem to hang */
 }
 
 INLINE uint32_t listener_drops(struct sock *sk)

@@ -53,8 +53,9 @@ struct conversation {
 
     /* A UDP socket's read whose datagram has not been seen. */
     struct turn *early_read;
-    bool left_more;                     /* its last read left datagrams in the queue */
-    uint32_t user_tid, user_pid;        /* who last used a UDP socket */
+    bool left_more;              /* its last read left datagrams in the queue */
+    uint32_t surplus_tid;        /* its last reader, if more were then known than the kernel held */
+    uint32_t user_tid, user_pid; /* who last used a UDP socket */
     uint32_t socket_drops, unaccounted; /* with --feed; the second, since its last matched read */
     /* The list of conversations whose current turn is not yet explained, oldest first. */
     struct conversation *older, *newer;

@@ -57,6 +57,14 @@ static void deliver_early_read(struct traffic *traffic, struct conversation *que
                      traffic_is_marked(traffic, event->mark));
 }
 
+/* No hook shows a close, and the next socket often has the same address in the kernel. */
+static void forget_closed_socket(struct conversation *queue, const struct trace_flow *flow)
+{
+    const struct trace_flow *old = queue->unread.count ? &unread_at(&queue->unread, 0)->flow : flow;
+    if (old->local_port != flow->local_port || old->netns != flow->netns)
+        unread_drop(&queue->unread, queue->unread.count);
+}
+
 static void datagram_arrived(struct traffic *traffic, const struct trace_packet *event)
 {
     struct conversation *queue = traffic_find_socket(traffic, &event->header, event->socket);
@@ -66,6 +74,7 @@ static void datagram_arrived(struct traffic *traffic, const struct trace_packet 
     if (!queue || !shown)
         return;
     traffic_add_packet(traffic, shown, event);
+    forget_closed_socket(queue, &event->flow);
     struct arrival arrival = traffic_arrival(traffic, event);
     arrival.readable_ns = (int64_t)event->header.time_ns;
     arrival.ticket = take_ticket(traffic, queue, event);
@@ -93,9 +102,13 @@ static void datagram_read(struct traffic *traffic, const struct trace_call *call
     struct inbound read = inbound_of(traffic, call);
     read.is_batch = (call->header.flags & READ_MAY_BATCH) && queue->left_more;
     queue->left_more = call->written > 0;
-    /* More are known than the kernel holds: some read was missed. One more may be just arriving. */
-    queue->unaccounted += 1U + (unread->count > call->written + 2);
-    if (unread->count > call->written + 2)
+    /* More are known than the kernel holds: a read was missed, or another thread's is under way. */
+    bool has_surplus = unread->count > call->written + 1;
+    bool missed =
+        unread->count > call->written + 2 || (has_surplus && queue->surplus_tid == read.tid);
+    queue->surplus_tid = has_surplus && !missed ? read.tid : 0;
+    queue->unaccounted += 1U + missed;
+    if (missed)
         unread_drop(unread, unread->count - call->written - 1);
     bool unseen_ahead = unread->count + 1 <= call->written;
     if (unread->count > 0 && !unseen_ahead && unread_at(unread, 0)->end >= call->bytes) {

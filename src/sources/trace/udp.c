@@ -142,9 +142,12 @@ static void datagram_left(struct traffic *traffic, const struct trace_packet *ev
     struct conversation *queue = note_user(traffic, &event->header, event->pid, event->socket);
     struct conversation *conversation =
         queue && queue->user_tid ? traffic_find(traffic, &event->header, &event->flow) : NULL;
-    /* A device below a bond or a VLAN sees the datagram again. */
-    if (!conversation || (conversation->left_known && event->ifindex != conversation->ifindex))
+    /* A device below a bond or a VLAN sees the datagram again; after long, the route has changed.
+     */
+    if (!conversation || (conversation->left_known && event->ifindex != conversation->ifindex &&
+                          (int64_t)event->header.time_ns - conversation->left_ns < SILENCE_NS))
         return;
+    conversation->left_ns = (int64_t)event->header.time_ns;
     conversation->left_known = true;
     conversation->ifindex = event->ifindex;
     traffic_add_packet(traffic, conversation, event);

@@ -118,6 +118,7 @@ enum socket_flag {
     PACKET_LEFT_AT_ONCE = 1 << 2, /* the driver got it from the call that queued it */
     PACKET_HAS_QDISC = 1 << 3,
     READ_MAY_BATCH = 1 << 4, /* the call may take several datagrams; only for reactions */
+    SOCKET_UNBOUND = 1 << 5, /* UDP, leaving: the kernel chose its address and port */
 };
 
 enum entry_hook {

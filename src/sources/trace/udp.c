@@ -136,6 +136,14 @@ static void datagram_send(struct traffic *traffic, const struct trace_call *call
     }
 }
 
+/* Such sockets come and go, and a service for each of their ports would crowd out the real ones. */
+static void name_unbound(struct traffic *traffic, struct conversation *conversation)
+{
+    struct trace_flow any_port = conversation->key;
+    any_port.local_port = 0;
+    pairer_name(&traffic->pairer, conversation, &any_port);
+}
+
 static void datagram_left(struct traffic *traffic, const struct trace_packet *event)
 {
     /* One that waited for ARP is queued by no thread, so no thread is blamed for the wait. */
@@ -151,6 +159,8 @@ static void datagram_left(struct traffic *traffic, const struct trace_packet *ev
     conversation->left_known = true;
     conversation->ifindex = event->ifindex;
     traffic_add_packet(traffic, conversation, event);
+    if (!conversation->service && (event->header.flags & SOCKET_UNBOUND))
+        name_unbound(traffic, conversation);
     if (queue->early_read && conversation->serves)
         deliver_early_read(traffic, queue, event, (struct arrival){0});
 

@@ -90,6 +90,7 @@ struct sock {
     struct socket *sk_socket;
     uint32_t sk_ack_backlog, sk_max_ack_backlog, sk_mark;
     uint16_t sk_protocol, sk_type;
+    uint8_t sk_userlocks : 4;
 };
 
 struct socket {

@@ -7,6 +7,7 @@
 #include "sources/trace/bpf/feed.bpf.h"
 
 #define STAMP_SLOTS 16384
+#define SOCK_BIND_LOCKS 12 /* its program chose an address, or a port */
 
 /*
  * Stamps taken before a packet's socket is known, or before its driver gets it. Addresses are
@@ -403,6 +404,8 @@ int packet_leaves(uint64_t *arguments)
         socket_flow(sk, protocol, &packet->flow);
     else
         packet->flow = flow;
+    if (protocol == IPPROTO_UDP && !(BPF_CORE_READ_BITFIELD(sk, sk_userlocks) & SOCK_BIND_LOCKS))
+        packet->header.flags |= SOCKET_UNBOUND;
     packet->sequence = sequence;
     packet->bytes = bytes;
     packet->mark = skb->mark;

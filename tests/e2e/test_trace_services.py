@@ -234,6 +234,19 @@ class Openings(TraceCase):
                              [stage, "accept_backlog", name_of(listener.getsockname())], message)
         self.assertGreaterEqual(trace.summary["listen_overflows"], 1)
 
+    def test_a_deferred_accept_keeps_its_request_s_wait(self):
+        trace = self.trace()
+        listener = self.listen()
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, 5)
+        client = self.keep(socket.create_connection(listener.getsockname()))
+        client.sendall(bytes(REQUEST))
+        time.sleep(SLOW)
+        server = self.keep(listener.accept()[0])
+        read(server, REQUEST)
+        send(server, client, REPLY)
+        [request] = of_kind("served", self.messages(trace))
+        self.assertGreater(request["total_ns"], SLOW_NS * 0.9, request)
+
     def test_each_request_of_a_hung_server_is_listed_where_it_stuck(self):
         trace = self.trace()
         listener = self.listen()

@@ -254,6 +254,25 @@ INLINE void on_datagram(struct trace_cpu *cpu, struct sock *sk)
     event_end(packet);
 }
 
+/* Data in the segment that ends a handshake, as with TCP_DEFER_ACCEPT, does not pass tcp_probe. */
+INLINE void on_first_segment(struct trace_cpu *cpu, struct sock *sk)
+{
+    if (sk->sk_receive_queue.qlen != 1 || !socket_selected(sk, 0))
+        return;
+    struct sk_buff *skb = BPF_CORE_READ(sk, sk_receive_queue.prev);
+    struct trace_packet *packet = packet_begin(cpu, sk, IPPROTO_TCP, (uint64_t)skb,
+                                               (uint64_t)BPF_CORE_READ(skb, head), TRACE_ARRIVED);
+    if (!packet)
+        return;
+    socket_flow(sk, IPPROTO_TCP, &packet->flow);
+    packet->readable_after_ns = 1;
+    packet->sequence = BPF_CORE_READ((struct tcp_sock *)sk, copied_seq);
+    packet->bytes = BPF_CORE_READ(skb, len);
+    packet->mark = BPF_CORE_READ(skb, mark);
+    read_nic_stamp(packet, skb);
+    event_end(packet);
+}
+
 INLINE int on_readable(struct sock *sk)
 {
     struct trace_cpu *cpu = this_cpu();
@@ -272,6 +291,9 @@ INLINE int on_readable(struct sock *sk)
         cpu->packets++;
         if (socket_selected(sk, 0))
             on_datagram(cpu, sk);
+    } else if (!sk->sk_socket && sk->__sk_common.skc_state == TCP_ESTABLISHED &&
+               socket_protocol(sk) == IPPROTO_TCP) {
+        on_first_segment(cpu, sk);
     }
     return 0;
 }

@@ -23,6 +23,7 @@ TEST(each_runtime_s_name_gives_the_id)
     for (size_t i = 0; i < ARRAY_SIZE(lines); i++)
         assert_string_equal(container_in(lines[i]).text, "3f2a1b9c0d4e");
     assert_string_equal(container_in("0::/crio-conmon-" ID ".scope\n").text, "");
+    assert_string_equal(container_in("0::/run-containerd-" ID "-rootfs.mount\n").text, "");
     assert_string_equal(container_in("0::/user.slice/session-1.scope\n").text, "");
 }
 

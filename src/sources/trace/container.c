@@ -22,6 +22,9 @@ struct search {
 /* As in ID, docker-ID.scope or cri-containerd-ID.scope. A conmon only watches its container. */
 static bool read_container_id(const char *name, size_t length, char *id)
 {
+    /* systemd names a container's mounts after it, and gives them cgroups with nothing in them. */
+    if (memmem(name, length, ".mount", strlen(".mount")))
+        return false;
     for (size_t at = 0; at + ID_LENGTH <= length; at++) {
         if ((at > 0 && !strchr("-:", name[at - 1])) ||
             strspn(name + at, "0123456789abcdef") != ID_LENGTH)

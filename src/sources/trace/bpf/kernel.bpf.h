@@ -174,7 +174,7 @@ struct sk_buff {
     char cb[48];
     unsigned len;
     int skb_iif;
-    uint8_t cloned : 1;
+    uint8_t cloned : 1, pkt_type : 3;
     uint32_t mark;
     uint16_t transport_header, network_header;
     unsigned char *head, *data;

@@ -7,6 +7,8 @@
 #include "sources/trace/bpf/feed.bpf.h"
 
 #define STAMP_SLOTS 16384
+#define PACKET_HOST 0
+#define PACKET_OTHERHOST 3
 #define SOCK_BIND_LOCKS 12 /* its program chose an address, or a port */
 
 /*
@@ -77,6 +79,17 @@ INLINE struct trace_packet *packet_begin(struct trace_cpu *cpu, struct sock *sk,
 }
 
 /*
+ * Each receiver of a group's packet gets a clone that no hook stamped, and its two addresses are
+ * often those of an earlier clone, whose stamps nobody took.
+ */
+INLINE bool may_be_unstamped(struct sk_buff *skb)
+{
+    uint8_t type = BPF_CORE_READ_BITFIELD_PROBED(skb, pkt_type);
+    return type != PACKET_HOST && type != PACKET_OTHERHOST &&
+           BPF_CORE_READ_BITFIELD_PROBED(skb, cloned);
+}
+
+/*
  * The stamps of a packet that this host took in earlier, and is passing on; NULL for any other.
  * Routing and NAT give a packet a buffer of its own to write to, so its size must stand in.
  */
@@ -84,7 +97,8 @@ INLINE struct stamps *forwarded_stamps(struct sk_buff *skb)
 {
     uint64_t address = as_number(skb);
     struct stamps *stamps = skb->skb_iif ? slot_for(address) : 0;
-    if (!stamps || stamps->skb != address || stamps->entry_hook == ENTRY_NONE)
+    if (!stamps || stamps->skb != address || stamps->entry_hook == ENTRY_NONE ||
+        may_be_unstamped(skb))
         return 0;
     uint64_t head = (uint64_t)skb->head;
     if (stamps->head != head && !BPF_CORE_READ_BITFIELD(skb, cloned) &&
@@ -136,7 +150,8 @@ INLINE int on_entry(struct sk_buff *skb, enum entry_hook hook)
     bool is_followed = handed_over && cpu->passing_is_followed;
     uint64_t outer_ns = 0;
     if ((handed_over || skb->skb_iif) && !is_followed &&
-        slot_holds(stamps, address, (uint64_t)skb->head, true)) {
+        slot_holds(stamps, address, (uint64_t)skb->head, true) &&
+        (handed_over || !may_be_unstamped(skb))) {
         outer_ns = stamps->outer_ns ? stamps->outer_ns : stamps->first_ns;
         is_followed = stamps->is_followed;
     }
@@ -241,8 +256,10 @@ INLINE void on_datagram(struct trace_cpu *cpu, struct sock *sk)
     }
     if (bytes <= 0)
         return;
-    struct trace_packet *packet = packet_begin(cpu, sk, IPPROTO_UDP, (uint64_t)skb,
-                                               (uint64_t)BPF_CORE_READ(skb, head), TRACE_ARRIVED);
+    bool is_stamped = (uint64_t)skb == cpu->last_skb || !may_be_unstamped(skb);
+    uint64_t head = is_stamped ? (uint64_t)BPF_CORE_READ(skb, head) : 0;
+    struct trace_packet *packet =
+        packet_begin(cpu, sk, IPPROTO_UDP, (uint64_t)skb, head, TRACE_ARRIVED);
     if (!packet)
         return;
     packet->flow = flow;

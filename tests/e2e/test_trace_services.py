@@ -158,6 +158,22 @@ class Upstream(TraceCase):
         self.assertGreater(sum(blamed(request, "app_sleep").values()), SLOW_NS * 0.9, request)
 
 
+class Datagrams(TraceCase):
+    def test_sockets_that_come_and_go_share_a_service_and_no_datagrams(self):
+        server = self.bound(kind=socket.SOCK_DGRAM)
+        trace = self.trace()
+        for size in range(1, 11):
+            with socket.socket(type=socket.SOCK_DGRAM) as client:
+                client.sendto(bytes(REQUEST), server.getsockname())
+                _, asker = server.recvfrom(REQUEST)
+                for _ in range(2):
+                    server.sendto(bytes(REPLY - size), asker)
+                client.recv(REPLY)
+        replies = of_kind("received", self.messages(trace))
+        self.assertEqual([reply["bytes"] for reply in replies], list(range(49, 39, -1)))
+        self.assertEqual(len({service["name"] for service in trace.summary["services"]}), 2)
+
+
 class Pools(TraceCase):
     def test_a_request_that_goes_to_a_worker_and_back(self):
         jobs, results = queue.SimpleQueue(), queue.SimpleQueue()

@@ -71,7 +71,9 @@ class Endings(TraceCase):
     def test_nothing_stays_attached_after_a_kill(self):
         if platform.machine() not in SYS_BPF:
             self.skipTest("the number of bpf() is not known here")
-        trace = self.trace("--", "cat", stdin=self.connect()[1], output=())
+        _, server = self.connect()
+        server.setblocking(True)  # or cat fails at once, and the trace ends with it
+        trace = self.trace("--", "cat", stdin=server, output=())
         links = [int(number) for info in Path(f"/proc/{trace.pid}/fdinfo").iterdir()
                  if Path(f"/proc/{trace.pid}/fd", info.name).exists()
                  for number in re.findall(r"link_id:\s*(\d+)", info.read_text())]

@@ -15,6 +15,9 @@ set_target_properties(e2e_uring_echo PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE
 
 set(e2e_environment WHYLATE=$<TARGET_FILE:whylate> WHYLATE_SHIM=$<TARGET_FILE:e2e_shim>
     WHYLATE_SANITIZE=${WHYLATE_SANITIZE} WHYLATE_SKIPS=${e2e_skips})
+# These plant faults or overload on purpose, so other tests would be both noise and victims.
+set(alone "causes|jitter|probes|sched|selftest|stamps_trace|trace_faults")
+set(slow "causes|html|selftest|stamps_trace|trace_faults|trace_servers")
 foreach(file ${e2e_files})
   get_filename_component(module ${file} NAME_WE)
   string(REGEX REPLACE "^test_" "e2e_" name ${module})
@@ -24,8 +27,14 @@ foreach(file ${e2e_files})
     add_test(NAME ${name} COMMAND sh -c "echo '${name} skipped: install python3' >>\"$0\"; exit 77"
                                   ${e2e_skips})
   endif()
-  set_tests_properties(${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77 RUN_SERIAL ON LABELS e2e
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77 LABELS e2e
                        ENVIRONMENT "${e2e_environment}")
+  if(name MATCHES "^e2e_(${alone})$")
+    set_tests_properties(${name} PROPERTIES RUN_SERIAL ON)
+  endif()
+  if(name MATCHES "^e2e_(${slow})$")
+    set_property(TEST ${name} APPEND PROPERTY LABELS slow)
+  endif()
 endforeach()
 
 # ctest hides the output of a test that passes, so the reasons for skips are printed at its end.

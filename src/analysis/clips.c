@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/order.h"
+
 struct numbered {
     uint64_t number;
     struct message message;
@@ -108,7 +110,7 @@ static int by_number(const void *a, const void *b)
 {
     uint64_t first = ((const struct cue *)a)->item->number;
     uint64_t second = ((const struct cue *)b)->item->number;
-    return (first > second) - (first < second);
+    return ORDER(first, second);
 }
 
 void clips_play(const struct clips *clips, size_t count,

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/order.h"
+
 /* Less than either is what the timer tick alone can cost. */
 #define OVERCHARGE_SHARE_MIN 0.02
 #define OVERCHARGE_MIN_NS MILLISECOND
@@ -10,8 +12,6 @@
 /* A link needs a correlation this many standard errors from none, and waits this much longer. */
 #define ERRORS_MIN 2.5
 #define WAIT_RATIO_MIN 1.02
-
-#define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
 
 static int by_thread_then_time(const void *left, const void *right)
 {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "analysis/recurrence.h"
+#include "base/order.h"
 
 #define SPIKES_MIN 8
 /* Two periods are the same within this fraction. */
@@ -33,22 +34,12 @@ struct search {
     int64_t traffic[TRAFFIC_KEPT];
 };
 
-static int compare(int64_t a, int64_t b)
-{
-    return (a > b) - (a < b);
-}
-
-static int by_value(const void *a, const void *b)
-{
-    return compare(*(const int64_t *)a, *(const int64_t *)b);
-}
-
 /* Ties are broken, since qsort() may leave them in any order. */
 static int by_excess(const void *left, const void *right)
 {
     const struct logged_spike *a = left, *b = right;
-    return a->excess_ns != b->excess_ns ? compare(b->excess_ns, a->excess_ns)
-                                        : compare(a->number, b->number);
+    return a->excess_ns != b->excess_ns ? ORDER(b->excess_ns, a->excess_ns)
+                                        : ORDER(a->number, b->number);
 }
 
 static int64_t position(const struct logged_spike *spike, enum axis axis)
@@ -65,7 +56,7 @@ static struct recurrence find_on(struct search *search, enum axis axis)
 {
     for (size_t i = 0; i < search->count; i++)
         search->at[axis][i] = position(&search->spikes[i], axis);
-    qsort(search->at[axis], search->count, sizeof(int64_t), by_value);
+    qsort(search->at[axis], search->count, sizeof(int64_t), order_i64);
     struct train train = {
         .events = positions_on(search, axis),
         .is_counted = axis == AXIS_NUMBER,
@@ -89,7 +80,7 @@ static size_t take_members(struct search *search, enum axis axis, const struct r
     for (size_t i = search->count; i-- > 0;) {
         struct logged_spike spike = search->spikes[i];
         int64_t wanted = position(&spike, axis);
-        const int64_t *at = bsearch(&wanted, events.at, events.count, sizeof(wanted), by_value);
+        const int64_t *at = bsearch(&wanted, events.at, events.count, sizeof(wanted), order_i64);
         if (search->is_member[at - events.at]) {
             search->spikes[i] = search->spikes[--search->count];
             search->spikes[search->count] = spike;
@@ -143,8 +134,8 @@ static struct blame common_blame(const struct logged_spike *spikes, size_t count
 static int by_start(const void *left, const void *right)
 {
     const struct logged_spike *a = left, *b = right;
-    return a->start_ns != b->start_ns ? compare(a->start_ns, b->start_ns)
-                                      : compare(a->number, b->number);
+    return a->start_ns != b->start_ns ? ORDER(a->start_ns, b->start_ns)
+                                      : ORDER(a->number, b->number);
 }
 
 /* One turn can bring a flurry, such as the small gaps after an interrupt: its largest stands for
@@ -263,7 +254,7 @@ static void use_traffic(struct search *search, const struct traffic_sample *samp
 {
     search->traffic_count = sample->count < TRAFFIC_KEPT ? (size_t)sample->count : TRAFFIC_KEPT;
     memcpy(search->traffic, sample->starts, search->traffic_count * sizeof(int64_t));
-    qsort(search->traffic, search->traffic_count, sizeof(int64_t), by_value);
+    qsort(search->traffic, search->traffic_count, sizeof(int64_t), order_i64);
 }
 
 static void examine_latest(struct search *search, const struct spike_log *log)

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/order.h"
+
 #define SAMPLES_MAX 32768
 /* Two unrelated requests of one size have the same sequence number with this chance. */
 #define COINCIDENCE (1.0 / 4294967296.0)
@@ -75,13 +77,13 @@ uint64_t survey_served(const struct survey *survey)
 static int by_key(const void *left, const void *right)
 {
     const struct sample *a = left, *b = right;
-    return (a->call.key > b->call.key) - (a->call.key < b->call.key);
+    return ORDER(a->call.key, b->call.key);
 }
 
 static int by_time(const void *left, const void *right)
 {
     const struct sample *a = left, *b = right;
-    return (a->call.start_ns > b->call.start_ns) - (a->call.start_ns < b->call.start_ns);
+    return ORDER(a->call.start_ns, b->call.start_ns);
 }
 
 void survey_answer(struct survey *survey, const struct message *message, bool is_own)

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/order.h"
+
 #define INTERVALS_MIN 16
 #define INTERVALS_SAMPLED 127
 #define MARGIN_MIN_NS (10 * MICROSECOND)
@@ -27,12 +29,6 @@ static int64_t excess(const struct cadence *cadence, const struct sample *sample
     if (!has_interval(cadence, samples, at) || samples[at].media_step != cadence->media_step)
         return 0;
     return interval(cadence->by_sender, samples, at) - cadence->period_ns;
-}
-
-static int by_size(const void *left, const void *right)
-{
-    int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
-    return (a > b) - (a < b);
 }
 
 /* Packets that go back to back are evenly spaced too, but such a stream is mostly pauses. */
@@ -66,12 +62,12 @@ struct cadence cadence_find(const struct sample *samples, size_t count, bool by_
     }
     if (found < INTERVALS_MIN || found < tries / 2)
         return cadence;
-    qsort(intervals, found, sizeof(intervals[0]), by_size);
+    qsort(intervals, found, sizeof(intervals[0]), order_i64);
     int64_t low = intervals[found / 8], period = intervals[found / 2],
             high = intervals[found - 1 - found / 8];
     if (period <= 0 || low < period - period / 3 || high > period + period / 3)
         return cadence;
-    qsort(media_steps, found, sizeof(media_steps[0]), by_size);
+    qsort(media_steps, found, sizeof(media_steps[0]), order_i64);
     cadence.media_step = (uint32_t)media_steps[found / 2];
     cadence.period_ns = period;
     cadence.margin_ns = max_i64(4 * (high - low), MARGIN_MIN_NS);

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/order.h"
 #include "model/message.h"
 
 /* Time daemons steer by up to 500 ppm, at either end. Queues grow and drain much faster. */
@@ -38,7 +39,7 @@ static double rise_between(const struct delay *from, const struct delay *to)
 static int by_value(const void *left, const void *right)
 {
     double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
+    return ORDER(a, b);
 }
 
 /* The median over pairs of points, which neither spikes nor a step can move. */

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/order.h"
+
 #define CHUNK_WORDS ((size_t)SPAN_WORDS * EVENT_WORDS * 16)
 #define RATE_MIN UINT64_C(1000000)
 #define RATE_MAX UINT64_C(100000000000)
@@ -198,7 +200,7 @@ static int by_position(const void *a, const void *b)
 {
     uint64_t left = ((const struct slow_span *)a)->position;
     uint64_t right = ((const struct slow_span *)b)->position;
-    return (left > right) - (left < right);
+    return ORDER(left, right);
 }
 
 /* The slowest spans outlive their slots. Copies those before `resume` into the empty chunk. */

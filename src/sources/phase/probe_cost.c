@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/order.h"
 #include "base/os.h"
 #include "clock/system.h"
 #include "model/message.h"
@@ -89,15 +90,9 @@ static void take_hit(void *context, const struct uprobe_hit *hit)
         samples->inside_ns[samples->count++] = (int64_t)(hit->time_ns - samples->began_ns);
 }
 
-static int compare_times(const void *a, const void *b)
-{
-    return (*(const int64_t *)a > *(const int64_t *)b) -
-           (*(const int64_t *)a < *(const int64_t *)b);
-}
-
 static int64_t median(int64_t times[CALLS])
 {
-    qsort(times, CALLS, sizeof(*times), compare_times);
+    qsort(times, CALLS, sizeof(*times), order_i64);
     return times[CALLS / 2];
 }
 

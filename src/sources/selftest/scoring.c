@@ -3,19 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-static int compare(int64_t a, int64_t b)
-{
-    return (a > b) - (a < b);
-}
+#include "base/order.h"
 
 static int by_start(const void *a, const void *b)
 {
-    return compare(((const struct ruling *)a)->start_ns, ((const struct ruling *)b)->start_ns);
+    return ORDER(((const struct ruling *)a)->start_ns, ((const struct ruling *)b)->start_ns);
 }
 
 static int by_size(const void *a, const void *b)
 {
-    return compare(((const struct plant *)a)->held_ns, ((const struct plant *)b)->held_ns);
+    return ORDER(((const struct plant *)a)->held_ns, ((const struct plant *)b)->held_ns);
 }
 
 static int within_plant(const void *key, const void *item)

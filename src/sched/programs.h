@@ -3,17 +3,11 @@
 #define WHYLATE_SCHED_PROGRAMS_H
 
 #include "sources/trace/child.h"
+#include "sources/trace/embed.h"
 #include "sources/trace/selection.h"
 
 #define WANTED_MAX 48
 #define SHARED_MAX 2
-
-/* Defines `name` and `name_end` around the BPF object that the build gives this file. */
-#define EMBED_OBJECT(name)                                                                        \
-    __asm__(".section .rodata\n.balign 8\n" #name ":\n.incbin \"" WHYLATE_BPF_OBJECT "\"\n" #name \
-            "_end:\n.previous");                                                                  \
-    extern const char(name)[] __attribute__((visibility("hidden")));                              \
-    extern const char name##_end[] __attribute__((visibility("hidden")))
 
 /* Zero-initialise, and call programs_close() whatever happens. */
 struct programs {

@@ -10,15 +10,13 @@
 #include <unistd.h>
 
 #include "base/os.h"
+#include "sources/trace/embed.h"
 #include "sources/trace/selection.h"
 
 #define KERNEL_MINOR_BITS 20
 #define DETACHERS_MAX 15
 
-__asm__(".section .rodata\n.balign 8\nuprobes_object:\n.incbin \"" WHYLATE_BPF_OBJECT "\"\n"
-        "uprobes_object_end:\n.previous");
-extern const char uprobes_object[] __attribute__((visibility("hidden")));
-extern const char uprobes_object_end[] __attribute__((visibility("hidden")));
+EMBED_OBJECT(uprobes_object);
 
 struct uprobes {
     struct bpf_object *object;

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "base/os.h"
+#include "sources/trace/embed.h"
 #include "sources/trace/hooks.h"
 
 #define RING_BYTES_MAX (16 * MIB)
@@ -23,10 +24,7 @@
 #define PROGRAM_COMPLAINT "libbpf: prog '%s'"
 #define BTF_PATH "/sys/kernel/btf/vmlinux"
 
-__asm__(".section .rodata\n.balign 8\ntracer_object:\n.incbin \"" WHYLATE_BPF_OBJECT "\"\n"
-        "tracer_object_end:\n.previous");
-extern const char tracer_object[] __attribute__((visibility("hidden")));
-extern const char tracer_object_end[] __attribute__((visibility("hidden")));
+EMBED_OBJECT(tracer_object);
 
 /* The programs that this kernel has turned down. */
 struct refusals {

@@ -63,17 +63,29 @@ static void prune(struct recorder *recorder, int64_t room)
     free(entries);
 }
 
+/* Makes it if it is missing. */
+static int claim_directory(const char *directory)
+{
+    struct stat status;
+    if (strlen(directory) > PATH_SIZE - 300)
+        return -ENAMETOOLONG;
+    if ((mkdir(directory, 0750) != 0 && errno != EEXIST) || stat(directory, &status) != 0)
+        return last_error();
+    if (!S_ISDIR(status.st_mode))
+        return -ENOTDIR;
+    return access(directory, W_OK) == 0 ? 0 : last_error();
+}
+
 int recorder_open(const struct recorder_settings *settings, struct recorder **out,
                   struct error *err)
 {
     const char *directory = settings->directory;
-    struct stat status;
-    if (strlen(directory) > PATH_SIZE - 300 || (mkdir(directory, 0750) != 0 && errno != EEXIST) ||
-        stat(directory, &status) != 0 || !S_ISDIR(status.st_mode) || access(directory, W_OK) != 0)
-        return fail(err, -EACCES,
-                    "cannot keep recordings in %s; give --dir a directory that "
-                    "whylate may write to, or make",
-                    directory);
+    int code = claim_directory(directory);
+    if (code)
+        return fail(err, code,
+                    "cannot keep recordings in %s: %s; give --dir a writable directory, or a new "
+                    "name inside one",
+                    directory, strerror(-code));
     struct recorder *recorder = calloc(1, sizeof(*recorder));
     if (!recorder || (recorder->clips = clips_new()) == NULL) {
         free(recorder);

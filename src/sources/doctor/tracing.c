@@ -136,7 +136,7 @@ static bool check_tracer(struct exam *exam, bool privileged, struct trace_suppor
     for (size_t i = 0; i < count; i++)
         found += support->hooks[i].hook != NULL;
     if (found < count)
-        exam_remedy(exam, "for the rest, use a newer kernel, or one that allows fentry or kprobes");
+        exam_remedy(exam, "for the rest, use a newer kernel, or one that allows fentry");
     exam_conclude(exam, FINDING_OK, "loads, with %zu of its %zu hooks", found, count);
     report_hooks(exam, support);
     return true;

@@ -1,28 +1,17 @@
 """Whether monitor stays flat through many short connections, and costs no more than trace."""
 
-import contextlib
-import signal
 import time
 import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from harness import WHYLATE, Bench, Row, at_most, finish, started
-from trace_harness import wait_for_line
+from harness import Bench, Row, at_most
+from trace_harness import tracing
 from trace_memory import allocated_kib
 from trace_services import running, servers
 
 PARTS = 10
-
-
-@contextlib.contextmanager
-def watching(*command: object) -> Iterator[int]:
-    with started(WHYLATE, *command, "--json", "--netns", "/proc/self/ns/net") as process:
-        wait_for_line(process, "tracing;")
-        yield process.pid
-        process.send_signal(signal.SIGINT)
-        finish(process)
 
 
 def samples() -> list[str]:
@@ -39,12 +28,12 @@ def monitor_flat(bench: Bench) -> Iterator[Row]:
     """monitor's memory and series through a million short connections"""
     each = bench.scale(1_000_000, 300_000) // PARTS
     memory, series = [], []
-    with running(servers.redis) as server, \
-            watching("monitor", "--pid", server.pid, "--dir", bench.scratch / "flight") as pid:
+    with running(servers.redis) as server, tracing(
+            "--pid", server.pid, "--dir", bench.scratch / "flight", command="monitor") as monitor:
         requests = 0
         for _ in range(PARTS):
             requests += server.load(each, "-c", "8", "-k", "0").requests
-            memory.append(allocated_kib(pid))
+            memory.append(allocated_kib(monitor.pid))
             series.append(len(samples()))
         time.sleep(2)
         counted = sum(int(line.split()[-1]) for line in samples()
@@ -59,19 +48,19 @@ def monitor_flat(bench: Bench) -> Iterator[Row]:
 
 def monitor_cost(bench: Bench) -> Iterator[Row]:
     """monitor's own CPU time against trace's, under Redis; their BPF programs are the same"""
-    commands: list[list[object]] = [["monitor", "--dir", bench.scratch / "flight"],
-                                    ["trace", "-o", bench.scratch / "cost.wlat"]]
+    commands = {"monitor": ("--dir", bench.scratch / "flight"),
+                "trace": ("-o", bench.scratch / "cost.wlat")}
     ratios = []
     with running(servers.redis) as server:
         for _ in range(bench.scale(9, 3)):
             costs = []
-            for command in commands:
-                with watching(*command, "--pid", server.pid) as pid:
-                    before = cpu_ns(pid)
+            for command, options in commands.items():
+                with tracing(*options, "--pid", server.pid, command=command) as trace:
+                    before = cpu_ns(trace.pid)
                     server.load(100_000, "-c", "50")
-                    if command[0] == "monitor":
+                    if command == "monitor":
                         samples()
-                    costs.append(cpu_ns(pid) - before)
+                    costs.append(cpu_ns(trace.pid) - before)
             ratios.append(costs[0] / costs[1])
     yield at_most("CPU time, against trace -o", median(ratios), 1, "{:.2f}×")
 

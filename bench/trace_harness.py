@@ -59,9 +59,9 @@ class Trace:
 
 
 @contextlib.contextmanager
-def tracing(*arguments: object) -> Iterator[Trace]:
+def tracing(*arguments: object, command: str = "trace") -> Iterator[Trace]:
     """Traces, within the caller's network, for the length of the block."""
-    with started(WHYLATE, "trace", "--json", "--netns", "/proc/self/ns/net", *arguments) as process:
+    with started(WHYLATE, command, "--json", "--netns", "/proc/self/ns/net", *arguments) as process:
         wait_for_line(process, "tracing;")
         trace = Trace(process.pid)
         yield trace

@@ -22,10 +22,6 @@ def udp(payload, source=("10.0.0.1", 4000), destination=("239.1.1.1", 5000)):
     return ip(source[0], destination[0], 17, header + payload)
 
 
-def mdp3(sequence, sent_ns):
-    return struct.pack("<IQHHHHH", sequence, sent_ns, 10, 0, 12, 1, 9)
-
-
 def framed(datagram, link, vlans=0):
     kind = struct.pack("!H", 0x0800 if datagram[0] >> 4 == 4 else 0x86dd)
     tags = b"\x81\x00\x00\x07" * vlans

@@ -8,7 +8,8 @@ from collections import Counter
 from pathlib import Path
 
 import captures
-from captures import ACK, EPOCH, FIN, RST, Conversation, mdp3, pcap, pcapng, udp
+from captures import ACK, EPOCH, FIN, RST, Conversation, pcap, pcapng, udp
+from feeds import mdp3
 from harness import MS, SANITIZED, WHYLATE, Case
 
 PUBLIC = Path(os.environ.get("WHYLATE_PUBLIC_DATA",

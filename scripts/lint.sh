@@ -64,6 +64,7 @@ outputs analysis|model|clock|base
 sources analysis|store|model|clock|base
 monitor sources|analysis|store|model|clock|base
 sched sources|analysis|model|clock|base
+lib sources|store|model|clock|base
 END
     return "$result"
 }

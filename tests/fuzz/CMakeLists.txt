@@ -6,7 +6,8 @@ if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
 endif()
 
 set(cli ${PROJECT_SOURCE_DIR}/src/cli)
-add_library(fuzz_support STATIC checks.c observer.c ${cli}/endpoints.c ${cli}/filters.c)
+add_library(fuzz_support STATIC checks.c observer.c ${cli}/endpoints.c ${cli}/filters.c
+            ${cli}/recordings.c)
 target_link_libraries(fuzz_support PUBLIC whylate_core)
 
 if(WHYLATE_FUZZ)

@@ -151,7 +151,12 @@ bool spike_sample_add(struct spike_sample *sample, const struct judged *judged,
 static int by_merit(const void *left, const void *right)
 {
     const struct place *a = left, *b = right;
-    return (a->merit < b->merit) - (a->merit > b->merit);
+    if (a->merit != b->merit)
+        return a->merit < b->merit ? 1 : -1;
+    /* qsort() leaves ties in an order that differs between systems. */
+    uint64_t first = a->kept ? a->kept->spike.number : 0,
+             second = b->kept ? b->kept->spike.number : 0;
+    return (first > second) - (first < second);
 }
 
 static bool visit_places(struct place *places, size_t count,

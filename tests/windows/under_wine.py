@@ -114,7 +114,7 @@ class Recordings(Case):
     def test_both_systems_print_the_same_bytes(self):
         made = [self.path(), self.directory / "größe 遅延.wlat"]
         for system, path in zip((LINUX, WINDOWS), made):
-            self.ping("-n", 2000, "-o", path, **system)
+            self.ping("-d", "500ms", "-o", path, **system)
         for path in *made, OLD_RECORDING:
             for arguments in (["report"], ["report", "--json"], ["report", "--html", "-"],
                               ["export"], ["export", "--format", "csv"],

@@ -119,7 +119,7 @@ WHYLATE_API int whylate_phase_slowest(const whylate_phase *phase, size_t rank,
 struct whylate_message {
     uint32_t size;
     uint32_t count;    /* how many sequence numbers it uses up; 0 means 1 */
-    uint64_t sequence; /* 0 if it has none */
+    uint64_t sequence; /* 0 if it has none; a feed may also count up from 0 */
     uint64_t bytes;
     int64_t sent_ns;   /* the sender's stamp, since 1970 */
     int64_t nic_ns;    /* it reached the NIC */

@@ -172,6 +172,26 @@ TEST(what_is_overwritten_is_counted_and_is_no_gap_in_a_feed)
     rig_free(rig);
 }
 
+TEST(a_sequence_of_zero_is_a_number_only_if_the_feed_counts_on_from_it)
+{
+    static const uint64_t sequences[][3] = {{0, 1, 2}, {0, 0, 0}, {7, 8, 0}};
+    static const size_t numbered[] = {3, 0, 2};
+    for (size_t i = 0; i < ARRAY_SIZE(sequences); i++) {
+        struct rig *rig = rig_new();
+        for (int64_t at = 0; at < 3; at++) {
+            struct board_entry entry = {
+                .type = ENTRY_MESSAGE, .name = "a", .pid = 7, .id = sequences[i][at]};
+            entry.stamps[OWN_APP] = entry.end_ns = rig->base_ns + at * US;
+            rig->listener.entry(rig->scribe, &entry);
+        }
+        rig_drain(rig);
+        assert_int_equal(rig->count, 3);
+        for (size_t at = 0; at < 3; at++)
+            assert_int_equal(rig->messages[at].place.order != ORDER_UNNUMBERED, at < numbered[i]);
+        rig_free(rig);
+    }
+}
+
 TEST(a_free_running_nic_is_measured_above_its_minimum)
 {
     struct rig *rig = rig_new();
@@ -284,6 +304,7 @@ int main(void)
         cmocka_unit_test(buckets_are_in_order_and_within_one_percent),
         cmocka_unit_test(a_collection_explains_only_the_threads_that_it_stops),
         cmocka_unit_test(what_is_overwritten_is_counted_and_is_no_gap_in_a_feed),
+        cmocka_unit_test(a_sequence_of_zero_is_a_number_only_if_the_feed_counts_on_from_it),
         cmocka_unit_test(a_free_running_nic_is_measured_above_its_minimum),
         cmocka_unit_test(many_open_requests_each_find_their_reply),
         cmocka_unit_test(an_id_that_is_used_twice_gives_a_guess),

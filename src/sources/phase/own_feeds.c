@@ -11,6 +11,7 @@
 #define TAI_SECONDS_MAX 45
 /* Two free-running clocks part by less than one in this many. */
 #define DRIFT_DIVISOR 5000
+#define ZERO_WAIT_NS (900 * MILLISECOND)
 
 enum host_clock {
     HOST_WALL,
@@ -24,12 +25,21 @@ struct nic_clock {
     int64_t floor_ns, floor_at_ns; /* the running minimum of the host's stamp minus the NIC's */
 };
 
+/* A sequence of 0 means none, unless the feed counts on from it. So it waits for the next. */
+struct zero {
+    struct message message;
+    struct feed_packet packet;
+    int64_t logged_ns;
+};
+
 struct own_feed {
     const char *name;
     uint32_t pid;
     enum host_clock clock;
     int64_t other_offset_ns;
     struct nic_clock nic;
+    bool was_zero; /* its latest sequence */
+    struct zero *zero;
 };
 
 struct own_feeds {
@@ -49,8 +59,11 @@ struct own_feeds *own_feeds_new(const struct own_feeds_settings *settings)
 
 void own_feeds_free(struct own_feeds *feeds)
 {
-    if (feeds)
-        feed_free(feeds->tracker);
+    if (!feeds)
+        return;
+    for (size_t i = 0; i < feeds->count; i++)
+        free(feeds->each[i].zero);
+    feed_free(feeds->tracker);
     free(feeds);
 }
 
@@ -71,7 +84,8 @@ static struct own_feed *find_feed(struct own_feeds *feeds, const struct board_en
         return NULL;
     int64_t offset_ns = entry->stamps[OWN_APP] - entry->end_ns;
     struct own_feed *feed = &feeds->each[feeds->latest = feeds->count++];
-    *feed = (struct own_feed){entry->name, entry->pid, HOST_OTHER, offset_ns, {0}};
+    *feed = (struct own_feed){
+        .name = entry->name, .pid = entry->pid, .clock = HOST_OTHER, .other_offset_ns = offset_ns};
     if (llabs(offset_ns - wall_offset_ns) < SAME_CLOCK_NS)
         feed->clock = HOST_WALL;
     else if (llabs(offset_ns) < SAME_CLOCK_NS)
@@ -153,6 +167,40 @@ static bool track(struct own_feeds *feeds, const struct feed_packet *packet)
     return feeds->tracker && feed_add(feeds->tracker, packet, &ignored) == 0;
 }
 
+static void release_zero(struct own_feeds *feeds, struct own_feed *feed, uint64_t next_sequence)
+{
+    struct zero *zero = feed->zero;
+    if (!zero)
+        return;
+    zero->packet.header.has_sequence = next_sequence == zero->packet.header.count;
+    track(feeds, &zero->packet);
+    free(zero);
+    feed->zero = NULL;
+}
+
+static bool track_in_turn(struct own_feeds *feeds, struct own_feed *feed,
+                          const struct feed_packet *packet, int64_t logged_ns)
+{
+    release_zero(feeds, feed, packet->header.sequence);
+    bool may_wait = packet->header.sequence == 0 && !feed->was_zero;
+    feed->was_zero = packet->header.sequence == 0;
+    struct zero *zero = feed->zero = may_wait ? malloc(sizeof(*zero)) : NULL;
+    if (!zero)
+        return track(feeds, packet);
+    message_copy(&zero->message, packet->message);
+    zero->packet = *packet;
+    zero->packet.message = &zero->message;
+    zero->logged_ns = logged_ns;
+    return true;
+}
+
+static void release_old_zeros(struct own_feeds *feeds, int64_t until_ns)
+{
+    for (struct own_feed *feed = feeds->each; feed < feeds->each + feeds->count; feed++)
+        if (feed->zero && feed->zero->logged_ns <= until_ns)
+            release_zero(feeds, feed, 0);
+}
+
 bool own_feeds_add(struct own_feeds *feeds, const struct board_entry *entry, int64_t wall_offset_ns)
 {
     struct own_feed *feed =
@@ -187,15 +235,15 @@ bool own_feeds_add(struct own_feeds *feeds, const struct board_entry *entry, int
                                  .has_sequence = entry->id != 0,
                                  .has_time = is_time(entry->stamps[OWN_SEND])};
     header.sent_ns = header.has_time ? entry->stamps[OWN_SEND] : 0;
-    return track(feeds, &(struct feed_packet){.message = &message,
-                                              .point = point,
-                                              .wall_offset_ns = offset_ns,
-                                              .header = header});
+    struct feed_packet packet = {
+        .message = &message, .point = point, .wall_offset_ns = offset_ns, .header = header};
+    return track_in_turn(feeds, feed, &packet, entry->end_ns);
 }
 
 void own_feeds_flush(struct own_feeds *feeds, int64_t now_ns)
 {
     struct error ignored; /* own_feeds_add() has failed for the same reason */
+    release_old_zeros(feeds, now_ns - ZERO_WAIT_NS);
     if (feeds->tracker)
         feed_flush(feeds->tracker, now_ns, &ignored);
 }
@@ -203,6 +251,7 @@ void own_feeds_flush(struct own_feeds *feeds, int64_t now_ns)
 void own_feeds_finish(struct own_feeds *feeds)
 {
     struct error ignored;
+    release_old_zeros(feeds, INT64_MAX);
     if (feeds->tracker)
         feed_finish(feeds->tracker, &ignored);
     feed_free(feeds->tracker);

@@ -14,5 +14,6 @@ prepare_arm64() {
     libbpf=$("$scripts/debian.sh" unpack "$libbpf/arm64" libbpf-dev)
     # shellcheck disable=SC2034 # used by the script that includes this one
     arm64_options=(-DCMAKE_TOOLCHAIN_FILE="$scripts/../cmake/arm64.toolchain.cmake"
+        -DCMAKE_INSTALL_LIBDIR=lib/aarch64-linux-gnu
         -DWHYLATE_ARM64_ROOT="$libraries" -DWHYLATE_LIBBPF_ROOT="$libbpf/usr")
 }

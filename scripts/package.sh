@@ -61,6 +61,8 @@ lay_out() {
 
 # shared_dependencies FILE...: dpkg-shlibdeps insists on a source package around it.
 shared_dependencies() {
+    local cross=/usr/$machine-linux-gnu/lib
+    [ "$machine" = "$(uname -m)" ] || set -- "-l$cross" "$@"
     mkdir "$work/debian"
     : >"$work/debian/control"
     (cd "$work" && DEB_HOST_ARCH=$architecture dpkg-shlibdeps -O "$@") |

@@ -3,7 +3,7 @@
 #
 #   guest-arm64.sh BUILD_DIRECTORY [SCRIPT]     by default, tests/guests/arm64.sh
 #
-# This machine's programs cannot run there, so the guest has only busybox and the static whylate.
+# This machine's programs cannot run there, so the guest has only busybox and the cross build.
 set -euo pipefail
 shopt -s inherit_errexit
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -17,9 +17,12 @@ busybox=$("$debian" unpack bookworm/arm64 busybox-static)
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-mkdir -p "$work"/tree/{bin,dev,proc,sys,tmp}
+mkdir -p "$work"/tree/{bin,dev,lib,proc,sys,tmp}
 cp "$busybox/bin/busybox" "$work/tree/bin/"
 cp "$1/bin/whylate_standalone" "$work/tree/bin/whylate"
+cp "$1/tests/unit/test_symbols" "$1/bin/bench_faulty_server" "$work/tree/bin/"
+cp /usr/aarch64-linux-gnu/lib/{ld-linux-aarch64.so.1,libc.so.6,libm.so.6} "$work/tree/lib/"
+cp "$(sed -n 's/^CMOCKA_LIBRARY:[A-Z]*=//p' "$1/CMakeCache.txt").0" "$work/tree/lib/"
 cp "${2:-$root/tests/guests/arm64.sh}" "$work/tree/script"
 cat >"$work/tree/init" <<'END'
 #!/bin/busybox sh

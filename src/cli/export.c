@@ -79,7 +79,7 @@ static int run(struct arguments *arguments)
 
 const struct command export_command = {
     .name = "export",
-    .synopsis = "FILE [OPTIONS]",
+    .synopsis = "FILE... [OPTIONS]",
     .summary = "Write each message of a recording, with its stages and verdict, to standard output",
     .examples = "  whylate export run.wlat --format csv > run.csv\n"
                 "  whylate export run.wlat --spikes | jq .verdict\n"

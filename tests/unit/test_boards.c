@@ -199,6 +199,7 @@ TEST(a_free_running_nic_is_measured_above_its_minimum)
         struct board_entry entry = {.type = ENTRY_MESSAGE, .name = "a", .pid = 7};
         int64_t wire_ns = rig->base_ns + i * 500 * US;
         entry.stamps[OWN_HW] = 5 * SECOND + i * 500 * US - i * 25; /* 50 ppm slow */
+        entry.stamps[OWN_HW] -= i >= 600 ? SECOND : 0;             /* and set back once */
         entry.stamps[OWN_APP] = entry.end_ns = wire_ns + (i == 900 ? 33 : 3) * US;
         rig->listener.entry(rig->scribe, &entry);
     }

@@ -8,6 +8,8 @@
 #define SAME_CLOCK_NS (60 * SECOND)
 /* A NIC's clock that is further behind than this is not being kept in step. */
 #define NIC_LAG_MAX_NS (10 * MILLISECOND)
+/* A NIC stamps in the order of arrival. One that goes back by more has had its clock set. */
+#define NIC_STEP_MIN_NS MILLISECOND
 #define TAI_SECONDS_MAX 45
 /* Two free-running clocks part by less than one in this many. */
 #define DRIFT_DIVISOR 5000
@@ -23,6 +25,7 @@ struct nic_clock {
     bool is_known, is_relative;
     int64_t whole_seconds_ns;
     int64_t floor_ns, floor_at_ns; /* the running minimum of the host's stamp minus the NIC's */
+    int64_t latest_ns;             /* the NIC's */
 };
 
 /* A sequence of 0 means none, unless the feed counts on from it. So it waits for the next. */
@@ -99,8 +102,13 @@ static int64_t follow_nic(struct nic_clock *nic, int64_t lag_ns, int64_t now_ns,
     if (!nic->is_known) {
         int64_t seconds = (lag_ns - SECOND / 2) / SECOND;
         bool is_tai = seconds < 0 && seconds >= -TAI_SECONDS_MAX;
-        *nic = (struct nic_clock){true, false, is_tai ? seconds * SECOND : 0, lag_ns, now_ns};
+        *nic = (struct nic_clock){true, false, is_tai ? seconds * SECOND : 0, lag_ns, now_ns, 0};
     }
+    if (now_ns - lag_ns < nic->latest_ns - NIC_STEP_MIN_NS) {
+        nic->is_relative = true;
+        nic->floor_ns = lag_ns;
+    }
+    nic->latest_ns = now_ns - lag_ns;
     int64_t drift_ns = max_i64(now_ns - nic->floor_at_ns, 0) / DRIFT_DIVISOR;
     nic->floor_ns = min_i64(lag_ns, nic->floor_ns + drift_ns);
     /* Only whole nanoseconds of drift are used up, or a fast feed would never rise. */

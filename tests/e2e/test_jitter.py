@@ -47,7 +47,8 @@ class Jitter(Case):
     def test_being_stopped_is_one_gap_and_not_the_hypervisor_s(self):
         jitter = self.spin("--threshold", "1ms")
         spinner = f"/proc/{jitter.pid}/task/{jitter.thread('whylate-spin')}/stat"
-        wait_until(lambda: jitter.recording.stat().st_size and jitter.cpu_seconds() > 0.05, "it")
+        # On a busy machine the thread can exist for long before it first reads the counter.
+        wait_until(lambda: int(open(spinner).read().split()[13]) >= 3, "its third tick of CPU")
         jitter.send(signal.SIGSTOP)
         wait_until(lambda: ") T " in open(spinner).read(), "the stop")
         stopped = time.monotonic_ns()

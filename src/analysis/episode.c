@@ -66,16 +66,26 @@ const struct stall *episodes_follow(struct episodes *episodes, const struct mess
     return stall;
 }
 
+/* One disturbance can hold up several flows at once. Returns its episode, or 0. */
+static uint64_t shared_episode(const struct episodes *episodes, const struct message *message,
+                               const struct blame *blame)
+{
+    for (uint64_t back = 0; back < EPISODES_OPEN && back < episodes->count; back++) {
+        const struct stall *first = &episodes->latest[(episodes->count - back) % EPISODES_OPEN];
+        int64_t shared = overlap(message->start_ns, message_end(message),
+                                 first->head_end_ns - first->head_total_ns, first->head_end_ns);
+        if (shared * 2 > message->total_ns && first->blame.side == blame->side &&
+            first->blame.cause == blame->cause)
+            return first->episode;
+    }
+    return 0;
+}
+
 uint64_t episodes_lead(struct episodes *episodes, const struct message *message,
                        const struct blame *blame)
 {
-    /* One disturbance can hold up several flows at once. */
-    const struct stall *latest = &episodes->latest;
     int64_t end = message_end(message);
-    int64_t shared = overlap(message->start_ns, end, latest->head_end_ns - latest->head_total_ns,
-                             latest->head_end_ns);
-    bool joins = shared * 2 > message->total_ns && latest->blame.side == blame->side &&
-                 latest->blame.cause == blame->cause;
+    uint64_t joined = shared_episode(episodes, message, blame);
     struct stall *slot = slot_of(episodes, message);
     bool unbroken = same_flow(slot, message) && message->start_ns < slot->last_end_ns;
     struct stall stall = {
@@ -87,11 +97,11 @@ uint64_t episodes_lead(struct episodes *episodes, const struct message *message,
         .last_end_ns = end,
         .late_since_ns = unbroken ? slot->late_since_ns : message->start_ns,
         .blame = *blame,
-        .episode = joins ? latest->episode : ++episodes->count,
+        .episode = joined ? joined : ++episodes->count,
     };
     *slot = stall;
-    if (!joins)
-        episodes->latest = stall;
+    if (!joined)
+        episodes->latest[stall.episode % EPISODES_OPEN] = stall;
     return stall.episode;
 }
 
@@ -103,6 +113,6 @@ bool stall_is_lasting(const struct stall *stall, const struct message *message)
 
 void episodes_forget(struct episodes *episodes)
 {
-    memset(&episodes->latest, 0, sizeof(episodes->latest));
+    memset(episodes->latest, 0, sizeof(episodes->latest));
     memset(episodes->stalls, 0, sizeof(episodes->stalls));
 }

@@ -5,6 +5,8 @@
 #include "analysis/verdict.h"
 
 #define STALLS_TRACKED 1024
+/* The tracer can hold one flow's messages back while those of others go by. */
+#define EPISODES_OPEN 32
 
 /* The latest stalled message of a flow, and the queue behind it. */
 struct stall {
@@ -20,7 +22,7 @@ struct stall {
 /* Zero-initialise. Flows that share a slot forget each other, which only splits an episode. */
 struct episodes {
     uint64_t count;
-    struct stall latest;
+    struct stall latest[EPISODES_OPEN]; /* the first stall of each, by its number */
     struct stall stalls[STALLS_TRACKED];
 };
 

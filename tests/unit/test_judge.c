@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "analysis/baseline.h"
+#include "analysis/episode.h"
 #include "analysis/judge.h"
 
 struct trial {
@@ -284,6 +285,20 @@ TEST(in_a_closed_loop_each_spike_is_its_own_episode)
     assert_int_equal(trial.inherited, 0);
 }
 
+TEST(a_flow_that_comes_late_joins_the_episodes_of_its_time)
+{
+    static struct episodes episodes;
+    static struct message message = {.total_ns = MILLISECOND};
+    struct blame blame = {.side = SIDE_LOCAL, .cause = CAUSE_THROTTLED};
+    for (uint16_t port = 1; port <= 2; port++) {
+        message.origin.flow.remote.port = port;
+        for (int64_t number = 1; number <= 5; number++) {
+            message.start_ns = number * SECOND;
+            assert_int_equal(episodes_lead(&episodes, &message, &blame), number);
+        }
+    }
+}
+
 TEST(each_size_class_has_its_own_baseline)
 {
     struct trial trial;
@@ -351,6 +366,7 @@ int main(void)
         cmocka_unit_test(a_queue_behind_a_stall_is_one_episode),
         cmocka_unit_test(in_a_closed_loop_each_spike_is_its_own_episode),
         cmocka_unit_test(each_feed_that_a_program_records_has_its_own_queue),
+        cmocka_unit_test(a_flow_that_comes_late_joins_the_episodes_of_its_time),
         cmocka_unit_test(each_size_class_has_its_own_baseline),
         cmocka_unit_test(each_rule_sets_its_threshold),
         cmocka_unit_test(a_short_run_is_judged_against_itself),

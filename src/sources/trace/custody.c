@@ -107,6 +107,19 @@ void charge_reader(struct charges *charges, uint32_t tid, struct span window)
                   (struct span){free_ns, window.end_ns});
 }
 
+/* A process that is stopped as a whole cannot accept, so what stopped it is the cause. */
+void charge_unaccepted(struct charges *charges, uint32_t tid, struct span window,
+                       const char *listener)
+{
+    const struct message *message = charges->message;
+    if (tid)
+        charge_thread(charges, tid, DUTY_PROCESS, window);
+    for (size_t i = 0; i < message->evidence_count; i++)
+        if (message->evidence[i].stage == charges->stage)
+            window.start_ns = min_i64(window.start_ns + message->evidence[i].ns, window.end_ns);
+    charge(charges, CAUSE_ACCEPT_BACKLOG, window, listener);
+}
+
 static bool holds_another(const struct charges *charges, const struct thread_record *thread,
                           int64_t time_ns)
 {

@@ -104,7 +104,8 @@ static bool add_accept_queue(struct build *build)
     int64_t limit_ns = turn->has_in ? turn->in.read_ns : turn->out.last_call_ns;
     if (local_stamp(build, STAGE_ACCEPT_QUEUE,
                     to_the_end ? limit_ns : min_i64(opening->queued_until_ns, limit_ns)))
-        charge(&build->charges, CAUSE_ACCEPT_BACKLOG, build->window, turn->origin.service);
+        charge_unaccepted(&build->charges, turn->has_in ? turn->in.tid : turn->out.tid,
+                          build->window, turn->origin.service);
     return true;
 }
 

@@ -235,7 +235,8 @@ class Misbehaving(ServeCase):
     def test_the_longest_idle_makes_way(self):
         server = self.serve("--max-clients", 3)
         clients = [self.connect(server) for _ in range(3)]
-        for index in (1, 0, 2):
+        # The server notes a read after its echo, so only a further echo shows that it has.
+        for index in (1, 0, 2, 2):
             self.assert_echoes(clients[index])
         self.assert_echoes(self.connect(server))
         self.assertTrue(frames.is_closed(clients[1]))

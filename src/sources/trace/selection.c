@@ -212,7 +212,8 @@ static void add_socket_line(struct socket_scan *scan, char *line, uint32_t netns
     uint32_t slot = port_slot(netns, (uint16_t)strtoul(colon + 1, NULL, 16));
     uint64_t inode = strtoull(fields[9], NULL, 10);
     bool listens = is_tcp && strtoul(fields[3], NULL, 16) == TCP_LISTEN_STATE;
-    scan->selection->listening[slot] |= listens;
+    if (listens)
+        scan->selection->listening[slot] = netns;
     if (scan->inodes.size && bsearch(&inode, scan->inodes.data, scan->inodes.size / sizeof(inode),
                                      sizeof(inode), compare_inodes))
         scan->probes->tables->ports[slot] |= PORT_USED | (listens ? PORT_LISTENS : 0);

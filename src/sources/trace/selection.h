@@ -11,7 +11,8 @@
 struct selection {
     const struct trace_settings *settings;
     char cgroup_path[CGROUP_PATH_SIZE];
-    uint8_t listening[PORT_SLOTS]; /* by port_slot() */
+    uint32_t
+        listening[PORT_SLOTS]; /* by port_slot(): its listener's namespace, as slots are shared */
 };
 
 /* Checks that what the filters name exists, and fills in their part of the config. */

@@ -16,7 +16,8 @@ struct conversation *traffic_find(struct traffic *traffic, const struct trace_he
         conversation->active_ns = (int64_t)event->time_ns;
         conversation->serves =
             (event->flags & SOCKET_SERVES) ||
-            (!flow->is_udp && traffic->listening[port_slot(flow->netns, flow->local_port)]);
+            (!flow->is_udp &&
+             traffic->listening[port_slot(flow->netns, flow->local_port)] == flow->netns);
         conversation->is_hidden = traffic_hides(traffic, flow);
         if (traffic->reactions)
             reactions_cast(traffic->reactions, conversation);

@@ -15,32 +15,43 @@ static uint64_t key_of(const struct message *message)
     return key;
 }
 
-static bool is_between_hosts(const struct stage *stage)
+static bool is_between_hosts(const struct stage *stage, bool with_forwarding)
 {
+    if (stage->last == STAGE_RX_FORWARD || stage->last == STAGE_TX_FORWARD)
+        return with_forwarding;
     return stage->side != SIDE_LOCAL && stage->last != STAGE_CONNECT;
 }
 
 /* The end of the run of stages from `at` on that are all between the hosts, or all not. */
-static size_t skip(const struct message *message, size_t at, bool between_hosts)
+static size_t skip(const struct message *message, size_t at, bool between_hosts,
+                   bool with_forwarding)
 {
-    while (at < message->stage_count && is_between_hosts(&message->stages[at]) == between_hosts)
+    while (at < message->stage_count &&
+           is_between_hosts(&message->stages[at], with_forwarding) == between_hosts)
         at++;
     return at;
 }
 
-bool passage_of(const struct message *message, struct passage *passage)
+static bool find_passage(const struct message *message, bool with_forwarding,
+                         struct passage *passage)
 {
     bool is_call = message->origin.kind == KIND_CALLED;
     if ((!is_call && message->origin.kind != KIND_SERVED) ||
         message->origin.flow.transport != TRANSPORT_TCP || message->outcome != OUTCOME_OK ||
         (message->flags & MESSAGE_EVIDENCE_LOST))
         return false;
-    size_t first = skip(message, 0, !is_call), end = skip(message, first, is_call);
+    size_t first = skip(message, 0, !is_call, with_forwarding);
+    size_t end = skip(message, first, is_call, with_forwarding);
     if (first == end)
         return false;
     *passage = (struct passage){key_of(message), traced_stage_start(message, first),
                                 traced_stage_start(message, end), (uint8_t)first, (uint8_t)end};
     return true;
+}
+
+bool passage_of(const struct message *message, struct passage *passage)
+{
+    return find_passage(message, true, passage);
 }
 
 static int64_t length_of(const struct passage *passage)
@@ -124,16 +135,21 @@ static void add_peer_stages(struct message *joined, const struct message *served
 void splice_call(struct message *joined, const struct message *call, const struct message *served)
 {
     struct passage away, stay;
-    if (!passage_of(call, &away) || !passage_of(served, &stay)) {
+    if (!find_passage(call, false, &away) || !find_passage(served, false, &stay)) {
         message_copy(joined, call);
         return;
+    }
+    struct stage between = stage_between(call, &away, &served->stages[stay.first]);
+    /* Between namespaces of one kernel, both ends saw the same forwarding: it is their network. */
+    if (length_of(&away) < length_of(&stay)) {
+        passage_of(call, &away);
+        passage_of(served, &stay);
     }
     memcpy(joined, call, offsetof(struct message, stages));
     joined->total_ns = joined->stage_count = joined->evidence_count = 0;
     joined->bound_ns += traced_drift(length_of(&stay));
     add_own_stages(joined, call, 0, away.first);
 
-    struct stage between = stage_between(call, &away, &served->stages[stay.first]);
     between.ns = max_i64(length_of(&away) - length_of(&stay), 0);
     /* Each direction is taken to be half the network's time, for drawing evidence only. */
     int64_t shift_ns = away.start_ns + between.ns / 2 - stay.start_ns;

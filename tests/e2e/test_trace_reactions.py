@@ -4,7 +4,7 @@ import ctypes
 import socket
 import subprocess
 
-from harness import LOOPBACK
+from harness import LOOPBACK, sides
 from tracing import TraceCase, exchange, ip, name_of, of_kind, send, tally, this_network, turns
 
 ORDER = 20  # bytes
@@ -71,6 +71,7 @@ class Container(TraceCase):
         self.enter_network_namespace()
         self.attach(host, "outside", "10.2.0")
         client = self.keep(socket.socket())
+        calling = self.trace()
         self.enter_network_namespace()
         self.attach(host, "inside", "10.1.0")
         wiring = subprocess.run(
@@ -89,3 +90,7 @@ class Container(TraceCase):
         ends = [(message["stages"][0]["name"], message["stages"][-1]["name"])
                 for message in of_kind("served", messages)]
         self.assertGreaterEqual(ends.count(("rx_forward", "tx_forward")), 18, ends)
+        # Both ends saw the same forwarding, which a join must count once.
+        joined = self.export(calling.stop().recording, trace.recording)
+        self.assertEqual([sides(call) - {"remote"} for call in joined],
+                         [{"local", "network", "peer"}] * 20)

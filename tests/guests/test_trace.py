@@ -37,12 +37,13 @@ def set_offload(namespace, command, value, device):
 
 class StagesCase(TracedCase):
     def assert_calls(self, messages, kind, stages):
-        """Whether a reader sleeps is a race, so rx_wakeup is left out of `stages`."""
+        """Whether a reader sleeps is a race, so `stages` leaves out rx_wakeup, and the router."""
         messages = of_kind(messages, kind)
         sizes = collections.Counter((each["bytes"], each["reply_bytes"]) for each in messages)
         self.assertEqual(sizes, {(REQUEST_BYTES, REPLY_BYTES): CALLS})
         shapes = collections.Counter(
-            " ".join(stage["name"] for stage in message["stages"])
+            " ".join(stage["name"] for stage in message["stages"]
+                     if not stage["name"].endswith("_forward"))
             .replace("..rx_wakeup ", "..").replace("rx_wakeup ", "") for message in messages)
         # A read that overtakes its packet's last stamp merges two stages.
         self.assertGreaterEqual(shapes[stages], 0.8 * CALLS, shapes)

@@ -115,7 +115,7 @@ static void follow(struct run *run)
             sink_clock(run->sink, host_clock_sample(&clock));
         }
         insight_drain(run->insight);
-        tracer_drain(run->tracer);
+        tracer_drain_before(run->tracer, now);
         if (now - rested >= REST_NS) {
             rested = now;
             double done =

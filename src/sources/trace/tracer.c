@@ -282,6 +282,11 @@ static void drain_until(struct tracer *tracer, int64_t horizon_ns)
 
 void tracer_drain(struct tracer *tracer)
 {
+    tracer_drain_before(tracer, monotonic_now());
+}
+
+void tracer_drain_before(struct tracer *tracer, int64_t horizon_ns)
+{
     if (tracer->consumer)
         consumer_flush(tracer->consumer);
     int64_t now = kernel_now(tracer);
@@ -289,7 +294,7 @@ void tracer_drain(struct tracer *tracer)
     double fullness = rings_fullness(&tracer->probes.rings);
     shed_load(tracer, lost || fullness > 0.75, now);
     take_load_back(tracer, lost || fullness > 0.1, now);
-    drain_until(tracer, now);
+    drain_until(tracer, horizon_ns - tracer->traffic.pairer.clock_offset_ns);
     nics_tick(tracer->nics, &tracer->context->sink);
     openings_ask(&tracer->openings, kernel_now(tracer), false);
     if (tracer->reached_ns - tracer->swept_ns >= SWEEP_NS) {

@@ -30,6 +30,8 @@ int tracer_open(const struct trace_settings *settings, const struct source_conte
 void tracer_select(struct tracer *tracer, uint32_t pid);
 /* Gives the sink the messages that are finished, and any losses. */
 void tracer_drain(struct tracer *tracer);
+/* The same, for an owner whose own evidence reaches only to `horizon_ns`, which is in the past. */
+void tracer_drain_before(struct tracer *tracer, int64_t horizon_ns);
 /* Gives the sink every message that is still open. Only tracer_close() may follow. */
 struct tracer_counts tracer_finish(struct tracer *tracer);
 /* With --feed, this follows it too. */

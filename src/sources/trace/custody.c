@@ -72,11 +72,6 @@ static bool slept(const struct thread_record *thread, struct span window)
     return !timeline_reaches(&thread->stretches, window.start_ns);
 }
 
-static bool is_hand_over(const struct thread_record *thread, const struct stretch *stretch)
-{
-    return stretch->was_woken && stretch->waker_pid == thread->pid;
-}
-
 static const struct stretch *first_hand_over(const struct thread_record *thread, struct span window)
 {
     struct walk walk = walk_over(&thread->stretches, window.start_ns, window.end_ns);

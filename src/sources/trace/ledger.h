@@ -123,6 +123,12 @@ struct thread_record {
     int64_t udp_call_ns;
 };
 
+/* Whether the stretch began with a wake-up by a thread of the same process. */
+static inline bool is_hand_over(const struct thread_record *thread, const struct stretch *stretch)
+{
+    return stretch->was_woken && stretch->waker_pid == thread->pid;
+}
+
 struct ledger {
     struct names *names;
     struct symbols *symbols;

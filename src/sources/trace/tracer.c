@@ -57,13 +57,14 @@ static uint32_t ask_kernel(void *probes, uint64_t socket, const struct trace_flo
 static int prepare(struct tracer *tracer, const struct trace_settings *settings, struct error *err)
 {
     struct trace_config config = {0};
+    int64_t clock_offset_ns = time_namespace_offset();
     int code = selection_prepare(&tracer->selection, settings, &config, err);
     if (!code && settings->feed.format) {
         tracer->consumer = consumer_new(&settings->feed, tracer->context, &config);
         code = tracer->consumer ? 0 : fail_memory(err);
     }
     if (!code)
-        code = nics_open(settings, time_namespace_offset(), &tracer->nics, err);
+        code = nics_open(settings, clock_offset_ns, &tracer->nics, err);
     config.reads_nic_stamps = tracer->nics != NULL;
     if (!code)
         code = probes_load(&tracer->probes, &config, err);
@@ -83,7 +84,7 @@ static int prepare(struct tracer *tracer, const struct trace_settings *settings,
                    .follows_all_processes = !config.process_bits && !config.pid_namespace,
                    .replies_are_prompt = settings->replies_are_prompt,
                    .tables = tracer->probes.tables,
-                   .clock_offset_ns = time_namespace_offset()},
+                   .clock_offset_ns = clock_offset_ns},
         .settings = settings,
         .nics = tracer->nics,
         .reactions = config.output_port ? reactions_new(settings, tracer->context->names) : NULL,

@@ -270,7 +270,7 @@ static struct turn *leaving_turn(const struct traffic *traffic, uint64_t skb)
 {
     const struct leaving *leaving = &traffic->leaving[skb % LEAVING_SLOTS];
     struct turn *turn = leaving->turn.turn;
-    return leaving->skb == skb && turn->serial == leaving->turn.serial &&
+    return leaving->skb == skb && turn_of(leaving->turn) &&
                    turn->out.last.left_ns == leaving->left_ns
                ? turn
                : NULL;

@@ -92,6 +92,12 @@ struct turn {
     struct message *explained; /* made early, while the ledger still reaches it */
 };
 
+/* NULL for no turn, or one that has since been reused. */
+static inline struct turn *turn_of(struct turn_ref ref)
+{
+    return ref.serial && ref.turn->serial == ref.serial ? ref.turn : NULL;
+}
+
 static inline int64_t arrival_start(const struct arrival *arrival)
 {
     return arrival->outer_ns       ? arrival->outer_ns

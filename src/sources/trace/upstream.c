@@ -5,14 +5,9 @@
 #define HAND_OVERS_MAX 3
 #define STRETCHES_SEARCHED_MAX 16
 
-static struct turn *follow(struct turn_ref request)
-{
-    return request.serial && request.turn->serial == request.serial ? request.turn : NULL;
-}
-
 static bool is_unanswered(struct turn_ref request)
 {
-    const struct turn *turn = follow(request);
+    const struct turn *turn = turn_of(request);
     return turn && !turn->has_out;
 }
 
@@ -25,7 +20,7 @@ static const struct stretch *last_hand_over(const struct thread_record *thread, 
         const struct stretch *stretch = timeline_at(stretches, at - 1);
         if (stretch->span.start_ns < window.start_ns)
             break;
-        if (stretch->was_woken && stretch->waker_pid == thread->pid)
+        if (is_hand_over(thread, stretch))
             return stretch;
     }
     return NULL;
@@ -86,7 +81,7 @@ struct turn_ref upstream_send(struct upstream *call, const struct ledger *ledger
 struct turn_ref upstream_read(struct upstream *call, const char *address, uint32_t tid,
                               int64_t readable_ns, int64_t read_ns)
 {
-    struct turn *request = follow(call->request);
+    struct turn *request = turn_of(call->request);
     if (!request)
         return (struct turn_ref){0};
     struct span away = {call->since_ns, readable_ns ? min_i64(readable_ns, read_ns) : read_ns};
@@ -97,7 +92,7 @@ struct turn_ref upstream_read(struct upstream *call, const char *address, uint32
 
 void upstream_give_up(struct upstream *call, const char *address, int64_t now_ns)
 {
-    struct turn *request = call->awaits_reply ? follow(call->request) : NULL;
+    struct turn *request = call->awaits_reply ? turn_of(call->request) : NULL;
     if (request)
         add_wait(request, (struct wait){{call->since_ns, now_ns}, now_ns, call->tid, 0, address});
     call->awaits_reply = false;

@@ -15,6 +15,17 @@ static void sleep_between(int64_t from_us, int64_t to_us, uint32_t waker)
     swap(0, IDLE, SERVER, 0, to_us);
 }
 
+static void sleep_at(uint64_t depth, int64_t from_us, int64_t to_us, uint32_t waker)
+{
+    struct trace_stack stack = {
+        .header = header(TRACE_STACK, STACK_ASLEEP | STACK_IS_COPY, 0, SERVER, from_us),
+        .pid = SERVER,
+        .ip = 0x401000,
+        .sp = 0x7ffc0000 - 64 * depth};
+    ledger_add(ledger, &stack.header);
+    sleep_between(from_us, to_us, waker);
+}
+
 TEST(a_thread_s_own_collection_replaces_its_work)
 {
     call(SERVER, TURN, 0);
@@ -62,6 +73,48 @@ TEST(timed_waits_for_the_runtime_s_lock_are_held)
     collect(WORKER, true, 0, 10, 160);
     explain(served(0, SERVER));
     assert_int_equal(charged_us(CAUSE_GC_PAUSE), 140);
+}
+
+TEST(so_is_a_try_for_the_lock_that_began_before_the_collection)
+{
+    call(SERVER, TURN, 0);
+    sleep_at(1, 10, 120, 0);
+    sleep_at(1, 125, 160, WORKER);
+    collect(WORKER, true, 0, 20, 160);
+    explain(served(0, SERVER));
+    assert_int_equal(charged_us(CAUSE_GC_PAUSE), 135);
+    assert_int_equal(charged_us(CAUSE_APP_SLEEP), 10);
+}
+
+TEST(or_that_outlasted_it)
+{
+    call(SERVER, TURN, 0);
+    sleep_at(1, 10, 150, 0);
+    sleep_at(1, 155, 160, WORKER);
+    collect(WORKER, true, 0, 20, 140);
+    explain(served(0, SERVER));
+    assert_int_equal(charged_us(CAUSE_GC_PAUSE), 120);
+}
+
+TEST(a_sleep_of_its_own_before_the_wait_for_the_lock_is_not_held)
+{
+    call(SERVER, TURN, 0);
+    sleep_at(2, 10, 120, 0);
+    sleep_at(1, 125, 160, WORKER);
+    collect(WORKER, true, 0, 20, 160);
+    explain(served(0, SERVER));
+    assert_int_equal(charged_us(CAUSE_GC_PAUSE), 35);
+    assert_int_equal(charged_us(CAUSE_APP_SLEEP), 110);
+}
+
+TEST(nor_is_a_loop_of_sleeps_around_a_collection)
+{
+    call(SERVER, TURN, 0);
+    sleep_at(1, 10, 100, 0);
+    sleep_at(1, 105, 195, 0);
+    collect(WORKER, true, 0, 20, 90);
+    explain(served(0, SERVER));
+    assert_int_equal(charged_us(CAUSE_GC_PAUSE), 0);
 }
 
 TEST(a_thread_that_kept_running_was_not_held)
@@ -120,6 +173,10 @@ int main(void)
         WITH_LEDGER(a_thread_that_waits_for_the_collector_is_held_for_the_whole_stop),
         WITH_LEDGER(a_sleep_of_its_own_during_a_collection_is_a_coincidence),
         WITH_LEDGER(timed_waits_for_the_runtime_s_lock_are_held),
+        WITH_LEDGER(so_is_a_try_for_the_lock_that_began_before_the_collection),
+        WITH_LEDGER(or_that_outlasted_it),
+        WITH_LEDGER(a_sleep_of_its_own_before_the_wait_for_the_lock_is_not_held),
+        WITH_LEDGER(nor_is_a_loop_of_sleeps_around_a_collection),
         WITH_LEDGER(a_thread_that_kept_running_was_not_held),
         WITH_LEDGER(a_collection_of_one_thread_does_not_hold_one_that_waits_for_a_cpu),
         WITH_LEDGER(a_collection_that_another_program_preempted_names_that_program),

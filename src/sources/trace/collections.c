@@ -55,6 +55,33 @@ static void charge_held(struct sweep *sweep, const struct pause *pause, struct s
     sweep->left.start_ns = held.end_ns;
 }
 
+/* Where the thread's code stood as it fell asleep; 0 if that was not recorded. */
+static uint64_t sleep_site(const struct thread_record *thread, const struct stretch *sleep)
+{
+    struct walk walk = walk_over(&thread->stacks, sleep->span.start_ns, sleep->span.start_ns + 1);
+    const struct stack_mark *mark = walk_next(&walk);
+    return mark && mark->asleep ? mark->site : 0;
+}
+
+/*
+ * Whether a sleep that timed out was one try for the runtime's lock: the thread slept again at the
+ * same place, when none of the runtime's code could have run, or until its process woke it.
+ */
+static bool is_tried_again(const struct thread_record *thread, const struct pause *pause,
+                           const struct stretch *sleep)
+{
+    uint64_t site = sleep_site(thread, sleep);
+    int64_t woke_ns = sleep->span.end_ns;
+    struct walk walk = walk_over(&thread->stretches, woke_ns, woke_ns + RETRY_MAX_NS);
+    const struct stretch *again = walk_next(&walk);
+    while (again && again->state != THREAD_ASLEEP)
+        again = walk_next(&walk);
+    if (!site || !again || sleep_site(thread, again) != site)
+        return false;
+    const struct stretch *wake = walk_peek(&walk);
+    return again->span.start_ns < pause->span.end_ns || (wake && is_hand_over(thread, wake));
+}
+
 /* A thread that waited for a timer or a packet of its own only happened to sleep meanwhile. */
 static bool slept_for(const struct sweep *sweep, const struct pause *pause,
                       const struct stretch *sleep, const struct stretch *wake)
@@ -63,10 +90,12 @@ static bool slept_for(const struct sweep *sweep, const struct pause *pause,
         return false;
     if (!pause->stops_all)
         return wake->waker_tid == pause->collector_tid && sleep->span.end_ns >= pause->span.end_ns;
-    if (wake->waker_pid == sweep->thread->pid)
+    if (is_hand_over(sweep->thread, wake))
         return true;
-    return sleep->span.start_ns >= pause->span.start_ns &&
-           sleep->span.end_ns <= pause->span.end_ns + RETRY_MAX_NS;
+    if (sleep->span.end_ns > pause->span.end_ns + RETRY_MAX_NS)
+        return false;
+    return sleep->span.start_ns >= pause->span.start_ns ||
+           is_tried_again(sweep->thread, pause, sleep);
 }
 
 /* The part of a bystander's stretch that the pause accounts for; it may be empty. */

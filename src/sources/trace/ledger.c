@@ -338,6 +338,9 @@ static void add_stack(struct ledger *ledger, struct thread_record *thread,
         return;
     mark->number = ledger->stack_count++;
     mark->asleep = stack->header.flags & STACK_ASLEEP;
+    mark->site = stack->ip + (stack->sp << 24);
+    if (!(stack->header.flags & STACK_IS_COPY) && stack->size >= sizeof(mark->site))
+        memcpy(&mark->site, stack->data, sizeof(mark->site));
     memcpy(&ledger->stacks[mark->number % STACKS_KEPT], stack,
            offsetof(struct trace_stack, data) + min_size(stack->size, sizeof(stack->data)));
 }

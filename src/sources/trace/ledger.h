@@ -94,6 +94,7 @@ struct fault {
 struct stack_mark {
     struct span span;
     uint64_t number;
+    uint64_t site; /* the same for two stacks that end at one instruction, at one depth */
     bool asleep;
 };
 

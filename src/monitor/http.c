@@ -108,24 +108,9 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
 }
 /* NOLINTEND(readability-non-const-parameter) */
 
-static struct address address_of(const struct endpoint *endpoint)
-{
-    struct address address = {0};
-    if (endpoint->ip_version == 4) {
-        address.v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(endpoint->port)};
-        memcpy(&address.v4.sin_addr, endpoint->address, sizeof(address.v4.sin_addr));
-    } else {
-        address.v6 =
-            (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(endpoint->port)};
-        memcpy(&address.v6.sin6_addr, endpoint->address, sizeof(address.v6.sin6_addr));
-    }
-    address.size = endpoint->ip_version == 4 ? sizeof(address.v4) : sizeof(address.v6);
-    return address;
-}
-
 static int start(struct http *http, const struct endpoint *endpoint, struct error *err)
 {
-    struct address address = address_of(endpoint);
+    struct address address = endpoint_address(endpoint);
     int listener = net_listen(&address, TRANSPORT_TCP, false);
     if (listener < 0)
         return fail(err, listener, "cannot listen on %s: %s; choose another with --listen",

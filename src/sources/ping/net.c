@@ -45,6 +45,21 @@ struct endpoint address_endpoint(const struct address *address)
     return endpoint;
 }
 
+struct address endpoint_address(const struct endpoint *endpoint)
+{
+    struct address address = {0};
+    if (endpoint->ip_version == 4) {
+        address.v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(endpoint->port)};
+        memcpy(&address.v4.sin_addr, endpoint->address, sizeof(address.v4.sin_addr));
+    } else {
+        address.v6 =
+            (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(endpoint->port)};
+        memcpy(&address.v6.sin6_addr, endpoint->address, sizeof(address.v6.sin6_addr));
+    }
+    address.size = endpoint->ip_version == 4 ? sizeof(address.v4) : sizeof(address.v6);
+    return address;
+}
+
 struct label address_name(const struct address *address)
 {
     struct endpoint endpoint = address_endpoint(address);

@@ -26,6 +26,7 @@ struct address_list {
 int net_resolve(const char *host, uint16_t port, int ip_version, struct address_list *list,
                 struct error *err);
 struct endpoint address_endpoint(const struct address *address);
+struct address endpoint_address(const struct endpoint *endpoint);
 struct label address_name(const struct address *address);
 struct address net_local_address(int fd);
 struct address net_remote_address(int fd);

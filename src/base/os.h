@@ -80,11 +80,21 @@ void stop_request(void);
 bool stop_requested(void);
 /* Rings, and stays ringing, once a stop is requested. */
 const struct bell *stop_bell(void);
+/*
+ * Reads what has come, waiting for at least a byte. Returns the count, 0 at the end, or -errno:
+ * -EINTR if a stop ended the wait. Do not mix it with fread() on a pipe.
+ */
+int64_t stop_aware_read(FILE *file, void *into, size_t capacity);
 /* First in main(): readies the standard streams, so that a write that fails is only an error. */
 void os_prepare_process(void);
 
 /* Zeroed memory whose pages are all present, for timed paths. Release with free(). */
 void *alloc_touched(size_t size);
+/* Zeroed pages straight from the system, or NULL. */
+void *os_pages_new(size_t size);
+/* Gives their memory back. Their addresses stay taken, and read as zeros. */
+void os_pages_retire(void *pages, size_t size);
+void os_pages_free(void *pages, size_t size);
 uint64_t os_random(void);
 /* Raises the limit on open files toward `wanted`, and returns what it now is. */
 size_t os_raise_file_limit(size_t wanted);

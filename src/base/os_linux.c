@@ -1,19 +1,12 @@
+/* The part of os.h that the library needs too. See also process_linux.c. */
 #include "base/os.h"
 
-#include <fcntl.h>
-#include <poll.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/eventfd.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/random.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <time.h>
@@ -116,101 +109,21 @@ uint32_t os_process_id(void)
     return (uint32_t)getpid();
 }
 
-void os_tighten_timers(void)
+void *os_pages_new(size_t size)
 {
-    prctl(PR_SET_TIMERSLACK, 1UL);
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return pages == MAP_FAILED ? NULL : pages;
 }
 
-int bell_open(struct bell *bell, struct error *err)
+/* Not madvise(), which would leave them counted as committed, and keep their page tables. */
+void os_pages_retire(void *pages, size_t size)
 {
-    bell->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (bell->fd >= 0)
-        return 0;
-    int code = last_error();
-    return fail(err, code, "cannot create an eventfd: %s; raise ulimit -n", strerror(-code));
+    (void)mmap(pages, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
 }
 
-void bell_close(struct bell *bell)
+void os_pages_free(void *pages, size_t size)
 {
-    if (bell->fd >= 0)
-        close(bell->fd);
-    bell->fd = -1;
-}
-
-void bell_ring(const struct bell *bell)
-{
-    eventfd_write(bell->fd, 1);
-}
-
-void bell_clear(const struct bell *bell)
-{
-    eventfd_t rings;
-    eventfd_read(bell->fd, &rings);
-}
-
-bool bell_wait(const struct bell *bell, int64_t timeout_ns)
-{
-    struct pollfd watch = {.fd = bell->fd, .events = POLLIN};
-    timeout_ns = max_i64(timeout_ns, 0);
-    struct timespec timeout = {.tv_sec = timeout_ns / SECOND, .tv_nsec = timeout_ns % SECOND};
-    return ppoll(&watch, 1, &timeout, NULL) > 0;
-}
-
-/* Signals belong to the process, so this state has to be global. */
-static atomic_bool stop_wanted;
-static atomic_int signals_seen;
-static struct bell stop_alarm = {.fd = -1};
-
-void stop_request(void)
-{
-    atomic_store(&stop_wanted, true);
-    bell_ring(&stop_alarm);
-}
-
-static void on_stop_signal(int number)
-{
-    int saved = errno;
-    /* Two can come from one keypress, through a wrapper that forwards signals. */
-    if (atomic_fetch_add(&signals_seen, 1) >= 2)
-        _exit(128 + number);
-    stop_request();
-    errno = saved;
-}
-
-int stop_on_signals(struct error *err)
-{
-    int code = bell_open(&stop_alarm, err);
-    if (code)
-        return code;
-    struct sigaction action = {.sa_handler = on_stop_signal};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    return 0;
-}
-
-bool stop_requested(void)
-{
-    return atomic_load_explicit(&stop_wanted, memory_order_relaxed);
-}
-
-const struct bell *stop_bell(void)
-{
-    return &stop_alarm;
-}
-
-/* With one of the three closed, a socket or the recording would take its number and its text. */
-static void fill_standard_streams(void)
-{
-    for (int fd = 0; fd <= 2; fd++)
-        if (fcntl(fd, F_GETFD) < 0)
-            open("/dev/null", O_RDONLY);
-}
-
-void os_prepare_process(void)
-{
-    fill_standard_streams();
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
+    munmap(pages, size);
 }
 
 uint64_t os_random(void)
@@ -222,19 +135,6 @@ uint64_t os_random(void)
     clock_gettime(CLOCK_REALTIME, &now);
     return (uint64_t)hash_u64((uint64_t)now.tv_nsec) << 32 |
            hash_u64((uint64_t)now.tv_sec + os_process_id());
-}
-
-size_t os_raise_file_limit(size_t wanted)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
-        return wanted;
-    if (limit.rlim_cur < wanted) {
-        struct rlimit raised = {min_size(wanted, limit.rlim_max), limit.rlim_max};
-        if (setrlimit(RLIMIT_NOFILE, &raised) == 0)
-            limit = raised;
-    }
-    return limit.rlim_cur;
 }
 
 bool os_kernel_at_least(int major, int minor)
@@ -289,40 +189,8 @@ bool os_read_text(const char *path, char *text, size_t capacity)
     return length > 0;
 }
 
-int os_write_all(int fd, const void *data, size_t size)
-{
-    for (const uint8_t *at = data; size > 0;) {
-        ssize_t written = write(fd, at, size);
-        if (written >= 0) {
-            at += written;
-            size -= (size_t)written;
-        } else if (errno == EAGAIN) {
-            poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
-        } else if (errno != EINTR) {
-            return last_error();
-        }
-    }
-    return 0;
-}
-
-bool os_is_destination(FILE *stream, const char *path)
-{
-    struct stat opened, named;
-    return fstat(fileno(stream), &opened) == 0 && stat(path, &named) == 0 &&
-           opened.st_dev == named.st_dev && opened.st_ino == named.st_ino &&
-           (!S_ISCHR(named.st_mode) || os_is_terminal(stream));
-}
-
 bool os_is_terminal(FILE *stream)
 {
     const char *kind = getenv("TERM");
     return isatty(fileno(stream)) && !(kind && strcmp(kind, "dumb") == 0);
-}
-
-void os_terminal_size(FILE *stream, int *columns, int *rows)
-{
-    struct winsize size = {0};
-    ioctl(fileno(stream), TIOCGWINSZ, &size);
-    *columns = size.ws_col ? size.ws_col : TERMINAL_COLUMNS_DEFAULT;
-    *rows = size.ws_row ? size.ws_row : TERMINAL_ROWS_DEFAULT;
 }

@@ -119,6 +119,23 @@ uint32_t os_process_id(void)
     return GetCurrentProcessId();
 }
 
+void *os_pages_new(size_t size)
+{
+    return VirtualAlloc(NULL, size, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
+}
+
+void os_pages_retire(void *pages, size_t size)
+{
+    VirtualFree(pages, size, MEM_DECOMMIT);
+    VirtualAlloc(pages, size, MEM_COMMIT, PAGE_READONLY);
+}
+
+void os_pages_free(void *pages, size_t size)
+{
+    (void)size;
+    VirtualFree(pages, 0, MEM_RELEASE);
+}
+
 uint64_t os_random(void)
 {
     unsigned high = 0, low = 0;

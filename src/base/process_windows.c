@@ -1,4 +1,4 @@
-/* Output, Ctrl-C and bells: the part of os.h that only the command needs. */
+/* Input, output, Ctrl-C and bells: the part of os.h that only the command needs. */
 #include "base/os.h"
 
 #include <fcntl.h>
@@ -7,6 +7,8 @@
 #include <winsock2.h>
 
 #include <timeapi.h>
+
+#include "base/stop.h"
 
 /* As many as a poller can watch, less room for its own. */
 #define SOCKETS_MAX 32000
@@ -118,42 +120,44 @@ bool bell_wait(const struct bell *bell, int64_t timeout_ns)
     return WSAPoll(&watch, 1, (int)clamp_i64(timeout_ns / MILLISECOND, 0, INT32_MAX)) > 0;
 }
 
-static atomic_bool stop_wanted;
-static atomic_int signals_seen;
-static struct bell stop_alarm = {.fd = -1};
+/* The pipe that a read is waiting on, or is about to. Ctrl-C does not end such a wait. */
+static _Atomic(HANDLE) awaited_pipe;
 
-void stop_request(void)
-{
-    atomic_store(&stop_wanted, true);
-    bell_ring(&stop_alarm);
-}
-
+/* Runs in a thread of its own. */
 static BOOL WINAPI on_console_event(DWORD event)
 {
-    if (atomic_fetch_add(&signals_seen, 1) >= 2)
+    if (!stop_for_signal())
         ExitProcess(EXIT_INTERRUPTED);
-    stop_request();
+    for (HANDLE pipe; (pipe = atomic_load(&awaited_pipe)) != NULL; Sleep(1))
+        CancelIoEx(pipe, NULL);
     if (event != CTRL_C_EVENT && event != CTRL_BREAK_EVENT)
         Sleep(CLOSING_GRACE_MS);
     return TRUE;
 }
 
-int stop_on_signals(struct error *err)
+void os_catch_stop_signals(void)
 {
-    int code = bell_open(&stop_alarm, err);
-    if (!code)
-        SetConsoleCtrlHandler(on_console_event, TRUE);
-    return code;
+    SetConsoleCtrlHandler(on_console_event, TRUE);
 }
 
-bool stop_requested(void)
+bool os_is_pipe(FILE *file)
 {
-    return atomic_load_explicit(&stop_wanted, memory_order_relaxed);
+    return GetFileType(handle_of(file)) != FILE_TYPE_DISK;
 }
 
-const struct bell *stop_bell(void)
+int64_t os_read_pipe(FILE *file, void *into, size_t capacity)
 {
-    return &stop_alarm;
+    DWORD size = 0;
+    atomic_store(&awaited_pipe, handle_of(file));
+    atomic_thread_fence(memory_order_seq_cst);
+    bool worked = !stop_requested() &&
+                  ReadFile(handle_of(file), into, (DWORD)min_size(capacity, MIB), &size, NULL);
+    DWORD why_not = GetLastError();
+    atomic_store(&awaited_pipe, NULL);
+    if (size == 0 && stop_requested())
+        return -EINTR;
+    return worked || why_not == ERROR_BROKEN_PIPE || why_not == ERROR_HANDLE_EOF ? (int64_t)size
+                                                                                 : -EIO;
 }
 
 static int write_error(void)

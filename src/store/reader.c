@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/os.h"
 #include "store/decoder.h"
 #include "store/format.h"
 
@@ -13,9 +14,11 @@ struct reader {
     const struct reading *reading;
     struct decoder *decoder;
     struct buffer input;
-    size_t used; /* of `input` */
+    size_t used;      /* of `input` */
+    uint64_t dropped; /* the bytes before `input` */
+    uint64_t checked_in_vain;
     int failure;
-    bool has_header, stopped;
+    bool has_header, at_end, stopped;
     uint32_t next_number;
     uint64_t stray; /* the bytes since the last block */
     uint64_t blocks, skipped_bytes, bad_blocks, foreign_blocks;
@@ -25,15 +28,17 @@ struct reader {
 static const uint8_t *peek(struct reader *reader, size_t size)
 {
     struct buffer *input = &reader->input;
-    FILE *file = reader->reading->file;
-    if (input->size - reader->used < size && !feof(file) && !reader->failure) {
+    while (input->size - reader->used < size && !reader->at_end && !reader->failure) {
         buffer_drop_front(input, reader->used);
+        reader->dropped += reader->used;
         reader->used = 0;
         size_t wanted = max_size(size - input->size, READ_BYTES);
+        int64_t got = -ENOMEM;
         if (buffer_reserve(input, wanted))
-            input->size += fread(input->data + input->size, 1, wanted, file);
-        if (input->failed || ferror(file))
-            reader->failure = last_error();
+            got = stop_aware_read(reader->reading->file, input->data + input->size, wanted);
+        input->size += (size_t)max_i64(got, 0);
+        reader->failure = (int)min_i64(got, 0);
+        reader->at_end = got == 0;
     }
     return input->size - reader->used >= size ? input->data + reader->used : NULL;
 }
@@ -62,6 +67,19 @@ static bool is_block_header(const uint8_t *header)
            load_le(header + BLOCK_SIZE_AT, 4) <= BLOCK_PAYLOAD_MAX;
 }
 
+/*
+ * Whole blocks can lie inside a damaged one, as where a cut file has another appended. But a file
+ * of nothing but headers would have each byte checked thousands of times.
+ */
+static void pass_damaged_block(struct reader *reader, size_t size)
+{
+    reader->checked_in_vain += size;
+    if (reader->checked_in_vain > 2 * (reader->dropped + reader->used) + SEARCH_BYTES) {
+        reader->used += size;
+        reader->stray += size;
+    }
+}
+
 /* Returns false if no whole block starts here. */
 static bool read_block(struct reader *reader, const uint8_t *header)
 {
@@ -69,9 +87,12 @@ static bool read_block(struct reader *reader, const uint8_t *header)
         return false;
     size_t size = (size_t)load_le(header + BLOCK_SIZE_AT, 4);
     const uint8_t *block = peek(reader, BLOCK_HEADER_SIZE + size);
-    if (!block ||
-        load_le(block + BLOCK_CHECKSUM_AT, 4) != checksum(block + BLOCK_HEADER_SIZE, size))
+    if (!block)
         return false;
+    if (load_le(block + BLOCK_CHECKSUM_AT, 4) != checksum(block + BLOCK_HEADER_SIZE, size)) {
+        pass_damaged_block(reader, size);
+        return false;
+    }
     reader->used += BLOCK_HEADER_SIZE + size;
 
     uint32_t number = (uint32_t)load_le(block + BLOCK_NUMBER_AT, 4);
@@ -173,10 +194,8 @@ int recording_open(const struct reading *reading, struct reader **out, struct er
 
 int recording_close(struct reader *reader, struct error *err)
 {
-    const struct reading *reading = reader->reading;
     uint64_t stray = reader->stray + (reader->input.size - reader->used);
-    /* A signal to stop also ends a read that was waiting on a pipe. */
-    if (reader->failure == -EINTR && reading->should_stop && reading->should_stop()) {
+    if (reader->failure == -EINTR) {
         reader->stopped = true;
         reader->failure = 0;
     }

@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include "base/os.h"
 #include "outputs/csv.h"
 #include "outputs/json.h"
 #include "outputs/line.h"
@@ -297,6 +298,52 @@ TEST(a_missing_block_is_noticed)
     buffer_free(&bytes);
 }
 
+TEST(a_file_of_headers_is_not_checked_over_and_over)
+{
+    /* Checking each of these in full would take hours. */
+    struct buffer whole = record_messages(50), bytes = {0};
+    uint8_t header[BLOCK_HEADER_SIZE] = BLOCK_MAGIC;
+    store_le(header + BLOCK_SIZE_AT, BLOCK_PAYLOAD_MAX, 4);
+    store_le(header + BLOCK_HEADER_CHECK_AT, checksum(header, BLOCK_HEADER_CHECK_AT), 4);
+    buffer_add(&bytes, whole.data, whole.size);
+    while (bytes.size < 32 * MIB)
+        buffer_add(&bytes, header, sizeof(header));
+    assert_int_equal(read_back(&bytes, bytes.size, COMPARE), 0);
+    assert_true(replay.messages == 50 && replay.summary.incomplete);
+    buffer_free(&whole);
+    buffer_free(&bytes);
+}
+
+static void stop_at_the_last_message(void *context, const struct record *record)
+{
+    int *left = context;
+    if (record->type == RECORD_MESSAGE && --*left == 0)
+        stop_request();
+    if (record->type == RECORD_NOTE && record->note.kind == NOTE_INCOMPLETE)
+        assert_contains(record->note.text, "stopped before the end");
+}
+
+/* The stop is for good, but no other test here reads a pipe. */
+TEST(a_stop_just_before_a_read_of_a_silent_pipe_is_not_missed)
+{
+    struct buffer bytes = record_messages(5);
+    struct error err;
+    int ends[2], left = 5;
+    assert_int_equal(pipe(ends), 0);
+    assert_int_equal(os_write_all(ends[1], bytes.data, bytes.size), 0);
+    struct reading reading = {must(fdopen(ends[0], "rb")),
+                              "the pipe",
+                              must(names_new()),
+                              {stop_at_the_last_message, &left},
+                              stop_requested};
+    assert_int_equal(recording_read(&reading, &err), 0);
+    assert_int_equal(left, 0);
+    fclose(reading.file);
+    close(ends[1]);
+    names_free(reading.names);
+    buffer_free(&bytes);
+}
+
 TEST(a_later_release_is_skipped_or_refused)
 {
     struct buffer bytes = record_messages(50);
@@ -377,6 +424,8 @@ int main(void)
         cmocka_unit_test(every_cut_gives_a_prefix_and_says_so),
         cmocka_unit_test(damage_costs_only_the_blocks_that_it_hits),
         cmocka_unit_test(a_missing_block_is_noticed),
+        cmocka_unit_test(a_file_of_headers_is_not_checked_over_and_over),
+        cmocka_unit_test(a_stop_just_before_a_read_of_a_silent_pipe_is_not_missed),
         cmocka_unit_test(a_later_release_is_skipped_or_refused),
         cmocka_unit_test(wrong_payloads_with_right_checksums_reach_every_output_safely),
         cmocka_unit_test(another_kind_of_file_is_never_overwritten),

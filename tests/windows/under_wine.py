@@ -2,6 +2,7 @@
 
 import os
 import pty
+import select
 import signal
 import socket
 import subprocess
@@ -128,6 +129,16 @@ class Recordings(Case):
         with subprocess.Popen(["cat", OLD_RECORDING], stdout=subprocess.PIPE) as cat:
             piped = self.report("-", stdin=cat.stdout, **WINDOWS)
         self.assertEqual(piped["messages"], self.report(OLD_RECORDING)["messages"])
+
+    def test_ctrl_c_ends_the_wait_for_a_silent_pipe(self):
+        reading, writing = os.pipe()
+        with open(reading, "rb") as ours, open(writing, "wb") as feed:
+            report = self.start("report", "-", stdin=ours, **WINDOWS)
+            feed.write(OLD_RECORDING.read_bytes())
+            feed.flush()
+            while select.select([ours], [], [], 0)[0]:
+                time.sleep(0.01)
+            self.assertIn("stopped before the end", report.stop().err)
 
     def test_only_a_recording_is_overwritten(self):
         recording, other = self.path(), self.path()

@@ -1,4 +1,4 @@
-/* Keeps one copy of each distinct string, in bounded memory, until the table is freed. */
+/* Keeps one copy of each distinct string, in bounded memory. */
 #ifndef WHYLATE_BASE_NAMES_H
 #define WHYLATE_BASE_NAMES_H
 
@@ -10,8 +10,13 @@ struct names;
 
 struct names *names_new(void);
 void names_free(struct names *names);
-/* Never NULL: a full table answers with a fixed text that says so. */
+/* Lasts as long as the table. Never NULL: a full table answers with a fixed text that says so. */
 const char *names_keep(struct names *names, const char *text);
+/*
+ * For names that never stop coming, as culprits' do. They take half the table at most. Later ones
+ * last until another 2 MiB of them have come; then the pointer stays good, but the text is empty.
+ */
+const char *names_keep_passing(struct names *names, const char *text);
 
 /* How many edits apart two words are, to suggest what was meant. */
 size_t edit_distance(const char *typed, size_t typed_length, const char *known);

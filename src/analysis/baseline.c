@@ -1,69 +1,21 @@
 #include "analysis/baseline.h"
 
 #include <stdlib.h>
-#include <string.h>
+
+#include "analysis/ranks.h"
 
 #define SLOW_BLOCK_NS (2 * SECOND)
 #define MARGIN_FLOOR_NS (10 * MICROSECOND)
 /* After this many spikes in a row, they are the new normal. */
 #define SPIKE_RUN_MAX 128
 
-/*
- * One part's value in each message of the block that has it. A sample would not do: where a block
- * has two levels, its median can lie on one and the total's on the other.
- */
-struct series {
-    uint32_t key;
-    uint8_t stage_flags;
-    size_t count;
-    size_t latest;                /* the message that gave the last value, counted from 1 */
-    size_t before_run;            /* how many values came before the present run of spikes */
-    float values[BLOCK_MESSAGES]; /* half the memory, and exact up to 16 ms */
-};
+_Static_assert(BLOCK_MESSAGES <= RANKED_MAX, "a block is too long to rank");
 
 void baseline_free(struct baseline *baseline)
 {
     for (size_t i = 0; i < PROFILE_PARTS_MAX; i++)
-        free(baseline->series[i]);
+        free(baseline->series[i].values);
     histogram_free(&baseline->history);
-}
-
-/* Moves the values below `limit` to the front, without branches, and counts them. */
-static size_t partition(int64_t *values, size_t count, int64_t limit)
-{
-    size_t below = 0;
-    for (size_t i = 0; i < count; i++) {
-        int64_t value = values[i];
-        values[i] = values[below];
-        values[below] = value;
-        below += value < limit;
-    }
-    return below;
-}
-
-/* The value that sorting would put at `rank`. Reorders the values. */
-static int64_t select_rank(int64_t *values, size_t count, size_t rank)
-{
-    while (count > 1) {
-        int64_t pivot = values[hash_u64(count + rank) % count];
-        size_t below = partition(values, count, pivot);
-        if (rank < below) {
-            count = below;
-            continue;
-        }
-        size_t through = below + partition(values + below, count - below, pivot + 1);
-        if (rank < through)
-            return pivot;
-        values += through;
-        count -= through;
-        rank -= through;
-    }
-    return values[0];
-}
-
-static int64_t percentile_of(int64_t *values, size_t count, size_t percent)
-{
-    return select_rank(values, count, (count * percent + 99) / 100 - 1);
 }
 
 static void set_threshold(struct baseline *baseline, const struct rule *rule)
@@ -96,14 +48,6 @@ static void set_threshold(struct baseline *baseline, const struct rule *rule)
     }
 }
 
-static int64_t series_median(const struct series *series, size_t first)
-{
-    int64_t values[BLOCK_MESSAGES] = {0};
-    for (size_t i = first; i < series->count; i++)
-        values[i - first] = (int64_t)series->values[i];
-    return percentile_of(values, series->count - first, 50);
-}
-
 /* How many of its values came before the latest `spike_run` messages. */
 static size_t values_before_run(const struct baseline *baseline, const struct series *series)
 {
@@ -116,15 +60,15 @@ static void make_profile(struct baseline *baseline, const struct rule *rule, boo
 {
     struct profile *profile = &baseline->profile;
     size_t count = run_only ? baseline->spike_run : baseline->count;
-    int64_t *totals = baseline->totals + (baseline->count - count);
-    profile->p10 = percentile_of(totals, count, 10);
-    profile->p50 = percentile_of(totals, count, 50);
+    const int64_t *totals = baseline->totals + (baseline->count - count);
+    profile->p10 = percentile_of_times(totals, count, 10);
+    profile->p50 = percentile_of_times(totals, count, 50);
     /* Among fewer than ten, p90 is the maximum, and no message could be a spike. */
-    profile->p90 = count < 10 ? profile->p50 : percentile_of(totals, count, 90);
+    profile->p90 = count < 10 ? profile->p50 : percentile_of_times(totals, count, 90);
 
     profile->part_count = 0;
     for (size_t i = 0; i < baseline->series_count; i++) {
-        const struct series *series = baseline->series[i];
+        const struct series *series = &baseline->series[i];
         size_t first = run_only ? values_before_run(baseline, series) : 0;
         size_t seen = series->count - first;
         if (seen * 4 < count)
@@ -133,7 +77,7 @@ static void make_profile(struct baseline *baseline, const struct rule *rule, boo
             .key = series->key,
             .stage_flags = series->stage_flags,
             .in_most = seen * 2 > count,
-            .median_ns = series_median(series, first),
+            .median_ns = (int64_t)percentile_of_floats(series->values + first, seen, 50),
         };
     }
     baseline->profiled_count = baseline->count;
@@ -150,41 +94,40 @@ static void start_block(struct baseline *baseline, size_t target)
     baseline->series_count = 0;
 }
 
-/* Parts come in the same order in most messages, so look first where the last one ended. */
-static struct series *find_series(struct baseline *baseline, uint32_t key, size_t *hint)
+/* NULL if it is new, and there is no room for it. */
+static struct series *find_series(struct baseline *baseline, uint32_t key)
 {
-    if (*hint < baseline->series_count && baseline->series[*hint]->key == key)
-        return baseline->series[(*hint)++];
-    size_t at = 0;
-    while (at < baseline->series_count && baseline->series[at]->key != key)
-        at++;
-    if (at == baseline->series_count) {
-        if (at == PROFILE_PARTS_MAX)
-            return NULL;
-        if (!baseline->series[at])
-            baseline->series[at] = malloc(sizeof(struct series));
-        if (!baseline->series[at])
-            return NULL;
-        struct series *series = baseline->series[at];
-        series->key = key;
-        series->count = series->latest = series->before_run = 0;
-        baseline->series_count++;
-    }
-    *hint = at + 1;
-    return baseline->series[at];
+    for (size_t i = 0; i < baseline->series_count; i++)
+        if (baseline->series[i].key == key)
+            return &baseline->series[i];
+    if (baseline->series_count == PROFILE_PARTS_MAX)
+        return NULL;
+    struct series *series = &baseline->series[baseline->series_count];
+    float *values = series->values ? series->values : malloc(BLOCK_MESSAGES * sizeof(float));
+    *series = (struct series){.key = key, .values = values};
+    baseline->series_count += values != NULL;
+    return values ? series : NULL;
 }
 
-static void learn_part(struct baseline *baseline, uint32_t key, uint8_t stage_flags, int64_t ns,
-                       size_t *hint)
+/* Parts come in the same order in most messages, so this returns where the next is likely to be. */
+static inline size_t learn_part(struct baseline *baseline, size_t likely, uint32_t key,
+                                uint8_t stage_flags, int64_t ns)
 {
-    struct series *series = find_series(baseline, key, hint);
+    struct series *series = &baseline->series[likely];
+    if (likely >= baseline->series_count || series->key != key) {
+        series = find_series(baseline, key);
+        if (!series)
+            return likely;
+        likely = (size_t)(series - baseline->series);
+    }
     /* One cause can come twice in a message, with two culprits; the message still counts once. */
-    if (!series || series->latest == baseline->count)
-        return;
-    series->before_run = values_before_run(baseline, series);
-    series->latest = baseline->count;
-    series->stage_flags = stage_flags;
-    series->values[series->count++] = (float)ns;
+    if (series->latest != baseline->count) {
+        series->before_run = (uint16_t)values_before_run(baseline, series);
+        series->latest = (uint16_t)baseline->count;
+        series->stage_flags = stage_flags;
+        series->values[series->count++] = (float)ns;
+    }
+    return likely + 1;
 }
 
 bool baseline_learn(struct baseline *baseline, const struct rule *rule,
@@ -196,14 +139,14 @@ bool baseline_learn(struct baseline *baseline, const struct rule *rule,
     baseline->spike_run = spike && baseline->settled ? baseline->spike_run + 1 : 0;
     if (rule->kind == RULE_PERCENTILE)
         histogram_add(&baseline->history, message->total_ns, 1);
-    size_t hint = 0;
+    size_t likely = 0;
     for (size_t i = 0; i < message->stage_count; i++) {
         const struct stage *stage = &message->stages[i];
-        learn_part(baseline, stage_key(stage), stage->flags, stage->ns, &hint);
+        likely = learn_part(baseline, likely, stage_key(stage), stage->flags, stage->ns);
     }
     for (size_t i = 0; i < message->evidence_count; i++) {
         const struct evidence *evidence = &message->evidence[i];
-        learn_part(baseline, evidence_key(message, evidence), 0, evidence->ns, &hint);
+        likely = learn_part(baseline, likely, evidence_key(message, evidence), 0, evidence->ns);
     }
 
     if (baseline->spike_run >= SPIKE_RUN_MAX) {

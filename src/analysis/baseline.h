@@ -10,7 +10,18 @@
 /* The fewest messages that a baseline is trusted on; slow traffic ends its blocks here. */
 #define BLOCK_MESSAGES_MIN 100
 
-struct series;
+/*
+ * One part's value in each message of the block that has it. A sample would not do: where a block
+ * has two levels, its median can lie on one and the total's on the other.
+ */
+struct series {
+    uint32_t key;
+    uint8_t stage_flags;
+    uint16_t count;
+    uint16_t latest;     /* the message that gave the last value, counted from 1 */
+    uint16_t before_run; /* how many values came before the present run of spikes */
+    float *values;       /* half the memory, and exact up to 16 ms */
+};
 
 /* Zero-initialise. */
 struct baseline {
@@ -21,9 +32,9 @@ struct baseline {
 
     size_t count, block_target, profiled_count, spike_run;
     int64_t block_start_ns;
-    int64_t totals[BLOCK_MESSAGES];
     size_t series_count;
-    struct series *series[PROFILE_PARTS_MAX];
+    struct series series[PROFILE_PARTS_MAX];
+    int64_t totals[BLOCK_MESSAGES];
     struct histogram history; /* for percentile rules only */
 };
 

@@ -14,11 +14,21 @@ static uint64_t own_feed_of(const struct message *message)
     return (uint64_t)origin->pid << 32 | hash_bytes(origin->service, strlen(origin->service));
 }
 
+static uint32_t hash_flow(const struct flow *flow)
+{
+    uint32_t words[sizeof(*flow) / sizeof(uint32_t)];
+    memcpy(words, flow, sizeof(words));
+    uint64_t hash = 0;
+    for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+        hash = hash * UINT64_C(0x9e3779b97f4a7c15) + words[i];
+    return hash_u64(hash ^ hash >> 32);
+}
+
 static struct stall *slot_of(struct episodes *episodes, const struct message *message)
 {
     const struct origin *origin = &message->origin;
     uint64_t feed = own_feed_of(message);
-    uint32_t hash = feed ? hash_u64(feed) : hash_bytes(&origin->flow, sizeof(origin->flow));
+    uint32_t hash = feed ? hash_u64(feed) : hash_flow(&origin->flow);
     return &episodes->stalls[(hash + origin->kind) % STALLS_TRACKED];
 }
 

@@ -2,46 +2,20 @@
 
 #include <stdlib.h>
 
-#define COLUMNS ((size_t)1 << HISTOGRAM_BITS)
-
-static unsigned bit_length(uint64_t value)
-{
-#ifdef __GNUC__
-    return value ? 64U - (unsigned)__builtin_clzll(value) : 0;
-#else
-    unsigned length = 0;
-    for (; value; value >>= 1)
-        length++;
-    return length;
-#endif
-}
-
-/* Rows 0 and 1 are exact; each row after them has buckets twice as wide. */
-static unsigned row_shift(size_t row)
-{
-    return row ? (unsigned)row - 1 : 0;
-}
+#define COLUMNS HISTOGRAM_COLUMNS
 
 static int64_t bucket_value(const struct histogram *histogram, size_t row, size_t column)
 {
-    uint64_t low = (uint64_t)(row ? COLUMNS + column : column) << row_shift(row);
-    int64_t middle = (int64_t)(low + ((uint64_t)1 << row_shift(row)) / 2);
+    uint64_t low = (uint64_t)(row ? COLUMNS + column : column) << histogram_row_shift(row);
+    int64_t middle = (int64_t)(low + ((uint64_t)1 << histogram_row_shift(row)) / 2);
     return clamp_i64(middle, histogram->min, histogram->max);
 }
 
-static uint64_t *use_row(struct histogram *histogram, size_t row)
+uint64_t *histogram_use_row(struct histogram *histogram, size_t row)
 {
     if (!histogram->rows[row])
         histogram->rows[row] = calloc(COLUMNS, sizeof(uint64_t));
     return histogram->rows[row];
-}
-
-static void widen(struct histogram *histogram, int64_t min, int64_t max, uint64_t count, double sum)
-{
-    histogram->min = histogram->count ? min_i64(histogram->min, min) : min;
-    histogram->max = max_i64(histogram->max, max);
-    histogram->count += count;
-    histogram->sum += sum;
 }
 
 void histogram_free(struct histogram *histogram)
@@ -53,13 +27,10 @@ void histogram_free(struct histogram *histogram)
 
 bool histogram_add(struct histogram *histogram, int64_t value, uint64_t count)
 {
-    size_t row = bit_length((uint64_t)value >> HISTOGRAM_BITS);
-    uint64_t *buckets = use_row(histogram, row);
-    if (!buckets)
-        return false;
-    buckets[((uint64_t)value >> row_shift(row)) & (COLUMNS - 1)] += count;
-    widen(histogram, value, value, count, (double)value * (double)count);
-    return true;
+    uint64_t *bucket = histogram_bucket_of(histogram, value);
+    if (bucket)
+        histogram_add_at(histogram, bucket, value, count);
+    return bucket != NULL;
 }
 
 bool histogram_merge(struct histogram *into, const struct histogram *from)
@@ -67,14 +38,14 @@ bool histogram_merge(struct histogram *into, const struct histogram *from)
     for (size_t row = 0; row < HISTOGRAM_ROWS; row++) {
         if (!from->rows[row])
             continue;
-        uint64_t *buckets = use_row(into, row);
+        uint64_t *buckets = histogram_use_row(into, row);
         if (!buckets)
             return false;
         for (size_t column = 0; column < COLUMNS; column++)
             buckets[column] += from->rows[row][column];
     }
     if (from->count)
-        widen(into, from->min, from->max, from->count, from->sum);
+        histogram_widen(into, from->min, from->max, from->count, from->sum);
     return true;
 }
 

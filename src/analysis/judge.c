@@ -10,6 +10,7 @@
 #define WAIT_NS SECOND
 #define SIZE_CLASSES 8
 #define CLASS_BASELINES_MAX 512
+#define RECENT_SERVICES 1024
 
 struct service {
     const char *name;
@@ -36,7 +37,7 @@ struct judge {
     bool failed;
     size_t service_count, class_count;
     struct service *services[SERVICES_MAX];
-    struct service *last_service;
+    struct service *recent[RECENT_SERVICES]; /* by the address of the name */
     struct episodes episodes;
     struct episodes early_stalls; /* found in first blocks, before there is a threshold */
     size_t waiting_first, waiting_count;
@@ -83,17 +84,18 @@ static bool is_service(const struct service *service, enum message_kind kind, co
 
 static struct service *known_service(struct judge *judge, enum message_kind kind, const char *name)
 {
+    struct service **recent = &judge->recent[hash_u64((uintptr_t)name + kind) % RECENT_SERVICES];
+    if (is_service(*recent, kind, name))
+        return *recent;
     for (size_t i = 0; i < judge->service_count; i++)
         if (is_service(judge->services[i], kind, name))
-            return judge->services[i];
+            return *recent = judge->services[i];
     return NULL;
 }
 
 static struct service *find_service(struct judge *judge, const struct origin *origin)
 {
     const char *name = origin->service;
-    if (is_service(judge->last_service, origin->kind, name))
-        return judge->last_service;
     struct service *service = known_service(judge, origin->kind, name);
     if (!service && judge->service_count >= SERVICES_NAMED_MAX) {
         name = SERVICE_OVERFLOW;
@@ -109,7 +111,6 @@ static struct service *find_service(struct judge *judge, const struct origin *or
         service->fastest_ns = DURATION_MAX;
         judge->services[judge->service_count++] = service;
     }
-    judge->last_service = service;
     return service;
 }
 

@@ -15,6 +15,8 @@ static bool far_above(int64_t high_ns, int64_t low_ns)
 
 static void track(struct drift *drift, bool beyond, int64_t start_ns)
 {
+    if (drift->score == 0 && !beyond)
+        return;
     if (drift->score == 0)
         *drift = (struct drift){.start_ns = start_ns};
     drift->score = clamp_i64(drift->score + (beyond ? 1 : -DRIFT_PENALTY), 0, LASTING_MESSAGES);

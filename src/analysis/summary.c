@@ -34,26 +34,41 @@ void summary_free(struct summary *summary)
     stage_table_free(&summary->stages);
 }
 
-/* Looks from `*next` on. A new row goes there, after the stage that came before it. */
-static struct stage_row *find_stage_row(struct stage_table *table, const struct stage *stage,
-                                        size_t *next)
+static bool same_stage(const struct stage *a, const struct stage *b)
 {
-    for (size_t step = 0, at = *next; step < table->count; step++, at++) {
+    return a->first == b->first && a->last == b->last && a->side == b->side;
+}
+
+/* Looks from `next` on, and puts a new row there. Returns the row's place, or STAGE_ROWS_MAX. */
+static size_t place_stage_row(struct stage_table *table, const struct stage *stage, size_t next)
+{
+    for (size_t step = 0, at = next; step < table->count; step++, at++) {
         if (at == table->count)
             at = 0;
-        if (stage_key(&table->rows[at]->stage) == stage_key(stage)) {
-            *next = at + 1;
-            return table->rows[at];
-        }
+        if (same_stage(&table->rows[at]->stage, stage))
+            return at;
     }
     struct stage_row *row = table->count < STAGE_ROWS_MAX ? calloc(1, sizeof(*row)) : NULL;
     if (!row)
-        return NULL;
+        return STAGE_ROWS_MAX;
     row->stage = *stage;
-    for (size_t at = table->count++; at > *next; at--)
+    for (size_t at = table->count++; at > next; at--)
         table->rows[at] = table->rows[at - 1];
-    table->rows[(*next)++] = row;
-    return row;
+    table->rows[next] = row;
+    return next;
+}
+
+/* `*next` is the place after the stage that came before, which is nearly always this one's. */
+static inline struct stage_row *find_stage_row(struct stage_table *table, const struct stage *stage,
+                                               size_t *next)
+{
+    size_t at = *next;
+    if (at == table->count || !same_stage(&table->rows[at]->stage, stage))
+        at = place_stage_row(table, stage, at);
+    if (at == STAGE_ROWS_MAX)
+        return NULL;
+    *next = at + 1;
+    return table->rows[at];
 }
 
 static struct cause_row *find_cause_row(struct summary *summary, const struct blame *blame)
@@ -101,11 +116,36 @@ static struct service_summary *find_service(struct summary *summary, const struc
     return *service;
 }
 
+/* Returns false when memory runs out. */
+static bool add_times(struct service_summary *service, const struct message *message)
+{
+    struct stage_table *table = &service->stages;
+    struct stage_row *rows[MESSAGE_STAGES_MAX];
+    uint64_t *buckets[MESSAGE_STAGES_MAX];
+    uint64_t *total = histogram_bucket_of(&service->totals, message->total_ns);
+    size_t count = message->stage_count;
+    for (size_t i = 0, next = 0; i < count; i++) {
+        const struct stage *stage = &message->stages[i];
+        struct stage_row *row = find_stage_row(table, stage, &next);
+        rows[i] = row;
+        buckets[i] = row ? histogram_bucket_of(&row->times, stage->ns) : NULL;
+        if (row && !buckets[i])
+            return false;
+    }
+    if (!total)
+        return false;
+    histogram_add_at(&service->totals, total, message->total_ns, 1);
+    for (size_t i = 0; i < count; i++)
+        if (rows[i])
+            histogram_add_at(&rows[i]->times, buckets[i], message->stages[i].ns, 1);
+    return true;
+}
+
 void summary_add_message(struct summary *summary, const struct judged *judged)
 {
     const struct message *message = judged->message;
     struct service_summary *service = find_service(summary, judged);
-    if (!service || !histogram_add(&service->totals, message->total_ns, 1)) {
+    if (!service || !add_times(service, message)) {
         summary->failed = true;
         return;
     }
@@ -119,13 +159,6 @@ void summary_add_message(struct summary *summary, const struct judged *judged)
     service->highest_threshold_ns = max_i64(service->highest_threshold_ns, judged->threshold_ns);
 
     patterns_add(&service->patterns, judged);
-
-    size_t next = 0;
-    for (size_t i = 0; i < message->stage_count; i++) {
-        struct stage_row *row = find_stage_row(&service->stages, &message->stages[i], &next);
-        if (row && !histogram_add(&row->times, message->stages[i].ns, 1))
-            summary->failed = true;
-    }
     unfinished_add(&summary->unfinished, judged);
     if (judged->verdict) {
         const struct verdict *verdict = judged->verdict;

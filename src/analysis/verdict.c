@@ -2,8 +2,8 @@
 
 struct inquiry {
     const struct message *message;
-    const struct profile *normal;
     int64_t stage_excess[MESSAGE_STAGES_MAX];
+    int64_t evidence_excess[MESSAGE_EVIDENCE_MAX];
 };
 
 /* A set of stages, one bit each. */
@@ -19,25 +19,34 @@ static bool same_suspect(const struct evidence *a, const struct evidence *b)
     return a->cause == b->cause && !((a->flags ^ b->flags) & EVIDENCE_ON_PEER);
 }
 
-/* The excess that the suspect's cause accounts for; no stage gives more than its own excess. */
+/* The excess that the suspect's cause accounts for in its own stage, up to that stage's excess. */
+static int64_t explained_in_stage(const struct inquiry *inquiry, const struct evidence *suspect)
+{
+    const struct message *message = inquiry->message;
+    int64_t own = 0, taken = 0;
+    for (size_t i = 0; i < message->evidence_count; i++) {
+        const struct evidence *evidence = &message->evidence[i];
+        if (evidence->stage != suspect->stage)
+            continue;
+        if (same_suspect(evidence, suspect))
+            own += inquiry->evidence_excess[i];
+        else if (suspect->cause == CAUSE_APP_WORK) /* what no visible cause accounts for */
+            taken += inquiry->evidence_excess[i];
+    }
+    return min_i64(own, max_i64(inquiry->stage_excess[suspect->stage] - taken, 0));
+}
+
 static int64_t explained_by(const struct inquiry *inquiry, stage_set stages,
                             const struct evidence *suspect)
 {
-    const struct message *message = inquiry->message;
-    int64_t in_stage[MESSAGE_STAGES_MAX] = {0}, taken[MESSAGE_STAGES_MAX] = {0}, explained = 0;
-    for (size_t i = 0; i < message->evidence_count; i++) {
-        const struct evidence *evidence = &message->evidence[i];
-        /* Work is what no visible cause accounts for, so it gets only the excess that they leave.
-         */
-        int64_t *sum = same_suspect(evidence, suspect)    ? in_stage
-                       : suspect->cause == CAUSE_APP_WORK ? taken
-                                                          : NULL;
-        if (sum)
-            sum[evidence->stage] += profile_evidence_excess(inquiry->normal, message, evidence);
+    int64_t explained = 0;
+    for (size_t i = 0; i < inquiry->message->evidence_count; i++) {
+        const struct evidence *evidence = &inquiry->message->evidence[i];
+        if (has_stage(stages, evidence->stage) && same_suspect(evidence, suspect)) {
+            explained += explained_in_stage(inquiry, evidence);
+            stages &= ~((stage_set)1 << evidence->stage);
+        }
     }
-    for (size_t i = 0; i < message->stage_count; i++)
-        if (has_stage(stages, i))
-            explained += min_i64(in_stage[i], max_i64(inquiry->stage_excess[i] - taken[i], 0));
     return explained;
 }
 
@@ -163,8 +172,12 @@ void verdict_make(struct verdict *verdict, const struct message *message,
     *verdict = (struct verdict){.excess_ns = excess_ns, .main.cpu = -1};
     if (message->stage_count == 0)
         return;
-    struct inquiry inquiry = {.message = message, .normal = normal};
+    struct inquiry inquiry;
+    inquiry.message = message;
     profile_stage_excess(normal, message, inquiry.stage_excess);
+    for (size_t i = 0; i < message->evidence_count; i++)
+        inquiry.evidence_excess[i] =
+            profile_evidence_excess(normal, message, &message->evidence[i]);
 
     int64_t side_excess[SIDE_COUNT] = {0}, in_stages = 0;
     stage_set side_stages[SIDE_COUNT] = {0}, all = 0;

@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "analysis/limit.h"
+#include "analysis/ranks.h"
 #include "clock/timebase.h"
 
 static struct error err;
@@ -110,6 +111,30 @@ TEST(merged_histograms_match_exact_nearest_rank)
     }
 }
 
+TEST(block_percentiles_match_sorting)
+{
+    static int64_t values[RANKED_MAX], sorted[RANKED_MAX];
+    static float rounded[RANKED_MAX];
+    for (uint64_t round = 0; round < 200; round++) {
+        uint64_t seed = round;
+        size_t count = round < 8 ? (size_t[]){1, 2, 64, RANKED_MAX}[round % 4]
+                                 : 1 + (size_t)random_below(&seed, RANKED_MAX);
+        /* Large values that lie close together are all one float. */
+        int64_t least = round % 3 ? 0 : random_wide(&seed, 51);
+        for (size_t i = 0; i < count; i++)
+            sorted[i] = values[i] = least + random_wide(&seed, 1 + (int)round % 51);
+        qsort(sorted, count, sizeof(sorted[0]), ascending);
+        const int64_t *given = round % 5 ? values : sorted;
+        for (size_t i = 0; i < count; i++)
+            rounded[i] = (float)given[i];
+        for (size_t percent = 1; percent <= 100; percent += 11) {
+            int64_t exact = sorted[nearest_rank(count, (double)percent) - 1];
+            assert_int_equal(percentile_of_times(given, count, percent), exact);
+            assert_true(percentile_of_floats(rounded, count, percent) == (float)exact);
+        }
+    }
+}
+
 /* Runs a simulated counter for a millisecond, and returns the error just before the next tie. */
 static int64_t advance(struct timebase *base, struct clock_reading *now, uint64_t ticks,
                        int64_t slew_ppm)
@@ -173,6 +198,7 @@ int main(void)
         cmocka_unit_test(figures_round_into_the_next_unit),
         cmocka_unit_test(bad_rules_and_limits_are_refused),
         cmocka_unit_test(limits_compare_as_written),
+        cmocka_unit_test(block_percentiles_match_sorting),
         cmocka_unit_test(merged_histograms_match_exact_nearest_rank),
         cmocka_unit_test(the_timebase_follows_drift_slews_and_steps),
         cmocka_unit_test(a_slow_reading_is_no_clock_step),

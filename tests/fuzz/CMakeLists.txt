@@ -12,8 +12,10 @@ target_link_libraries(fuzz_support PUBLIC whylate_core)
 
 if(WHYLATE_FUZZ)
   get_target_property(sources whylate_core SOURCES)
-  list(FILTER sources INCLUDE REGEX
-       "/(base|model|analysis|store|outputs|feed|import|html)/|/ping/(net|protocol|report_link)")
+  set(wanted "/(base|clock|model|analysis|store|outputs|feed|import|html)/"
+             "/ping/(net|protocol|report_link)" "/phase/(board_|links|own_feeds|pauses|scribe)")
+  list(JOIN wanted "|" wanted)
+  list(FILTER sources INCLUDE REGEX "${wanted}")
   list(FILTER sources EXCLUDE REGEX
        "/(audit|checkup|clocks|comparison|live|scorecard|spool|listen|receiver)\\.c$")
   set_target_properties(whylate_core PROPERTIES SOURCES "${sources}")
@@ -28,6 +30,9 @@ else()
 endif()
 
 file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
+if(NOT (LIBDW_LIBRARY AND LIBELF_LIBRARY AND LIBZ_LIBRARY))
+  list(FILTER targets EXCLUDE REGEX "fuzz_elf\\.c$")
+endif()
 foreach(source IN LISTS targets)
   get_filename_component(program ${source} NAME_WE)
   string(REGEX REPLACE "^fuzz_" "" name ${program})
@@ -41,3 +46,11 @@ endforeach()
 foreach(function net_connect net_wait net_send net_receive monotonic_now alloc_touched)
   target_link_options(fuzz_peer PRIVATE LINKER:--wrap=${function})
 endforeach()
+# whylate_core has these only where the tracer can be built.
+if(TARGET fuzz_elf)
+  set(from ${PROJECT_SOURCE_DIR}/src/sources)
+  target_sources(fuzz_elf PRIVATE ${from}/phase/catalog.c ${from}/trace/symbols_image.c)
+  target_compile_definitions(fuzz_elf PRIVATE WHYLATE_HAS_LIBDW)
+  target_link_libraries(fuzz_elf PRIVATE ${LIBDW_LIBRARY} ${LIBELF_LIBRARY} ${LIBZ_LIBRARY}
+                        $<$<BOOL:${LIBZSTD_LIBRARY}>:${LIBZSTD_LIBRARY}>)
+endif()

@@ -1,0 +1,40 @@
+/* Input: an ELF file, as a traced process could map. Its markers, symbols and frames are read. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/os.h"
+#include "sources/phase/catalog.h"
+#include "sources/trace/symbols_image.h"
+
+#include "fuzz.h"
+
+#define LOOK_UP_STEP 3
+
+static void read_catalog(int fd, size_t size)
+{
+    struct catalog catalog = {0};
+    if (catalog_read(&catalog, fd, true)) {
+        REQUIRE(!catalog.loader || strlen(catalog.loader) < size);
+        for (size_t i = 0; i < catalog_count(&catalog); i++) {
+            const struct place *place = catalog_at(&catalog, i);
+            REQUIRE(place->offset && (!place->provider || strlen(place->name) < size));
+            REQUIRE(!place->provider || strlen(place->provider) < size);
+        }
+    }
+    catalog_close(&catalog);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    int fd = memfd_create("elf", 0);
+    REQUIRE(fd >= 0 && os_write_all(fd, data, size) == 0);
+    read_catalog(fd, size);
+    struct image *image = image_read(fd);
+    close(fd);
+    for (size_t offset = 0; image && offset < size; offset += LOOK_UP_STEP) {
+        struct code_place place = image_look_up(image, offset);
+        REQUIRE(!place.symbol || strlen(place.symbol) > 0);
+    }
+    image_free(image);
+    return 0;
+}

@@ -22,11 +22,12 @@ struct trace_config {
     uint32_t own_pid;       /* never traced, unless 0 */
     uint32_t netns;         /* 0 for any */
     uint32_t ring_count;
+    uint32_t lane_slots;  /* for each CPU: a power of two, or 0 */
     uint16_t port;        /* 0 for any */
     uint16_t output_port; /* if set, reactions are timed, and `port` is their input's */
     uint8_t process_bits; /* a process is selected if it has all of these */
-    uint8_t has_task_regs, has_cache_counters, reads_nic_stamps;
-    uint8_t padding[2];
+    uint8_t has_task_regs, has_casts, has_cache_counters, reads_nic_stamps;
+    uint8_t padding;
     uint16_t fields_end; /* 0 without --feed */
     struct trace_field fields[TRACE_FIELDS];
 };
@@ -277,6 +278,20 @@ struct trace_stack {
     uint8_t data[TRACE_STACK_BYTES];
 };
 
+/* Room for any event but a stack or a feed's datagram. */
+struct trace_slot {
+    uint64_t words[sizeof(struct trace_packet) / sizeof(uint64_t)];
+};
+
+/*
+ * A CPU's own queue of slots, which takes no call and no lock to write. It counts programs that
+ * came to write, that were sent on to the kernel's ring, and that wrote.
+ */
+struct trace_lane {
+    uint64_t entered, refused, produced;
+    uint64_t consumed; /* by user space, which seldom says */
+};
+
 /* One CPU's ledger and scratch space; a whole number of cache lines. */
 struct trace_cpu {
     /* Since the trace began. The second leaves out the first, and what is part of a send call. */
@@ -288,9 +303,11 @@ struct trace_cpu {
     uint64_t switched_ns, irq_entered_ns, timer_due_ns, softirq_entered_ns, irq_ns_at_softirq;
     uint64_t transmit_socket, transmit_ns, copy_ns, last_skb, queued_skb, stack_credit_ns;
     uint64_t passing_skb; /* just given to a device that may hand it to another */
+    uint64_t looped_ns;   /* a send call here queued its packet for a softirq, which comes next */
     uint32_t copy_tid, fault_tid, softirq_packets, idle_state;
     uint8_t softirq_vector, sent_in_task, softirq_is_own, passing_is_followed;
-    uint8_t padding[52];
+    uint8_t padding[12];
+    struct trace_lane lane;
     /* A segment is reported once it is readable, in one event: in a task, and in a softirq. */
     struct trace_packet arriving[2];
 };

@@ -18,6 +18,8 @@
 
 #define RING_BYTES_MAX (16 * MIB)
 #define ALL_RINGS_BYTES_MAX (128 * MIB)
+#define LANE_SLOTS_MAX 32768
+#define ALL_LANES_BYTES_MAX (64 * MIB)
 #define TASK_BYTES ((size_t)TASK_PAGES * TASK_PAGE_SIZE)
 #define NO_VITAL_SIGHT (-ENOLINK) /* a code that libbpf does not give */
 #define PROGRAM_NAME_SIZE 48
@@ -227,9 +229,26 @@ static int create_rings(struct probes *probes, const struct trace_config *config
     return bpf_map__set_max_entries(outer, config->ring_count);
 }
 
+/* A lane relies on x86's stores being seen in order: older kernels give BPF no barrier. */
+static uint32_t lane_slots(size_t cpu_count)
+{
+#ifdef __x86_64__
+    uint32_t slots = cpu_count <= LANES_MAX ? LANE_SLOTS_MAX : 0;
+#else
+    uint32_t slots = 0;
+#endif
+    while (slots * sizeof(struct trace_slot) * cpu_count > ALL_LANES_BYTES_MAX)
+        slots /= 2;
+    return slots;
+}
+
 static int configure(struct probes *probes, struct trace_config *config)
 {
     config->ring_count = (uint32_t)min_size(probes->cpu_count, RINGS_MAX);
+    config->lane_slots = lane_slots(probes->cpu_count);
+    probes->slot_count = config->lane_slots * probes->cpu_count;
+    if (probes->slot_count)
+        bpf_map__set_max_entries(map_named(probes, "lanes"), (uint32_t)probes->slot_count);
     config->has_cache_counters = probes->support.has_cache_counters = cache_counters_work();
     bpf_map__set_max_entries(map_named(probes, "cpus"), (uint32_t)probes->cpu_count);
     bpf_map__set_max_entries(map_named(probes, "cache_counters"), (uint32_t)probes->cpu_count);
@@ -266,6 +285,17 @@ int probes_connect_maps(struct probes *probes)
     return code;
 }
 
+static int connect_lanes(struct probes *probes, size_t slots_each)
+{
+    probes->slots = share_map(probes, "lanes", probes->slot_count * sizeof(*probes->slots));
+    if (!probes->slots)
+        return last_error();
+    for (size_t i = 0; i < probes->cpu_count; i++)
+        rings_add_lane(&probes->rings, &probes->cpus[i].lane, probes->slots + i * slots_each,
+                       slots_each);
+    return 0;
+}
+
 static int try_load(struct probes *probes, struct trace_config *config, const struct btf *btf,
                     const struct refusals *refusals)
 {
@@ -286,6 +316,7 @@ static int load_accepted(struct probes *probes, struct trace_config *config, con
     struct refusals refusals = {0};
     probes->has_function_hooks = function_hooks_work(btf);
     config->has_task_regs = btf__find_by_name_kind(btf, "bpf_task_pt_regs", BTF_KIND_FUNC) > 0;
+    config->has_casts = btf__find_by_name_kind(btf, "bpf_rdonly_cast", BTF_KIND_FUNC) > 0;
     for (;;) {
         int code = try_load(probes, config, btf, &refusals);
         /* A want of memory or permission is no fault of one program's. */
@@ -320,6 +351,8 @@ int probes_load(struct probes *probes, struct trace_config *config, struct error
     btf__free(btf);
     if (!code)
         code = probes_connect_maps(probes);
+    if (!code && config->lane_slots)
+        code = connect_lanes(probes, config->lane_slots);
     return code ? probes_fail(probes, code, err) : 0;
 }
 
@@ -398,6 +431,8 @@ void probes_close(struct probes *probes)
         munmap(probes->tables, sizeof(*probes->tables));
     if (probes->cpus)
         munmap(probes->cpus, probes->cpu_count * sizeof(*probes->cpus));
+    if (probes->slots)
+        munmap(probes->slots, probes->slot_count * sizeof(*probes->slots));
     rings_close(&probes->rings);
     bpf_object__close(probes->object);
 }

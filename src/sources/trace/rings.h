@@ -1,4 +1,4 @@
-/* The kernel's event rings, read as one stream in time order. */
+/* The kernel's event rings and the CPUs' lanes, read as one stream in time order. */
 #ifndef WHYLATE_SOURCES_TRACE_RINGS_H
 #define WHYLATE_SOURCES_TRACE_RINGS_H
 
@@ -6,11 +6,12 @@
 #include "sources/trace/abi.h"
 
 #define RINGS_MAX 64
+#define LANES_MAX 512
 
 struct ring {
-    int fd;
-    size_t size;
-    void *consumer_page, *producer_page;
+    int fd;      /* -1 for a lane */
+    size_t size; /* this and the positions count a ring's bytes, or a lane's slots */
+    uint64_t *consumed, *produced;
     const uint8_t *data;
     uint64_t position, end;
     const struct trace_header *next;
@@ -18,11 +19,14 @@ struct ring {
 
 struct rings {
     size_t count;
-    struct ring each[RINGS_MAX];
+    struct ring each[RINGS_MAX + LANES_MAX];
 };
 
 /* Takes over the ring buffer's descriptor. Returns 0 or -errno. */
 int rings_add(struct rings *rings, int fd, size_t size);
+/* The memory stays the caller's. */
+void rings_add_lane(struct rings *rings, struct trace_lane *lane, const struct trace_slot *slots,
+                    size_t slot_count);
 void rings_close(struct rings *rings);
 
 /*
@@ -31,7 +35,7 @@ void rings_close(struct rings *rings);
  */
 int64_t rings_drain(struct rings *rings, int64_t horizon_ns,
                     void (*take)(void *context, const struct trace_header *event), void *context);
-/* The share of the fullest ring that is in use. */
+/* The share of the fullest ring that is in use. A full lane only spills into its ring. */
 double rings_fullness(const struct rings *rings);
 
 #endif

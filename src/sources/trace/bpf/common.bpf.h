@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* The maps, the filters and the way out to user space. */
+/* The maps and the filters. */
 #ifndef WHYLATE_COMMON_BPF_H
 #define WHYLATE_COMMON_BPF_H
 
@@ -28,19 +28,7 @@ struct task_page {
 
 SHARED_ARRAY(tasks, struct task_page, TASK_PAGES);
 SHARED_ARRAY(tables, struct trace_tables, 1);
-SHARED_ARRAY(cpus, struct trace_cpu, 1); /* the loader sizes this and the next two */
-
-struct ring {
-    __uint(type, BPF_MAP_TYPE_RINGBUF);
-    __uint(max_entries, 65536);
-};
-
-struct {
-    __uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
-    __uint(max_entries, 1);
-    __type(key, uint32_t);
-    __array(values, struct ring);
-} rings SEC(".maps");
+SHARED_ARRAY(cpus, struct trace_cpu, 1); /* the loader sizes this and the next */
 
 struct {
     __uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
@@ -60,6 +48,10 @@ INLINE uint64_t as_number(const void *pointer)
     __asm__("%0 = be64 %0; %0 = be64 %0" : "+r"(number));
     return number;
 }
+
+/* With `config.has_casts`: lets a pointer be read through with no call. */
+extern void *bpf_rdonly_cast(const void *pointer, uint32_t type) __ksym __weak;
+#define CAST(type, pointer) ((type *)bpf_rdonly_cast(pointer, bpf_core_type_id_kernel(type)))
 
 INLINE void *user_registers(void)
 {
@@ -115,6 +107,9 @@ INLINE struct ids current_ids(void)
 {
     if (config.pid_namespace)
         return visible_ids((struct task_struct *)bpf_get_current_task());
+    /* Recent kernels fetch the task with no call. */
+    if (config.has_task_regs)
+        return task_ids(bpf_get_current_task_btf());
     uint64_t both = bpf_get_current_pid_tgid();
     return (struct ids){(uint32_t)both, (uint32_t)(both >> 32)};
 }
@@ -150,53 +145,6 @@ INLINE bool process_selected(struct ids ids)
 INLINE bool thread_watched(struct ids ids)
 {
     return config.process_bits ? process_selected(ids) : task_has(ids.tid, TASK_WATCHED);
-}
-
-/* Returns NULL, having counted the loss, when the ring is full. */
-INLINE void *event_begin(struct trace_cpu *cpu, uint64_t size, uint64_t now, enum trace_kind kind,
-                         uint32_t tid)
-{
-    uint32_t number = bpf_get_smp_processor_id(), index = number % config.ring_count;
-    void *ring = bpf_map_lookup_elem(&rings, &index);
-    struct trace_header *header = ring ? bpf_ringbuf_reserve(ring, size, 0) : 0;
-    if (header) {
-        *header = (struct trace_header){.time_ns = now, .kind = kind, .cpu = number, .tid = tid};
-    } else if (ring) {
-        if (!cpu->first_drop_ns)
-            cpu->first_drop_ns = now;
-        cpu->last_drop_ns = now;
-        cpu->dropped++;
-    }
-    return header;
-}
-
-/* Waking the reader would cost an interrupt; it drains on a timer. */
-INLINE void event_end(void *event)
-{
-    bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
-}
-
-/* Reports the segment that waits in `arriving`, if any. */
-INLINE void emit_arriving(struct trace_cpu *cpu, struct trace_packet *arriving)
-{
-    if (!arriving->socket)
-        return;
-    struct trace_packet *packet =
-        event_begin(cpu, sizeof(*packet), arriving->header.time_ns, TRACE_ARRIVED, 0);
-    if (packet) {
-        __builtin_memcpy(packet, arriving, offsetof(struct trace_packet, device));
-        if (config.reads_nic_stamps)
-            packet->nic_ns = arriving->nic_ns;
-        event_end(packet);
-    }
-    arriving->socket = 0;
-}
-
-INLINE void emit_header(struct trace_cpu *cpu, enum trace_kind kind, uint32_t tid)
-{
-    void *event = event_begin(cpu, sizeof(struct trace_header), bpf_ktime_get_ns(), kind, tid);
-    if (event)
-        event_end(event);
 }
 
 #endif

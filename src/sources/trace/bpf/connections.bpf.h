@@ -45,20 +45,19 @@ INLINE uint32_t listener_drops(struct sock *sk)
 INLINE void emit_state(struct sock *sk, int before, int after, struct ids ids)
 {
     struct trace_cpu *cpu = this_cpu();
-    struct trace_state *state =
-        cpu ? event_begin(cpu, sizeof(*state), bpf_ktime_get_ns(), TRACE_STATE, ids.tid) : 0;
-    if (!state)
+    if (!cpu)
         return;
-    state->header.flags = socket_role(sk, IPPROTO_TCP);
-    socket_flow(sk, IPPROTO_TCP, &state->flow);
-    state->pid = ids.pid;
-    state->losses = before == TCP_LISTEN     ? listener_drops(sk)
-                    : before == TCP_SYN_SENT ? BPF_CORE_READ((struct tcp_sock *)sk, total_retrans)
-                                             : 0;
-    state->before = before;
-    state->after = after;
-    state->socket = (uint64_t)sk;
-    event_end(state);
+    EVENT(struct trace_state, state, bpf_ktime_get_ns(), TRACE_STATE, ids.tid);
+    state.header.flags = socket_role(sk, IPPROTO_TCP);
+    socket_flow(sk, IPPROTO_TCP, &state.flow);
+    state.pid = ids.pid;
+    state.losses = before == TCP_LISTEN     ? listener_drops(sk)
+                   : before == TCP_SYN_SENT ? BPF_CORE_READ((struct tcp_sock *)sk, total_retrans)
+                                            : 0;
+    state.before = before;
+    state.after = after;
+    state.socket = (uint64_t)sk;
+    emit(cpu, &state.header, sizeof(state));
 }
 
 INLINE void on_connection_queued(struct sock *listener)

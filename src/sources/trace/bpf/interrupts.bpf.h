@@ -5,26 +5,12 @@
 
 #include "sources/trace/bpf/threads.bpf.h"
 
-INLINE struct trace_interrupt *interrupt_begin(struct trace_cpu *cpu, enum trace_kind kind,
-                                               uint8_t source, uint64_t start, uint64_t now)
-{
-    struct trace_interrupt *event =
-        now <= cpu->interest_until_ns ? event_begin(cpu, sizeof(*event), now, kind, 0) : 0;
-    if (event) {
-        event->header.flags = source;
-        event->start_ns = start;
-        event->due_ns = event->steal_ns = event->packets = event->is_own = 0;
-        event->name[0] = '\0';
-    }
-    return event;
-}
-
 INLINE int on_irq_entry(void)
 {
     struct trace_cpu *cpu = this_cpu();
     if (cpu) {
         cpu->irq_entered_ns = bpf_ktime_get_ns();
-        cpu->timer_due_ns = 0;
+        cpu->timer_due_ns = cpu->looped_ns = 0;
     }
     return 0;
 }
@@ -37,15 +23,17 @@ INLINE int on_irq_exit(enum interrupt_source source, const char *name)
     uint64_t now = bpf_ktime_get_ns(), start = cpu->irq_entered_ns;
     cpu->irq_entered_ns = 0;
     cpu->irq_ns += now - start;
-    struct trace_interrupt *event = interrupt_begin(cpu, TRACE_IRQ, source, start, now);
-    if (!event)
+    if (now > cpu->interest_until_ns)
         return 0;
-    event->due_ns = cpu->timer_due_ns;
+    EVENT(struct trace_interrupt, event, now, TRACE_IRQ, 0);
+    event.header.flags = source;
+    event.start_ns = start;
+    event.due_ns = cpu->timer_due_ns;
     if (cpu->timer_due_ns)
-        event->steal_ns = steal_total((struct task_struct *)bpf_get_current_task());
+        event.steal_ns = steal_total((struct task_struct *)bpf_get_current_task());
     if (source == INTERRUPT_DEVICE)
-        bpf_probe_read_kernel_str(event->name, sizeof(event->name), name);
-    event_end(event);
+        bpf_probe_read_kernel_str(event.name, sizeof(event.name), name);
+    emit(cpu, &event.header, sizeof(event));
     return 0;
 }
 
@@ -108,7 +96,10 @@ int softirq_enters(uint64_t *arguments)
     cpu->softirq_packets = 0;
     cpu->queued_skb = 0;
     cpu->irq_ns_at_softirq = cpu->irq_ns;
-    cpu->softirq_entered_ns = bpf_ktime_get_ns();
+    /* Reading the clock costs as much as a hook, and that stamp is only moments old. */
+    uint64_t looped_ns = cpu->softirq_vector == NET_RX_SOFTIRQ ? cpu->looped_ns : 0;
+    cpu->looped_ns = 0;
+    cpu->softirq_entered_ns = looped_ns ? looped_ns : bpf_ktime_get_ns();
     return 0;
 }
 
@@ -136,13 +127,14 @@ int softirq_exits(uint64_t *arguments)
         return 0;
     uint64_t now = bpf_ktime_get_ns();
     cpu->softirq_ns += now - start - (cpu->irq_ns - cpu->irq_ns_at_softirq);
-    struct trace_interrupt *event =
-        interrupt_begin(cpu, TRACE_SOFTIRQ, cpu->softirq_vector, start, now);
-    if (event) {
-        event->packets = cpu->softirq_packets;
-        event->is_own = is_own;
-        event_end(event);
-    }
+    if (now > cpu->interest_until_ns)
+        return 0;
+    EVENT(struct trace_interrupt, event, now, TRACE_SOFTIRQ, 0);
+    event.header.flags = cpu->softirq_vector;
+    event.start_ns = start;
+    event.packets = cpu->softirq_packets;
+    event.is_own = is_own;
+    emit(cpu, &event.header, sizeof(event));
     return 0;
 }
 

@@ -135,6 +135,10 @@ struct tcp_sock {
     uint8_t nonagle : 4;
 };
 
+struct tcphdr {
+    uint16_t source;
+};
+
 struct iov_iter {
     unsigned long count;
 };

@@ -44,7 +44,7 @@ INLINE bool slot_holds(const struct stamps *stamps, uint64_t skb, uint64_t head,
            (stamps->entry_hook != ENTRY_NONE) == arriving;
 }
 
-/* Its header has its time already. */
+/* It is zeroed, but for its header's time. */
 INLINE void packet_fill(struct trace_packet *packet, struct trace_cpu *cpu, struct sock *sk,
                         int protocol, uint64_t skb, uint64_t head, enum trace_kind kind)
 {
@@ -52,8 +52,6 @@ INLINE void packet_fill(struct trace_packet *packet, struct trace_cpu *cpu, stru
     packet->header.flags = socket_role(sk, protocol);
     packet->skb = skb;
     packet->socket = (uint64_t)sk;
-    packet->outer_ns = packet->first_ns = packet->middle_ns = packet->readable_after_ns = 0;
-    packet->sequence = packet->pid = packet->ifindex = packet->first_cpu = packet->entry_hook = 0;
     if (slot_holds(stamps, skb, head, kind == TRACE_ARRIVED)) {
         packet->outer_ns = stamps->outer_ns;
         packet->first_ns = stamps->first_ns;
@@ -65,17 +63,6 @@ INLINE void packet_fill(struct trace_packet *packet, struct trace_cpu *cpu, stru
         stamps->skb = 0;
     }
     cpu->interest_until_ns = packet->header.time_ns + INTEREST_NS;
-}
-
-INLINE struct trace_packet *packet_begin(struct trace_cpu *cpu, struct sock *sk, int protocol,
-                                         uint64_t skb, uint64_t head, enum trace_kind kind)
-{
-    bool is_feed = config.fields_end && protocol == IPPROTO_UDP && kind == TRACE_ARRIVED;
-    uint64_t size = is_feed ? sizeof(struct trace_datagram) : sizeof(struct trace_packet);
-    struct trace_packet *packet = event_begin(cpu, size, bpf_ktime_get_ns(), kind, 0);
-    if (packet)
-        packet_fill(packet, cpu, sk, protocol, skb, head, kind);
-    return packet;
 }
 
 /*
@@ -165,6 +152,7 @@ INLINE int on_entry(struct sk_buff *skb, enum entry_hook hook)
                               .cpu = bpf_get_smp_processor_id(),
                               .entry_hook = hook};
     cpu->last_skb = address;
+    cpu->looped_ns = hook == ENTRY_NETIF_RX && cpu->sent_in_task ? stamps->first_ns : 0;
     return 0;
 }
 
@@ -228,8 +216,8 @@ int segment_arrives(uint64_t *arguments)
     emit_arriving(cpu, packet);
     if (!socket_selected(sk, 0))
         return 0;
-    packet->header = (struct trace_header){
-        .time_ns = bpf_ktime_get_ns(), .kind = TRACE_ARRIVED, .cpu = bpf_get_smp_processor_id()};
+    __builtin_memset(packet, 0, sizeof(*packet));
+    header_fill(&packet->header, bpf_ktime_get_ns(), TRACE_ARRIVED, 0);
     packet_fill(packet, cpu, sk, IPPROTO_TCP, as_number(skb), (uint64_t)skb->head, TRACE_ARRIVED);
     socket_flow(sk, IPPROTO_TCP, &packet->flow);
     packet->header.flags |= (flags & TCP_FLAG_PSH) ? PACKET_PUSHED : 0;
@@ -258,17 +246,19 @@ INLINE void on_datagram(struct trace_cpu *cpu, struct sock *sk)
         return;
     bool is_stamped = (uint64_t)skb == cpu->last_skb || !may_be_unstamped(skb);
     uint64_t head = is_stamped ? (uint64_t)BPF_CORE_READ(skb, head) : 0;
-    struct trace_packet *packet =
-        packet_begin(cpu, sk, IPPROTO_UDP, (uint64_t)skb, head, TRACE_ARRIVED);
-    if (!packet)
-        return;
+    EVENT(struct trace_datagram, datagram, bpf_ktime_get_ns(), TRACE_ARRIVED, 0);
+    struct trace_packet *packet = &datagram.packet;
+    packet_fill(packet, cpu, sk, IPPROTO_UDP, (uint64_t)skb, head, TRACE_ARRIVED);
     packet->flow = flow;
     packet->bytes = bytes;
     packet->mark = BPF_CORE_READ(skb, mark);
-    if (config.fields_end)
-        read_fields((struct trace_datagram *)packet, skb, sk);
     read_nic_stamp(packet, skb);
-    event_end(packet);
+    if (config.fields_end) {
+        read_fields(&datagram, skb, sk);
+        emit(cpu, &packet->header, sizeof(datagram));
+    } else {
+        emit(cpu, &packet->header, sizeof(*packet));
+    }
 }
 
 /* Data in the segment that ends a handshake, as with TCP_DEFER_ACCEPT, does not pass tcp_probe. */
@@ -277,17 +267,16 @@ INLINE void on_first_segment(struct trace_cpu *cpu, struct sock *sk)
     if (sk->sk_receive_queue.qlen != 1 || !socket_selected(sk, 0))
         return;
     struct sk_buff *skb = BPF_CORE_READ(sk, sk_receive_queue.prev);
-    struct trace_packet *packet = packet_begin(cpu, sk, IPPROTO_TCP, (uint64_t)skb,
-                                               (uint64_t)BPF_CORE_READ(skb, head), TRACE_ARRIVED);
-    if (!packet)
-        return;
-    socket_flow(sk, IPPROTO_TCP, &packet->flow);
-    packet->readable_after_ns = 1;
-    packet->sequence = BPF_CORE_READ((struct tcp_sock *)sk, copied_seq);
-    packet->bytes = BPF_CORE_READ(skb, len);
-    packet->mark = BPF_CORE_READ(skb, mark);
-    read_nic_stamp(packet, skb);
-    event_end(packet);
+    EVENT(struct trace_packet, packet, bpf_ktime_get_ns(), TRACE_ARRIVED, 0);
+    packet_fill(&packet, cpu, sk, IPPROTO_TCP, (uint64_t)skb, (uint64_t)BPF_CORE_READ(skb, head),
+                TRACE_ARRIVED);
+    socket_flow(sk, IPPROTO_TCP, &packet.flow);
+    packet.readable_after_ns = 1;
+    packet.sequence = BPF_CORE_READ((struct tcp_sock *)sk, copied_seq);
+    packet.bytes = BPF_CORE_READ(skb, len);
+    packet.mark = BPF_CORE_READ(skb, mark);
+    read_nic_stamp(&packet, skb);
+    emit(cpu, &packet.header, sizeof(packet));
 }
 
 INLINE int on_readable(struct sock *sk)
@@ -349,6 +338,7 @@ int packet_queued(uint64_t *arguments)
         return 0;
     bool in_softirq = cpu->softirq_entered_ns != 0;
     cpu->sent_in_task |= !in_softirq;
+    cpu->looped_ns = 0;
     int protocol = sk ? socket_protocol(sk) : 0;
     if (!protocol || forwarded_stamps(skb))
         return 0;
@@ -381,10 +371,16 @@ INLINE int segment_range(struct sk_buff *skb, struct sock *sk, uint32_t *sequenc
 {
     struct tcp_header tcp;
     unsigned char *start = skb->head + skb->transport_header;
-    /* NAT may have changed one port; a tunnel's outer header has neither. */
-    if (bpf_probe_read_kernel(&tcp, sizeof(tcp), start) ||
-        (tcp.destination != sk->__sk_common.skc_dport &&
-         bpf_ntohs(tcp.source) != sk->__sk_common.skc_num))
+    if (config.has_casts) {
+        const volatile struct tcp_header *header = (void *)CAST(struct tcphdr, start);
+        tcp = (struct tcp_header){header->source, header->destination, header->sequence, 0,
+                                  header->offset, header->flags};
+    } else {
+        bpf_probe_read_kernel(&tcp, sizeof(tcp), start);
+    }
+    /* NAT may have changed one port; a tunnel's outer header has neither, nor has a failed read. */
+    if (tcp.destination != sk->__sk_common.skc_dport &&
+        bpf_ntohs(tcp.source) != sk->__sk_common.skc_num)
         return -1;
     *sequence = bpf_ntohl(tcp.sequence);
     return (tcp.flags & TCP_FLAG_SYN)
@@ -407,12 +403,10 @@ INLINE void on_passed_on(struct trace_cpu *cpu, struct sk_buff *skb, struct net_
     cpu->passing_is_followed = false;
     if (!stamps || !stamps->is_followed)
         return;
-    struct trace_hop *hop = event_begin(cpu, sizeof(*hop), bpf_ktime_get_ns(), TRACE_PASSED_ON, 0);
-    if (hop) {
-        hop->skb = stamps->skb;
-        hop->header.flags = name_qdisc_device(device, hop->device);
-        event_end(hop);
-    }
+    EVENT(struct trace_hop, hop, bpf_ktime_get_ns(), TRACE_PASSED_ON, 0);
+    hop.skb = stamps->skb;
+    hop.header.flags = name_qdisc_device(device, hop.device);
+    emit(cpu, &hop.header, sizeof(hop));
 }
 
 SEC("tp_btf/net_dev_start_xmit")
@@ -435,25 +429,23 @@ int packet_leaves(uint64_t *arguments)
     if (bytes <= 0)
         return 0;
     uint64_t address = as_number(skb);
-    struct trace_packet *packet =
-        packet_begin(cpu, sk, protocol, address, (uint64_t)skb->head, TRACE_LEFT);
-    if (!packet)
-        return 0;
+    EVENT(struct trace_packet, packet, bpf_ktime_get_ns(), TRACE_LEFT, 0);
+    packet_fill(&packet, cpu, sk, protocol, address, (uint64_t)skb->head, TRACE_LEFT);
     if (protocol == IPPROTO_TCP)
-        socket_flow(sk, protocol, &packet->flow);
+        socket_flow(sk, protocol, &packet.flow);
     else
-        packet->flow = flow;
+        packet.flow = flow;
     if (protocol == IPPROTO_UDP && !(BPF_CORE_READ_BITFIELD(sk, sk_userlocks) & SOCK_BIND_LOCKS))
-        packet->header.flags |= SOCKET_UNBOUND;
-    packet->sequence = sequence;
-    packet->bytes = bytes;
-    packet->mark = skb->mark;
-    packet->ifindex = device->ifindex;
-    packet->header.flags |= cpu->queued_skb == address ? PACKET_LEFT_AT_ONCE : 0;
-    packet->header.flags |= name_qdisc_device(device, packet->device);
+        packet.header.flags |= SOCKET_UNBOUND;
+    packet.sequence = sequence;
+    packet.bytes = bytes;
+    packet.mark = skb->mark;
+    packet.ifindex = device->ifindex;
+    packet.header.flags |= cpu->queued_skb == address ? PACKET_LEFT_AT_ONCE : 0;
+    packet.header.flags |= name_qdisc_device(device, packet.device);
     cpu->passing_skb = address;
     cpu->passing_is_followed = true;
-    event_end(packet);
+    emit(cpu, &packet.header, sizeof(packet));
     return 0;
 }
 
@@ -468,14 +460,12 @@ int packet_on_wire(uint64_t *arguments)
     struct sock *sk = skb->sk;
     if (!sk || !socket_protocol(sk) || !socket_selected(sk, 0))
         return 0;
-    struct trace_wire *wire = event_begin(cpu, sizeof(*wire), bpf_ktime_get_ns(), TRACE_ON_WIRE, 0);
-    if (!wire)
-        return 0;
-    wire->skb = as_number(skb);
-    wire->nic_ns = BPF_CORE_READ(stamps, hwtstamp);
-    wire->netns = BPF_CORE_READ(skb, dev, nd_net.net, ns.inum);
-    wire->ifindex = BPF_CORE_READ(skb, dev, ifindex);
-    event_end(wire);
+    EVENT(struct trace_wire, wire, bpf_ktime_get_ns(), TRACE_ON_WIRE, 0);
+    wire.skb = as_number(skb);
+    wire.nic_ns = BPF_CORE_READ(stamps, hwtstamp);
+    wire.netns = BPF_CORE_READ(skb, dev, nd_net.net, ns.inum);
+    wire.ifindex = BPF_CORE_READ(skb, dev, ifindex);
+    emit(cpu, &wire.header, sizeof(wire));
     return 0;
 }
 

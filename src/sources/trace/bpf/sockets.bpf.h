@@ -3,7 +3,7 @@
 #ifndef WHYLATE_SOCKETS_BPF_H
 #define WHYLATE_SOCKETS_BPF_H
 
-#include "sources/trace/bpf/common.bpf.h"
+#include "sources/trace/bpf/events.bpf.h"
 
 #ifdef WHYLATE_BPF_ARM64
 #define NUMBER_OF_RECVMMSG 243
@@ -28,6 +28,14 @@ INLINE int socket_protocol(struct sock *sk)
     if (sk->sk_protocol == IPPROTO_TCP && sk->sk_type == SOCK_STREAM)
         return IPPROTO_TCP;
     return sk->sk_protocol == IPPROTO_UDP && sk->sk_type == SOCK_DGRAM ? IPPROTO_UDP : 0;
+}
+
+/* NULL unless it is TCP's. */
+INLINE struct tcp_sock *as_tcp(struct sock *sk, int protocol)
+{
+    if (protocol != IPPROTO_TCP)
+        return 0;
+    return config.has_casts ? CAST(struct tcp_sock, sk) : (void *)bpf_skc_to_tcp_sock(sk);
 }
 
 INLINE uint32_t socket_netns(struct sock *sk)
@@ -111,28 +119,21 @@ INLINE void socket_flow(struct sock *sk, int protocol, struct trace_flow *flow)
     bpf_core_read(flow->remote, sizeof(flow->remote), &common->skc_v6_daddr);
 }
 
-INLINE struct trace_call *call_begin(struct trace_cpu *cpu, struct sock *sk, int protocol,
-                                     enum trace_kind kind, struct ids ids)
+/* Its header has its time already. */
+INLINE void call_fill(struct trace_call *call, struct trace_cpu *cpu, struct sock *sk, int protocol,
+                      uint32_t pid)
 {
-    uint64_t now = bpf_ktime_get_ns();
-    struct trace_call *call = event_begin(cpu, sizeof(*call), now, kind, ids.tid);
-    if (!call)
-        return 0;
     call->header.flags = socket_role(sk, protocol);
     socket_flow(sk, protocol, &call->flow);
-    call->pid = ids.pid;
-    call->position = call->bytes = call->written = call->needless_retransmits = call->hold = 0;
+    call->pid = pid;
     call->mark = sk->sk_mark;
-    call->least_rtt_us = call->last_rtt_us = 0;
     call->socket = (uint64_t)sk;
-    call->copy_ns = call->cache_misses = 0;
     struct bpf_perf_event_value counter;
     if (config.has_cache_counters &&
         !bpf_perf_event_read_value(&cache_counters, BPF_F_CURRENT_CPU, &counter, sizeof(counter)))
         call->cache_misses = counter.counter;
-    cpu->interest_until_ns = now + INTEREST_NS;
+    cpu->interest_until_ns = call->header.time_ns + INTEREST_NS;
     cpu->fault_tid = 0;
-    return call;
 }
 
 INLINE bool read_may_batch(void)
@@ -161,44 +162,45 @@ INLINE int on_read(struct sock *sk, uint32_t bytes)
     if (!cpu)
         return 0;
     emit_arriving(cpu, &cpu->arriving[0]);
-    struct tcp_sock *tcp = (void *)bpf_skc_to_tcp_sock(sk);
-    struct trace_call *call = call_begin(cpu, sk, protocol, TRACE_READ, ids);
-    if (!call)
-        return 0;
+    struct tcp_sock *tcp = as_tcp(sk, protocol);
+    EVENT(struct trace_call, call, bpf_ktime_get_ns(), TRACE_READ, ids.tid);
+    call_fill(&call, cpu, sk, protocol, ids.pid);
     bool serves = socket_role(sk, protocol);
-    call->bytes = bytes;
-    call->copy_ns = cpu->copy_tid == ids.tid ? cpu->copy_ns : 0;
+    call.bytes = bytes;
+    call.copy_ns = cpu->copy_tid == ids.tid ? cpu->copy_ns : 0;
     cpu->copy_tid = 0;
     if (tcp) {
-        call->position = tcp->copied_seq;
-        call->written = tcp->write_seq;
-        call->needless_retransmits = tcp->dsack_dups;
+        call.position = tcp->copied_seq;
+        call.written = tcp->write_seq;
+        call.needless_retransmits = tcp->dsack_dups;
         if (!serves && !tcp->total_retrans && !tcp->rcv_ooopack) {
-            call->least_rtt_us = tcp->rtt_min.s[0].v;
-            call->last_rtt_us = tcp->rack.rtt_us;
+            call.least_rtt_us = tcp->rtt_min.s[0].v;
+            call.last_rtt_us = tcp->rack.rtt_us;
         }
     } else {
-        call->header.flags |= config.output_port && read_may_batch() ? READ_MAY_BATCH : 0;
-        call->written =
+        call.header.flags |= config.output_port && read_may_batch() ? READ_MAY_BATCH : 0;
+        call.written =
             sk->sk_receive_queue.qlen + BPF_CORE_READ((struct udp_sock *)sk, reader_queue.qlen);
     }
-    event_end(call);
+    emit(cpu, &call.header, sizeof(call));
     note_reader(ids, serves || config.output_port);
     return 0;
 }
 
-INLINE struct trace_unix *unix_begin(struct trace_cpu *cpu, uint64_t socket, enum unix_step step,
-                                     struct ids ids)
+/* `address` may be NULL. */
+INLINE void emit_unix(struct trace_cpu *cpu, struct sock *caller, enum unix_step step,
+                      struct ids ids, struct unix_address *address)
 {
-    struct trace_unix *event =
-        event_begin(cpu, sizeof(*event), bpf_ktime_get_ns(), TRACE_UNIX, ids.tid);
-    if (event) {
-        event->header.flags = step;
-        event->socket = socket;
-        event->pid = ids.pid;
-        event->path_size = 0;
+    EVENT(struct trace_unix, event, bpf_ktime_get_ns(), TRACE_UNIX, ids.tid);
+    event.header.flags = step;
+    event.socket = (uint64_t)caller;
+    event.pid = ids.pid;
+    if (address) {
+        event.path_size = BPF_CORE_READ(address, len) - sizeof(uint16_t);
+        bpf_probe_read_kernel(event.path, sizeof(event.path),
+                              (void *)&address->name + sizeof(uint16_t));
     }
-    return event;
+    emit(cpu, &event.header, sizeof(event));
 }
 
 INLINE int on_unix_read(struct sock *sk)
@@ -208,9 +210,7 @@ INLINE int on_unix_read(struct sock *sk)
     struct ids ids = current_ids();
     if (!mark || !*mark || !cpu || !process_selected(ids))
         return 0;
-    struct trace_unix *event = unix_begin(cpu, (uint64_t)sk, UNIX_READ, ids);
-    if (event)
-        event_end(event);
+    emit_unix(cpu, sk, UNIX_READ, ids, 0);
     note_reader(ids, false);
     return 0;
 }
@@ -219,9 +219,8 @@ INLINE int on_unix_read(struct sock *sk)
 INLINE void on_unix_readable(struct trace_cpu *cpu, struct sock *sk)
 {
     uint8_t *mark = socket_mark(sk);
-    struct trace_unix *event;
-    if (mark && *mark && (event = unix_begin(cpu, (uint64_t)sk, UNIX_READY, (struct ids){0})))
-        event_end(event);
+    if (mark && *mark)
+        emit_unix(cpu, sk, UNIX_READY, (struct ids){0}, 0);
     struct ids ids = current_ids();
     if (!bpf_core_type_exists(struct unix_sock) || !task_has(ids.tid, TASK_HOLDING) ||
         !process_selected(ids))
@@ -229,13 +228,10 @@ INLINE void on_unix_readable(struct trace_cpu *cpu, struct sock *sk)
     struct unix_address *address = BPF_CORE_READ((struct unix_sock *)sk, addr);
     struct sock *caller = BPF_CORE_READ((struct unix_sock *)sk, peer);
     mark = address && caller ? socket_mark(caller) : 0;
-    if (!mark || !(event = unix_begin(cpu, (uint64_t)caller, UNIX_SENT, ids)))
+    if (!mark)
         return;
     *mark = 1;
-    event->path_size = BPF_CORE_READ(address, len) - sizeof(uint16_t);
-    bpf_probe_read_kernel(event->path, sizeof(event->path),
-                          (void *)&address->name + sizeof(uint16_t));
-    event_end(event);
+    emit_unix(cpu, caller, UNIX_SENT, ids, address);
 }
 
 INLINE int on_read_returned(struct sock *sk, int result, int flags)
@@ -266,18 +262,19 @@ INLINE int on_send(struct sock *sk, struct msghdr *message)
     if (!protocol || !process_selected(ids) || !socket_selected(sk, sending_use(sk, ids)))
         return 0;
     struct trace_cpu *cpu = this_cpu();
-    struct tcp_sock *tcp = (void *)bpf_skc_to_tcp_sock(sk);
-    struct trace_call *call = cpu ? call_begin(cpu, sk, protocol, TRACE_SEND, ids) : 0;
-    if (!call)
+    if (!cpu)
         return 0;
+    struct tcp_sock *tcp = as_tcp(sk, protocol);
+    EVENT(struct trace_call, call, bpf_ktime_get_ns(), TRACE_SEND, ids.tid);
+    call_fill(&call, cpu, sk, protocol, ids.pid);
     uint32_t bytes = message->msg_iter.count;
-    call->bytes = bytes;
+    call.bytes = bytes;
     if (tcp) {
-        call->position = tcp->write_seq;
-        call->hold = hold_reason(tcp, bytes, message->msg_flags);
-        call->needless_retransmits = tcp->dsack_dups;
+        call.position = tcp->write_seq;
+        call.hold = hold_reason(tcp, bytes, message->msg_flags);
+        call.needless_retransmits = tcp->dsack_dups;
     }
-    event_end(call);
+    emit(cpu, &call.header, sizeof(call));
     task_change(ids.tid, socket_role(sk, protocol) ? TASK_HOLDING : 0, TASK_WATCHED);
     return 0;
 }
@@ -287,10 +284,14 @@ int copy_starts(uint64_t *arguments)
 {
     struct trace_cpu *cpu = this_cpu();
     struct ids ids = current_ids();
-    if (cpu && process_selected(ids)) {
-        cpu->copy_tid = ids.tid;
-        cpu->copy_ns = bpf_ktime_get_ns();
-    }
+    if (!cpu || !process_selected(ids))
+        return 0;
+    /* Only TCP's packets are sure to point to the socket that reads them. */
+    struct sock *sk = config.port ? ((struct sk_buff *)arguments[0])->sk : 0;
+    if (sk && socket_protocol(sk) == IPPROTO_TCP && !socket_selected(sk, PORT_USED))
+        return 0;
+    cpu->copy_tid = ids.tid;
+    cpu->copy_ns = bpf_ktime_get_ns();
     return 0;
 }
 

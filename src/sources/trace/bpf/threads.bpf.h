@@ -3,7 +3,7 @@
 #ifndef WHYLATE_THREADS_BPF_H
 #define WHYLATE_THREADS_BPF_H
 
-#include "sources/trace/bpf/common.bpf.h"
+#include "sources/trace/bpf/events.bpf.h"
 
 /* A stack costs a microsecond or so: allow one this often on each CPU, with bursts. */
 #define STACK_EVERY_NS 200000ULL
@@ -40,7 +40,6 @@ INLINE bool is_throttled(struct task_struct *task, char *cgroup, uint32_t capaci
     bool throttled = bpf_core_field_exists(task->throttled)
                          ? task->throttled
                          : has_quotas(task) && task->se.cfs_rq->throttle_count > 0;
-    cgroup[0] = '\0';
     if (throttled && has_quotas(task))
         bpf_probe_read_kernel_str(cgroup, capacity,
                                   BPF_CORE_READ(task, se.cfs_rq, tg, css.cgroup, kn, name));
@@ -80,9 +79,15 @@ INLINE void emit_stack(void *context, struct trace_cpu *cpu, struct ids ids, uin
     uint64_t oldest = now - STACK_BURST * STACK_EVERY_NS;
     cpu->stack_credit_ns =
         (cpu->stack_credit_ns > oldest ? cpu->stack_credit_ns : oldest) + STACK_EVERY_NS;
-    struct trace_stack *stack = event_begin(cpu, sizeof(*stack), now, TRACE_STACK, ids.tid);
-    if (!stack)
+    void *ring = ring_of(bpf_get_smp_processor_id());
+    if (!ring)
         return;
+    struct trace_stack *stack = bpf_ringbuf_reserve(ring, sizeof(*stack), 0);
+    if (!stack) {
+        count_loss(cpu, now);
+        return;
+    }
+    header_fill(&stack->header, now, TRACE_STACK, ids.tid);
     stack->header.flags = flags;
     stack->pid = ids.pid;
     stack->size = stack->ip = stack->sp = stack->frame_pointer = stack->link = 0;
@@ -92,7 +97,7 @@ INLINE void emit_stack(void *context, struct trace_cpu *cpu, struct ids ids, uin
         long size = bpf_get_stack(context, stack->data, 32 * sizeof(uint64_t), BPF_F_USER_STACK);
         stack->size = size > 0 ? size : 0;
     }
-    event_end(stack);
+    bpf_ringbuf_submit(stack, BPF_RB_NO_WAKEUP);
 }
 
 /* A pool's worker may never use a socket, so it is followed once a request's holder wakes it. */
@@ -115,26 +120,23 @@ int thread_wakes(uint64_t *arguments)
     struct trace_cpu *cpu = this_cpu();
     if (!cpu || !(thread_watched(ids) || is_handed_a_request(cpu, ids)))
         return 0;
-    struct trace_wake *wake =
-        event_begin(cpu, sizeof(*wake), bpf_ktime_get_ns(), TRACE_WAKE, ids.tid);
-    if (!wake)
-        return 0;
+    EVENT(struct trace_wake, wake, bpf_ktime_get_ns(), TRACE_WAKE, ids.tid);
     struct ids waker = {0};
     if (cpu->irq_entered_ns || (cpu->softirq_entered_ns && cpu->softirq_vector != NET_RX_SOFTIRQ))
-        wake->header.flags = WAKE_BY_INTERRUPT;
+        wake.header.flags = WAKE_BY_INTERRUPT;
     else if (cpu->softirq_entered_ns)
-        wake->header.flags = WAKE_BY_PACKET;
+        wake.header.flags = WAKE_BY_PACKET;
     else
         waker = current_ids();
     /* So that its stacks are sampled, and its calls seen. */
     if (waker.pid == ids.pid && task_has(waker.tid, TASK_HOLDING))
         task_change(ids.tid, 0, TASK_HOLDING);
-    wake->waker_tid = waker.tid;
-    wake->waker_pid = waker.pid;
-    wake->throttled_ns = throttled_total(task);
-    wake->header.flags |=
-        is_throttled(task, wake->cgroup, sizeof(wake->cgroup)) ? SWITCH_THROTTLED : 0;
-    event_end(wake);
+    wake.waker_tid = waker.tid;
+    wake.waker_pid = waker.pid;
+    wake.throttled_ns = throttled_total(task);
+    wake.header.flags |=
+        is_throttled(task, wake.cgroup, sizeof(wake.cgroup)) ? SWITCH_THROTTLED : 0;
+    emit(cpu, &wake.header, sizeof(wake));
     return 0;
 }
 
@@ -159,7 +161,7 @@ int threads_switch(uint64_t *arguments)
     uint8_t flags = (thread_watched(ids) ? SWITCH_LEFT_WATCHED : 0) |
                     (thread_watched(next_ids) ? SWITCH_NEXT_WATCHED : 0);
     cpu->switched_ns = now;
-    cpu->queued_skb = 0;
+    cpu->queued_skb = cpu->looped_ns = 0;
     cpu->fault_tid = 0;
     if (flags)
         cpu->interest_until_ns = now + INTEREST_NS;
@@ -168,23 +170,21 @@ int threads_switch(uint64_t *arguments)
     if (state && (flags & SWITCH_LEFT_WATCHED))
         emit_stack(arguments, cpu, ids, now, STACK_ASLEEP);
 
-    struct trace_switch *event = event_begin(cpu, sizeof(*event), now, TRACE_SWITCH, ids.tid);
-    if (!event)
-        return 0;
+    EVENT(struct trace_switch, event, now, TRACE_SWITCH, ids.tid);
     flags |= (state ? 0 : SWITCH_RUNNABLE) | (left->pid ? 0 : SWITCH_LEFT_IDLE) |
              ((state & TASK_UNINTERRUPTIBLE) ? SWITCH_UNINTERRUPTIBLE : 0);
-    event->pid = ids.pid;
-    event->next_tid = next_ids.tid;
-    event->next_pid = next_ids.pid;
-    event->idle_state = cpu->idle_state;
-    event->since_ns = since;
-    event->steal_ns = counts_steal(left) ? left->se.cfs_rq->rq->prev_steal_time_rq : 0;
-    event->throttled_ns = throttled_total(left);
-    event->next_throttled_ns = throttled_total(next);
-    bpf_get_current_comm(event->name, sizeof(event->name));
-    event->header.flags =
-        flags | (is_throttled(left, event->cgroup, sizeof(event->cgroup)) ? SWITCH_THROTTLED : 0);
-    event_end(event);
+    event.pid = ids.pid;
+    event.next_tid = next_ids.tid;
+    event.next_pid = next_ids.pid;
+    event.idle_state = cpu->idle_state;
+    event.since_ns = since;
+    event.steal_ns = counts_steal(left) ? left->se.cfs_rq->rq->prev_steal_time_rq : 0;
+    event.throttled_ns = throttled_total(left);
+    event.next_throttled_ns = throttled_total(next);
+    bpf_get_current_comm(event.name, sizeof(event.name));
+    event.header.flags =
+        flags | (is_throttled(left, event.cgroup, sizeof(event.cgroup)) ? SWITCH_THROTTLED : 0);
+    emit(cpu, &event.header, sizeof(event));
     return 0;
 }
 
@@ -205,13 +205,10 @@ INLINE int on_fault(uint64_t address)
      */
     if (!cpu || cpu->irq_entered_ns || !thread_watched(ids))
         return 0;
-    struct trace_fault *fault =
-        event_begin(cpu, sizeof(*fault), bpf_ktime_get_ns(), TRACE_FAULT, ids.tid);
-    if (fault) {
-        fault->address = address;
-        event_end(fault);
-        cpu->fault_tid = ids.tid;
-    }
+    EVENT(struct trace_fault, fault, bpf_ktime_get_ns(), TRACE_FAULT, ids.tid);
+    fault.address = address;
+    emit(cpu, &fault.header, sizeof(fault));
+    cpu->fault_tid = ids.tid;
     return 0;
 }
 

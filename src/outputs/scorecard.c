@@ -98,6 +98,30 @@ static void print_named(const struct terminal *terminal, const struct score *sco
     buffer_free(&text);
 }
 
+static void print_conclusion(const struct terminal *terminal, const struct scorecard *card)
+{
+    uint64_t planted = 0, totals[GRADE_COUNT] = {0};
+    for (size_t i = 0; i < card->count; i++) {
+        planted += card->scores[i].planted;
+        for (size_t grade = 0; grade < GRADE_COUNT; grade++)
+            totals[grade] += card->scores[i].grades[grade];
+    }
+    if (planted == 0)
+        return;
+    char text[512];
+    snprintf(text, sizeof(text),
+             "Of %s graded, %s got the right cause and culprit, and %s a wrong cause.%s",
+             format_count(planted - totals[GRADE_DROWNED]).text,
+             format_count(totals[GRADE_RIGHT]).text, format_count(totals[GRADE_WRONG]).text,
+             totals[GRADE_DROWNED] > planted / 5
+                 ? " Many were drowned, so this machine is busy: run it again when it is quiet."
+                 : "");
+    buffer_puts(terminal->out, "\n");
+    terminal_ink(terminal, INK_STRONG);
+    terminal_paragraph(terminal, "", text);
+    terminal_ink(terminal, INK_PLAIN);
+}
+
 void scorecard_print(const struct terminal *terminal, const struct scorecard *card)
 {
     print_headings(terminal);
@@ -117,6 +141,7 @@ void scorecard_print(const struct terminal *terminal, const struct scorecard *ca
     if (card->dropped_events)
         buffer_printf(terminal->out, "%s events were lost, which makes some verdicts unknown.\n",
                       format_count(card->dropped_events).text);
+    print_conclusion(terminal, card);
 }
 
 static void put_score(struct buffer *out, const struct score *score)

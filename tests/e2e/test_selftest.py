@@ -80,6 +80,7 @@ class Selftest(Case):
         text = self.whylate("selftest", "--fault", "nagle,nothing", "-n", 3).out
         self.assertRegex(text, r"\nnagle +tcp_hold +\S+ ms +3 ")
         self.assertRegex(text, r"\nnothing +\S")
+        self.assertRegex(text, r"\nOf [0-3] graded, [0-3] got the right cause")
         self.assertNotIn("app_sleep  ", text)
         self.assertLessEqual(max(map(len, text.splitlines())), 100)
 

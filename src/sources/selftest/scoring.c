@@ -5,6 +5,8 @@
 
 #include "base/order.h"
 
+#define RIVAL_STALL_MAX_NS (20 * SMALL_FAULT_NS)
+
 static int by_start(const void *a, const void *b)
 {
     return ORDER(((const struct ruling *)a)->start_ns, ((const struct ruling *)b)->start_ns);
@@ -51,7 +53,12 @@ static enum grade grade_of(const struct trial *trial, const struct ruling *rulin
         return GRADE_DROWNED;
     if (ruling->cause != trial->plan->cause)
         return ruling->cause == CAUSE_UNKNOWN ? GRADE_UNKNOWN : GRADE_WRONG;
-    return names_culprit(trial, &ruling->culprit) ? GRADE_RIGHT : GRADE_CAUSE_ONLY;
+    if (names_culprit(trial, &ruling->culprit))
+        return GRADE_RIGHT;
+    /* A third task may get the CPU after the rival, and its time is then part of `held_ns`. */
+    bool is_overtaken = ruling->cause == CAUSE_PREEMPTED && ruling->culprit.pid &&
+                        ruling->excess_ns > RIVAL_STALL_MAX_NS;
+    return is_overtaken ? GRADE_DROWNED : GRADE_CAUSE_ONLY;
 }
 
 static void score_plant(const struct trial *trial, const struct plant *plant,

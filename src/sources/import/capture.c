@@ -199,12 +199,12 @@ static void tell_of_packets(const struct capture *capture)
                   feed_format_name(likely));
     if (udp && !job->settings->feed.layout.format)
         sink_note(sink, NOTE_BLIND_SPOT,
-                  "without --feed, UDP packets have no sequence or send time, so only the gaps "
-                  "between them are judged");
+                  "Without --feed, UDP packets have no sequence or send time, so only the gaps "
+                  "between them are judged.");
     if (udp)
         sink_note(
             sink, NOTE_BLIND_SPOT,
-            "a capture has one stamp for each packet, so this host's time after it is unseen");
+            "A capture has one stamp for each packet, so this host's time after it is unseen.");
 }
 
 int capture_read(struct job *job, struct error *err)

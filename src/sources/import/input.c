@@ -1,9 +1,7 @@
 #include "sources/import/input.h"
 
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #ifdef WHYLATE_HAS_ZLIB
 #define ZLIB_CONST
@@ -22,7 +20,7 @@ struct input {
     FILE *file;
     /* Moves bytes from `raw` on, as far as it can, and returns how many it made. */
     size_t (*decode)(struct input *input, uint8_t *into, size_t capacity);
-    bool is_pipe, at_file_end, in_frame, ended;
+    bool at_file_end, in_frame, ended;
     char problem[160];
 #ifdef WHYLATE_HAS_ZLIB
     z_stream gzip;
@@ -40,41 +38,17 @@ static void note_problem(struct input *input, const char *what, const char *deta
         snprintf(input->problem, sizeof(input->problem), "%s (%s)", what, detail);
 }
 
-/* fread() would wait on for more, after a signal that came between two of its reads. */
-static size_t read_pipe(struct input *input)
-{
-    struct pollfd watches[] = {{.fd = fileno(input->file), .events = POLLIN},
-                               {.fd = stop_bell()->fd, .events = POLLIN}};
-    size_t size = 0;
-    while (size < RAW_BYTES && !input->at_file_end && !input->problem[0] && !stop_requested()) {
-        int ready = poll(watches, ARRAY_SIZE(watches), -1);
-        if (ready > 0 && !watches[0].revents)
-            continue;
-        ssize_t got =
-            ready < 0 ? -1 : read(watches[0].fd, input->raw_bytes + size, RAW_BYTES - size);
-        if (got < 0 && errno != EINTR && errno != EAGAIN)
-            note_problem(input, "cannot be read", strerror(errno));
-        input->at_file_end = got == 0;
-        size += (size_t)max_i64(got, 0);
-    }
-    return size;
-}
-
-static size_t read_file(struct input *input)
-{
-    size_t size = fread(input->raw_bytes, 1, RAW_BYTES, input->file);
-    input->at_file_end = feof(input->file);
-    if (ferror(input->file))
-        note_problem(input, "cannot be read", strerror(errno));
-    return size;
-}
-
 /* What was read before a stop is still used, so that Ctrl-C on a pipe loses nothing. */
 static bool refill(struct input *input)
 {
     size_t size = 0;
-    if (!input->problem[0] && !stop_requested())
-        size = input->is_pipe ? read_pipe(input) : read_file(input);
+    while (size < RAW_BYTES && !input->at_file_end && !input->problem[0] && !stop_requested()) {
+        int64_t got = stop_aware_read(input->file, input->raw_bytes + size, RAW_BYTES - size);
+        if (got < 0 && got != -EINTR)
+            note_problem(input, "cannot be read", strerror((int)-got));
+        input->at_file_end = got == 0;
+        size += (size_t)max_i64(got, 0);
+    }
     if (stop_requested() && !input->at_file_end)
         note_problem(input, "was not read to its end", "stopped by a signal");
     input->raw = cursor_over(input->raw_bytes, size);
@@ -188,7 +162,6 @@ int input_open(FILE *file, const char *title, struct input **out, struct error *
     if (!input)
         return fail_memory(err);
     input->file = file;
-    input->is_pipe = fileno(file) >= 0 && lseek(fileno(file), 0, SEEK_CUR) < 0;
     refill(input);
     int code = choose_decoder(input, title, err);
     if (code) {

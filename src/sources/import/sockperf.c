@@ -113,7 +113,7 @@ static void conclude(const struct log *log)
                   format_count((uint64_t)log->promised).text);
     sink_note(sink, NOTE_BLIND_SPOT,
               "sockperf stamps only the two ends of a round trip, so no side can be named; "
-              "'whylate ping' against 'whylate serve' splits it");
+              "'whylate ping' against 'whylate serve' splits it.");
 }
 
 int sockperf_read(struct job *job, struct table *table, struct error *err)

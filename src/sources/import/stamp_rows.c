@@ -252,9 +252,9 @@ static void conclude(const struct reading *reading)
                   format_count(unnumbered).text);
     if ((reading->filled & COLUMN_BIT(OWN_SEND)) && !(reading->filled & COLUMN_BIT(OWN_HW)))
         sink_note(sink, NOTE_BLIND_SPOT,
-                  "without hw_ts, the time before arrival includes this host's NIC and driver");
+                  "Without hw_ts, the time before arrival includes this host's NIC and driver.");
     sink_note(sink, NOTE_BLIND_SPOT,
-              "stamps show which stage held a message, but not what took this host's time");
+              "Stamps show which stage held a message, but not what took this host's time.");
 }
 
 int stamp_rows_read(struct job *job, struct table *table, struct error *err)

@@ -434,14 +434,14 @@ void turns_finish(struct turns *turns, int64_t end_ns)
     if (turns->any_called)
         sink_note(
             sink, NOTE_BLIND_SPOT,
-            "for calls, 'remote' is everything from the capture to the server and back; if it "
-            "was made on the server itself, give --at server");
+            "For calls, 'remote' is everything from the capture to the server and back; if it "
+            "was made on the server itself, give --at server.");
     if (turns->any_unpaired)
         sink_note(sink, NOTE_BLIND_SPOT,
                   "TCP data outside any turn has no reply to be timed by, so it takes no time "
-                  "unless it waits for a retransmit");
+                  "unless it waits for a retransmit.");
     if (turns->any_called || turns->any_served)
         sink_note(sink, NOTE_BLIND_SPOT,
-                  "a capture sees only packets: not what a host was doing, nor a segment that was "
-                  "lost before it got there; 'whylate trace' on the host sees more");
+                  "A capture sees only packets: not what a host was doing, nor a segment that was "
+                  "lost before it got there; 'whylate trace' on the host sees more.");
 }

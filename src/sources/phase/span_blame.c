@@ -151,8 +151,8 @@ static void name_culprits(struct message *message, struct ledger *ledger, const 
                          piece->culprit.name != thread->name;
         if (has_stack)
             snprintf(text, sizeof(text), "%s: %s", name, piece->culprit.name);
-        piece->culprit =
-            (struct culprit){has_stack ? names_keep(ledger->names, text) : name, thread->pid};
+        piece->culprit = (struct culprit){
+            has_stack ? names_keep_passing(ledger->names, text) : name, thread->pid};
     }
 }
 

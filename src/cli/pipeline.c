@@ -5,6 +5,7 @@
 #include "base/os.h"
 #include "cli/console.h"
 #include "cli/recordings.h"
+#include "outputs/conclusion.h"
 #include "outputs/csv.h"
 #include "outputs/json.h"
 #include "outputs/line.h"
@@ -280,7 +281,8 @@ static int check_limits(const struct pipeline *pipeline)
     const struct limits *limits = &pipeline->settings->limits;
     for (size_t i = 0; i < limits->count; i++) {
         struct label measured;
-        if (!limit_crossed(&limits->each[i], &pipeline->summary, &measured))
+        if (!limit_crossed(&limits->each[i], &pipeline->summary, &measured) ||
+            (limits->each[i].above && conclusion_is_no_gaps(&pipeline->summary)))
             continue;
         struct error err;
         error_set(&err, "limit crossed: %s (measured: %s)", limits->each[i].text, measured.text);

@@ -89,7 +89,7 @@ static int print_explained(const struct report *report, const struct summary *su
     if (report->settings.json)
         buffer_add(terminal->out, report->explained_json.data, report->explained_json.size);
     else
-        explain_print(terminal, &report->explained);
+        explain_print(terminal, &report->explained, summary);
     return 0;
 }
 

@@ -1,5 +1,8 @@
 #include "outputs/conclusion.h"
 
+#include <string.h>
+
+#include "base/names.h"
 #include "outputs/text.h"
 
 /* The summary's rows of one cause, whatever their sides and culprits. */
@@ -30,6 +33,14 @@ static double all_excess(const struct summary *summary)
     return excess_ns;
 }
 
+/* Of a stack, a headline has room for the two innermost frames. */
+static void put_culprit(struct buffer *out, const char *culprit)
+{
+    const char *second = strstr(culprit, " < "), *third = second ? strstr(second + 1, " < ") : NULL;
+    buffer_add(out, culprit, third ? (size_t)(third - culprit) : strlen(culprit));
+    buffer_puts(out, third ? " < … " : " ");
+}
+
 static void put_cause(struct buffer *out, const struct summary *summary,
                       const struct cause_total *total, const char *of_what)
 {
@@ -46,8 +57,12 @@ static void put_cause(struct buffer *out, const struct summary *summary,
     const char *culprit = blame->culprit_unrecorded ? NULL : culprit_text(blame, &storage);
     buffer_printf(out, "%s %s", culprit ? ":" : ",", total->rows > 1 ? "most of all " : "");
     if (culprit)
-        buffer_printf(out, "%s ", culprit);
+        put_culprit(out, culprit);
     buffer_puts(out, side_info(blame->side)->where);
+    /* With no cause, the stage is all that there is to go by. */
+    if (blame->cause == CAUSE_UNKNOWN && blame->stage.first != STAGE_UNKNOWN &&
+        (blame->side == SIDE_LOCAL || blame->side == SIDE_PEER))
+        buffer_printf(out, ", in %s", stage_name(&blame->stage).text);
 }
 
 static void put_spikes(struct buffer *out, const struct summary *summary)
@@ -66,15 +81,6 @@ static void put_spikes(struct buffer *out, const struct summary *summary)
         put_cause(out, summary, &known, unknown_leads ? "" : " of the delay");
 }
 
-/* KIND_UNKNOWN if there are several. */
-static enum message_kind common_kind(const struct summary *summary)
-{
-    for (size_t i = 1; i < summary->service_count; i++)
-        if (summary->services[i]->kind != summary->services[0]->kind)
-            return KIND_UNKNOWN;
-    return summary->services[0]->kind;
-}
-
 static void put_counts(struct buffer *out, const struct summary *summary)
 {
     enum message_kind kind = common_kind(summary);
@@ -90,10 +96,17 @@ static void put_counts(struct buffer *out, const struct summary *summary)
                       noun, summary->spikes > 1 ? "were" : "was");
 }
 
+bool conclusion_is_no_gaps(const struct summary *summary)
+{
+    return summary->messages == 0 && !summary->incomplete && !summary->tallies[TALLY_DROPPED] &&
+           same_name(summary_fact(summary, "command"), "jitter");
+}
+
 void conclusion_write(struct buffer *out, const struct summary *summary)
 {
     if (summary->messages == 0) {
         buffer_puts(out, summary_fact(summary, FACT_FILTER) ? "No messages match the filter."
+                         : conclusion_is_no_gaps(summary)   ? "No gap reached the threshold."
                                                             : "No messages were measured.");
         return;
     }

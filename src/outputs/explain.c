@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "outputs/line.h"
+#include "outputs/next_step.h"
 #include "outputs/text.h"
 
 #define SIDE_CELL 11
@@ -95,7 +96,7 @@ static void put_heading(struct layout *layout)
     end_paragraph(layout, "  what   ", INK_PLAIN);
     explain_particulars(line, &waterfall->message);
     end_paragraph(layout, "         ", INK_PLAIN);
-    if (origin->flow.transport)
+    if (origin->flow.local.ip_version || origin->flow.remote.ip_version)
         buffer_printf(line, "%s %s ↔ %s", transport_name(origin->flow.transport),
                       endpoint_name(&origin->flow.local).text,
                       endpoint_name(&origin->flow.remote).text);
@@ -197,7 +198,8 @@ static void put_waterfall(struct layout *layout)
     end_paragraph(layout, "  ░ ", INK_FAINT);
 }
 
-void explain_print(const struct terminal *terminal, const struct waterfall *waterfall)
+void explain_print(const struct terminal *terminal, const struct waterfall *waterfall,
+                   const struct summary *summary)
 {
     const struct message *message = &waterfall->message;
     struct layout layout = {terminal, waterfall, .name_cells = NAME_CELL_MIN};
@@ -210,7 +212,7 @@ void explain_print(const struct terminal *terminal, const struct waterfall *wate
     put_waterfall(&layout);
     if (waterfall->is_spike) {
         buffer_puts(terminal->out, "\n");
-        terminal_paragraph(terminal, "→ next step: ", blame_next_step(&waterfall->verdict.main));
+        terminal_paragraph(terminal, "→ next step: ", next_step(&waterfall->verdict.main, summary));
     }
     terminal->out->failed |= layout.line.failed;
     buffer_free(&layout.line);

@@ -6,7 +6,8 @@
 #include "analysis/waterfall.h"
 #include "outputs/terminal.h"
 
-void explain_print(const struct terminal *terminal, const struct waterfall *waterfall);
+void explain_print(const struct terminal *terminal, const struct waterfall *waterfall,
+                   const struct summary *summary);
 
 /* These two write raw text with no line end, for the caller to escape. */
 /* "pid 7, 64 bytes, no reply (reset)"; may be empty. */

@@ -2,6 +2,7 @@
 
 #include "outputs/joined.h"
 #include "outputs/json_writer.h"
+#include "outputs/next_step.h"
 #include "outputs/patterns.h"
 #include "outputs/text.h"
 
@@ -55,7 +56,7 @@ static void causes(struct buffer *out, const struct summary *summary)
         json_count(out, "spikes", row->spikes);
         json_number(out, "excess_ns", row->excess_ns);
         json_number(out, "worst_excess_ns", row->worst_ns);
-        json_string(out, "next_step", blame_next_step(&row->blame));
+        json_string(out, "next_step", next_step(&row->blame, summary));
         buffer_puts(out, "}");
     }
     buffer_puts(out, "]");

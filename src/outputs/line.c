@@ -111,7 +111,8 @@ void line_shift(struct buffer *out, const struct shift *shift, int64_t origin_ns
                   shift->after_ns > shift->before_ns ? "rose" : "fell",
                   format_duration(shift->before_ns).text, format_duration(shift->after_ns).text,
                   side_info(shift->blame.side)->where);
-    put_stage(out, " in", &shift->blame.stage);
+    if (shift->blame.side != SIDE_NETWORK && shift->blame.side != SIDE_REMOTE)
+        put_stage(out, " in", &shift->blame.stage);
     buffer_puts(out, ": ");
     put_cause(out, &shift->blame);
 }

@@ -2,7 +2,8 @@
 
 #include <stdio.h>
 
-#include "base/names.h"
+#include "outputs/cause_table.h"
+#include "outputs/conclusion.h"
 #include "outputs/joined.h"
 #include "outputs/line.h"
 #include "outputs/patterns.h"
@@ -11,12 +12,10 @@
 #include "outputs/unfinished.h"
 
 #define SERVICES_SHOWN 12
-#define CAUSES_SHOWN 12
 #define SHIFTS_SHOWN 6
 #define BAR_CELLS 36
 #define BINS_MAX 18
 #define TIME_CELL 10
-#define CAUSE_CELL_MAX 40
 #define STAGE_TIME_CELL 9
 /* A stage in fewer than one message in this many is listed after the usual path. */
 #define RARE_STAGE 20
@@ -158,6 +157,8 @@ static void put_service(const struct terminal *terminal, const struct summary *s
     struct buffer *out = terminal->out;
     const struct kind_info *kind = kind_info(service->kind);
     uint64_t count = service->totals.count;
+    /* Of several recordings, it is not known which had this service. */
+    bool is_pooled = summary->recordings > 1 && summary->service_count > 1;
     int64_t duration_ns = summary_duration(summary);
     buffer_puts(out, "\n");
     terminal_ink(terminal, INK_STRONG);
@@ -167,11 +168,12 @@ static void put_service(const struct terminal *terminal, const struct summary *s
     }
     buffer_printf(out, "%s %s", format_count(count).text, plural(count, kind->one, kind->many));
     terminal_ink(terminal, INK_PLAIN);
-    buffer_printf(out, " in %s", format_duration(duration_ns).text);
+    if (!is_pooled)
+        buffer_printf(out, " in %s", format_duration(duration_ns).text);
     double rate = (double)count * 1e9 / (double)max_i64(duration_ns, 1);
-    if (count >= 10 && rate >= 1 && rate < 1e12)
+    if (!is_pooled && count >= 10 && rate >= 1 && rate < 1e12)
         buffer_printf(out, " (%s a second)", format_count((uint64_t)(rate + 0.5)).text);
-    if (count >= 10 && service->kind == KIND_GAP)
+    if (!is_pooled && count >= 10 && service->kind == KIND_GAP)
         buffer_printf(out, ", %s of the time",
                       format_share(service->totals.sum, (double)duration_ns).text);
     buffer_puts(out, "\n");
@@ -216,7 +218,7 @@ static void put_spike_count(const struct terminal *terminal, const struct summar
 {
     struct buffer *out = terminal->out;
     const struct service_summary *only = summary->service_count == 1 ? summary->services[0] : NULL;
-    const struct kind_info *kind = kind_info(only ? only->kind : KIND_UNKNOWN);
+    const struct kind_info *kind = kind_info(common_kind(summary));
     buffer_puts(out, "\n");
     terminal_ink(terminal, INK_STRONG);
     terminal_ink(terminal, summary->spikes ? INK_BAD : INK_GOOD);
@@ -234,63 +236,6 @@ static void put_spike_count(const struct terminal *terminal, const struct summar
         buffer_puts(out, ")");
     }
     buffer_puts(out, "\n");
-}
-
-/* A long culprit, a stack say, gets a line of its own instead of widening every row. */
-static bool fits_column(const struct blame *blame)
-{
-    return terminal_width(cause_title(blame).text) <= CAUSE_CELL_MAX;
-}
-
-static void put_cause_row(const struct terminal *terminal, const struct cause_row *row,
-                          double excess, int cause_width)
-{
-    terminal_cell(terminal, format_share((double)row->excess_ns, excess).text, 8);
-    terminal_cell(terminal, format_count(row->spikes).text, 9);
-    terminal_cell(terminal, format_duration(row->worst_ns).text, TIME_CELL);
-    buffer_puts(terminal->out, "  ");
-    terminal_cell(terminal, side_info(row->blame.side)->title, -11);
-    bool fits = fits_column(&row->blame);
-    terminal_cell(terminal,
-                  fits ? cause_title(&row->blame).text : cause_info(row->blame.cause)->name,
-                  -cause_width);
-    buffer_printf(terminal->out, "%s\n", stage_name(&row->blame.stage).text);
-    if (!fits)
-        terminal_paragraph(
-            terminal, "          culprit: ", culprit_text(&row->blame, &(struct culprit_text){""}));
-}
-
-static void put_causes(const struct terminal *terminal, const struct summary *summary)
-{
-    size_t shown = min_size(summary->cause_count, CAUSES_SHOWN);
-    double excess = 0;
-    int64_t cause_width = 0;
-    for (size_t i = 0; i < summary->cause_count; i++)
-        excess += (double)summary->causes[i].excess_ns;
-    for (size_t i = 0; i < shown; i++) {
-        const struct blame *blame = &summary->causes[i].blame;
-        int width = terminal_width(fits_column(blame) ? cause_title(blame).text
-                                                      : cause_info(blame->cause)->name);
-        cause_width = max_i64(cause_width, width + 2);
-    }
-    terminal_ink(terminal, INK_FAINT);
-    buffer_printf(terminal->out, "%8s%9s%10s  %-11s%-*s%s", "excess", "spikes", "worst", "side",
-                  (int)cause_width, "cause", "stage");
-    terminal_ink(terminal, INK_PLAIN);
-    buffer_puts(terminal->out, "\n");
-    for (size_t i = 0; i < shown; i++) {
-        const char *next_step = blame_next_step(&summary->causes[i].blame);
-        bool said = i > 0 && same_name(next_step, blame_next_step(&summary->causes[i - 1].blame));
-        put_cause_row(terminal, &summary->causes[i], excess, (int)cause_width);
-        terminal_ink(terminal, INK_FAINT);
-        terminal_paragraph(terminal,
-                           said ? "          → next step: as above" : "          → next step: ",
-                           said ? "" : next_step);
-        terminal_ink(terminal, INK_PLAIN);
-    }
-    if (summary->cause_count > shown)
-        buffer_printf(terminal->out, "  %zu smaller rows are in --json.\n",
-                      summary->cause_count - shown);
 }
 
 static void put_shifts(const struct terminal *terminal, const struct summary *summary)
@@ -364,8 +309,11 @@ void report_summary(const struct terminal *terminal, const struct summary *summa
     const char *filter = summary_fact(summary, FACT_FILTER);
     if (filter)
         terminal_paragraph(terminal, "only ", filter);
-    if (summary->messages == 0)
-        buffer_printf(terminal->out, "\nNo messages %s.\n", filter ? "match" : "were measured");
+    if (summary->messages == 0) {
+        buffer_puts(terminal->out, "\n");
+        conclusion_write(terminal->out, summary);
+        buffer_puts(terminal->out, "\n");
+    }
     put_services(terminal, summary);
     report_streams(terminal, summary);
     report_unfinished(terminal, &summary->unfinished);
@@ -374,7 +322,7 @@ void report_summary(const struct terminal *terminal, const struct summary *summa
         return;
     put_spike_count(terminal, summary);
     if (summary->spikes)
-        put_causes(terminal, summary);
+        cause_table_print(terminal, summary);
     if (summary->shift_count)
         put_shifts(terminal, summary);
     put_blind_spots(terminal, summary);

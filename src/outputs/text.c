@@ -3,8 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/names.h"
-
 #define INVALID UINT32_MAX
 
 /* Returns the next code point and steps past it; INVALID steps past one byte. */
@@ -103,17 +101,6 @@ const char *culprit_text(const struct blame *blame, struct culprit_text *storage
     return storage->text;
 }
 
-const char *blame_next_step(const struct blame *blame)
-{
-    if (same_name(blame->culprit.name, CULPRIT_SELF))
-        return "the measuring did this, so discount it, or leave whylate a spare CPU";
-    if (blame->cause == CAUSE_UNKNOWN && blame->culprit.name)
-        return "no thread provably held these requests, as in a busy pool or event loop; mark "
-               "their work with libwhylate's spans";
-    return blame->cause == CAUSE_UNKNOWN ? side_info(blame->side)->next_step
-                                         : cause_info(blame->cause)->next_step;
-}
-
 const char *evidence_culprit_text(const struct evidence *evidence, struct culprit_text *storage)
 {
     struct blame named = {.culprit = evidence->culprit,
@@ -147,4 +134,12 @@ struct culprit_text cause_title(const struct blame *blame)
     snprintf(title.text, sizeof(title.text), "%s%s%.200s", cause_info(blame->cause)->name,
              culprit ? ": " : "", culprit ? culprit : "");
     return title;
+}
+
+enum message_kind common_kind(const struct summary *summary)
+{
+    for (size_t i = 1; i < summary->service_count; i++)
+        if (summary->services[i]->kind != summary->services[0]->kind)
+            return KIND_UNKNOWN;
+    return summary->services[0]->kind;
 }

@@ -2,7 +2,7 @@
 #ifndef WHYLATE_OUTPUTS_TEXT_H
 #define WHYLATE_OUTPUTS_TEXT_H
 
-#include "analysis/verdict.h"
+#include "analysis/summary.h"
 #include "base/buffer.h"
 #include "base/moment.h"
 
@@ -25,7 +25,7 @@ const char *culprit_text(const struct blame *blame, struct culprit_text *storage
 const char *evidence_culprit_text(const struct evidence *evidence, struct culprit_text *storage);
 /* "preempted: backup (pid 812)". */
 struct culprit_text cause_title(const struct blame *blame);
-/* What the user should do about it. */
-const char *blame_next_step(const struct blame *blame);
+/* Of every service; KIND_UNKNOWN if they differ. */
+enum message_kind common_kind(const struct summary *summary);
 
 #endif

@@ -12,10 +12,16 @@ static void put_request(const struct terminal *terminal, const struct unfinished
     const struct origin *origin = &request->origin;
     bool arrived = origin->kind == KIND_SERVED;
     terminal_cell(terminal, format_duration(request->age_ns).text, 10);
-    buffer_printf(terminal->out, "  %-9s%-*s%-8s%s > %s\n", outcome_name(request->outcome),
-                  stage_width, stage_name(&request->stuck_in).text, kind_info(origin->kind)->name,
-                  endpoint_name(arrived ? &origin->flow.remote : &origin->flow.local).text,
-                  endpoint_name(arrived ? &origin->flow.local : &origin->flow.remote).text);
+    buffer_printf(terminal->out, "  %-9s%-*s%-8s", outcome_name(request->outcome), stage_width,
+                  stage_name(&request->stuck_in).text, kind_info(origin->kind)->name);
+    /* A request that the program linked itself has no addresses. */
+    if (origin->flow.local.ip_version || origin->flow.remote.ip_version)
+        buffer_printf(terminal->out, "%s > %s",
+                      endpoint_name(arrived ? &origin->flow.remote : &origin->flow.local).text,
+                      endpoint_name(arrived ? &origin->flow.local : &origin->flow.remote).text);
+    else if (origin->service)
+        put_plain(terminal->out, origin->service);
+    buffer_puts(terminal->out, "\n");
 }
 
 void report_unfinished(const struct terminal *terminal, const struct unfinished *unfinished)

@@ -44,6 +44,13 @@ class Jitter(Case):
                         and piece["cpu"] == self.cpu)
         self.assertGreater(blamed_ns, 20 * MS)
 
+    def test_a_cpu_with_no_gaps_crosses_no_limit(self):
+        jitter = self.whylate("jitter", "--no-causes", "--cpu", self.need_cpus(1)[0], "-d", "20ms",
+                              "--threshold", "10s", "--fail-if", "max>20s",
+                              "-o", path := self.path())
+        self.assertIn("No gap reached the threshold", jitter.out)
+        self.whylate("report", path, "--fail-if", "p99>20s")
+
     def test_being_stopped_is_one_gap_and_not_the_hypervisor_s(self):
         jitter = self.spin("--threshold", "1ms")
         spinner = f"/proc/{jitter.pid}/task/{jitter.thread('whylate-spin')}/stat"

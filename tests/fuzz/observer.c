@@ -73,7 +73,7 @@ static void list(struct observer *observer, const struct judged *judged, int64_t
     } else if (observer->view == VIEW_EXPLAIN) {
         struct waterfall waterfall;
         waterfall_keep(&waterfall, judged, summary, elapsed_ns);
-        explain_print(&observer->terminal, &waterfall);
+        explain_print(&observer->terminal, &waterfall, summary);
     }
 }
 

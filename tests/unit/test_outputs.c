@@ -3,10 +3,12 @@
 
 #include <time.h>
 
+#include "outputs/cause_table.h"
+#include "outputs/conclusion.h"
 #include "outputs/csv.h"
 #include "outputs/json.h"
 #include "outputs/line.h"
-#include "outputs/report.h"
+#include "outputs/next_step.h"
 #include "outputs/text.h"
 
 static struct buffer out;
@@ -106,23 +108,72 @@ TEST(a_spike_reads_the_same_in_every_output)
     summary_free(&summary);
 }
 
-TEST(as_above_means_the_row_above)
+static void add_spike(struct summary *summary, enum cause cause, struct culprit culprit,
+                      int64_t excess_ns)
 {
-    static struct summary summary;
-    static const enum cause causes[] = {CAUSE_PREEMPTED, CAUSE_PAGE_FAULT, CAUSE_PREEMPTED};
     struct message message;
     make_trip(&message, SECOND, (const int64_t[]){1, 2, 3, 900});
-    for (size_t i = 0; i < ARRAY_SIZE(causes); i++) {
-        struct verdict verdict = {
-            .excess_ns = 800 - (int64_t)i,
-            .main = {.side = SIDE_LOCAL, .cause = causes[i], .culprit = {"task", 1 + (uint32_t)i}}};
-        summary_add_message(&summary,
-                            &(struct judged){&message, 1 + i, 0, "echo", 200, .verdict = &verdict});
-    }
+    struct verdict verdict = {.excess_ns = excess_ns};
+    verdict.main = (struct blame){.stage = message.stages[AT_RECEIVE],
+                                  .side = SIDE_LOCAL,
+                                  .cause = cause,
+                                  .culprit = culprit};
+    summary_add_message(summary,
+                        &(struct judged){&message, 1, 0, "echo", 200, .verdict = &verdict});
+}
+
+TEST(many_small_culprits_rank_as_one_cause)
+{
+    static struct summary summary;
+    add_spike(&summary, CAUSE_PAGE_FAULT, (struct culprit){"heap", 0}, 200);
+    for (uint32_t pid = 1; pid <= 20; pid++)
+        add_spike(&summary, CAUSE_PREEMPTED, (struct culprit){"cc1", pid},
+                  pid <= 3 ? 97 + pid : 30);
     summary_finish(&summary);
-    assert_int_equal(summary.cause_count, 3);
-    report_summary(&(struct terminal){&out, false, 80}, &summary);
-    assert_null(strstr(take_text(&out), "as above"));
+    cause_table_print(&(struct terminal){&out, false, 200}, &summary);
+    const char *text = take_text(&out);
+    const char *in_order[] = {"cc1 (pid 3)",
+                              "cc1 (pid 1)",
+                              "51%       17     30 ns  this host  preempted: 17 more",
+                              "a CPU of its own",
+                              "page_fault: heap",
+                              "mlockall"};
+    for (size_t i = 0; i < ARRAY_SIZE(in_order); i++)
+        assert_non_null(text = strstr(text, in_order[i]));
+    assert_null(strstr(text, "preempted"));
+    summary_free(&summary);
+}
+
+TEST(the_next_step_fits_the_culprit_and_the_run)
+{
+    static struct summary summary;
+    struct blame blame = {.side = SIDE_LOCAL, .cause = CAUSE_SOFTIRQ, .culprit = {"RCU", 0}};
+    assert_contains(next_step(&blame, &summary), "rcu_nocbs");
+    blame.culprit.name = "NET_RX";
+    assert_contains(next_step(&blame, &summary), "RSS");
+    blame = (struct blame){.side = SIDE_LOCAL, .cause = CAUSE_IRQ, .culprit = {"timer", 0}};
+    assert_null(strstr(next_step(&blame, &summary), "smp_affinity"));
+    blame.culprit.name = "eth0-rx-3";
+    assert_contains(next_step(&blame, &summary), "smp_affinity");
+
+    blame = (struct blame){.side = SIDE_LOCAL};
+    summary_add_record(&summary, &(struct record){RECORD_FACT, .fact = {"command", "ping"}});
+    assert_contains(next_step(&blame, &summary), "--stamps trace");
+    summary_add_record(&summary, &(struct record){RECORD_FACT, .fact = {"stamps", "trace"}});
+    assert_contains(next_step(&blame, &summary), "the trace shows no one cause");
+    summary_free(&summary);
+}
+
+TEST(a_headline_cuts_a_stack_short_and_places_an_unknown_cause)
+{
+    static struct summary summary;
+    add_spike(&summary, CAUSE_UNKNOWN, (struct culprit){0}, 300);
+    add_spike(&summary, CAUSE_APP_SLEEP, (struct culprit){"fsync < log < serve < main", 7}, 100);
+    summary_finish(&summary);
+    conclusion_write(&out, &summary);
+    const char *text = take_text(&out);
+    assert_contains(text, "no cause is known, on this host, in rx_ip..rx_copy;");
+    assert_contains(text, ": fsync < log < … on this host.");
     summary_free(&summary);
 }
 
@@ -134,7 +185,9 @@ int main(void)
         cmocka_unit_test(ipv6_addresses_are_shortened),
         cmocka_unit_test(an_empty_summary_has_null_statistics),
         cmocka_unit_test(a_spike_reads_the_same_in_every_output),
-        cmocka_unit_test(as_above_means_the_row_above),
+        cmocka_unit_test(many_small_culprits_rank_as_one_cause),
+        cmocka_unit_test(the_next_step_fits_the_culprit_and_the_run),
+        cmocka_unit_test(a_headline_cuts_a_stack_short_and_places_an_unknown_cause),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -26,8 +26,9 @@ function showNotices(summary) {
       "This whylate was built without uPlot, so there are no charts. Install npm, then build it again.",
     summary.facts.only && `This page holds only the messages that match ${summary.facts.only}`,
     join &&
-      `This host is ${join.client}, joined with its peer ${join.server}. Calls that found no ` +
-        `match, and keep their remote stage: ${share(join.unmatched, join.calls)}.`,
+      join.unmatched > 0 &&
+      `${count(join.unmatched)} of the calls (${share(join.unmatched, join.calls)}) found no ` +
+        `match in ${join.server}, and keep their remote stage.`,
     !summary.complete && "The recording is incomplete.",
     ...summary.warnings.map((text) => `Warning: ${text}.`),
   ];
@@ -77,7 +78,8 @@ function showRun(showWorst) {
   const { title, "host.name": host } = summary.facts;
   const time = summary.time && `${summary.time.slice(0, 19).replace("T", " ")} UTC`;
   const length = summary.messages && duration(summary.duration_ns);
-  const subject = title || data.files.join(", ");
+  const joined = summary.join ? `, joined with its peer ${summary.join.server}` : "";
+  const subject = (title?.replace(/^whylate /, "") || data.files.join(", ")) + joined;
   document.title = `whylate: ${subject}`;
   byId("subject").textContent = [subject, host, time, length].filter(Boolean).join(" · ");
   showNotices(summary);
@@ -147,7 +149,8 @@ function showClocks({ bounds }) {
       : "No message has an error bound from a second clock.",
     data.clock_bound_ns === null
       ? "The recording has no wall clock."
-      : `Wall times are within ± ${duration(data.clock_bound_ns)} of this host's wall clock.`,
+      : data.clock_bound_ns > 0 &&
+        `Wall times are within ± ${duration(data.clock_bound_ns)} of this host's wall clock.`,
     steps && `Clock steps seen: ${count(steps)}. Stamps near them were not used.`,
   ];
   showList("clocks", sentences.filter(Boolean));

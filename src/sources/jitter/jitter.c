@@ -85,6 +85,7 @@ static void describe(const struct spin *spin)
     sink_fact(sink, "duration_ns", "%" PRId64, settings->duration_ns);
     sink_fact(sink, "threshold_ns", "%" PRId64, spin->threshold_ns);
     sink_fact(sink, "loop_ns", "%" PRId64, spin->loop_ns);
+    sink_fact(sink, "causes", "%s", spin->tracer ? "traced" : "none");
     if (spin->threshold_ns > settings->threshold_ns)
         sink_note(sink, NOTE_WARNING, "reading the clock takes %s here, so the threshold is %s",
                   format_duration(spin->loop_ns).text, format_duration(spin->threshold_ns).text);

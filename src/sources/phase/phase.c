@@ -93,6 +93,7 @@ static void describe(const struct phase_run *run)
     buffer_free(&title);
     if (targets->duration_ns)
         sink_fact(sink, "duration_ns", "%" PRId64, targets->duration_ns);
+    sink_fact(sink, "causes", "%s", span_watch_has_causes(run->watch) ? "traced" : "none");
     span_watch_describe(run->watch);
 }
 

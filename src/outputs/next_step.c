@@ -1,0 +1,92 @@
+#include "outputs/next_step.h"
+
+#include "base/names.h"
+
+#define TICK_WORK "it follows the timer tick: isolate the CPU (isolcpus and nohz_full)"
+#define STEER_IRQ "steer that interrupt to another CPU (/proc/irq/N/smp_affinity_list)"
+
+/* The first that matches holds. No culprit stands for any that has a name. */
+static const struct {
+    enum cause cause;
+    const char *culprit, *step;
+} by_culprit[] = {
+    {CAUSE_IRQ, "timer",
+     "stop the tick on that CPU (nohz_full), and keep other tasks and their timers off it"},
+    {CAUSE_IRQ, "reschedule IPI", "other tasks are woken on that CPU: keep them off it (isolcpus)"},
+    {CAUSE_IRQ, "function-call IPI",
+     "other CPUs sent it work: keep other tasks and RPS off it, and avoid munmap, madvise and "
+     "mprotect in the program's other threads"},
+    {CAUSE_IRQ, "IPI", "other CPUs sent it work: keep other tasks and RPS off it (isolcpus)"},
+    {CAUSE_IRQ, "irq_work", "stop other tracers and profilers, and use the 'performance' governor"},
+    {CAUSE_SOFTIRQ, "TIMER", TICK_WORK},
+    {CAUSE_SOFTIRQ, "HRTIMER", TICK_WORK},
+    {CAUSE_SOFTIRQ, "SCHED",
+     "take that CPU out of load balancing (isolcpus, or an isolated cpuset)"},
+    {CAUSE_SOFTIRQ, "RCU", "move RCU's callbacks off that CPU (rcu_nocbs)"},
+    {CAUSE_SOFTIRQ, "BLOCK",
+     "keep disk I/O off that CPU: move the tasks that do it, and the disk's interrupts"},
+    {CAUSE_SOFTIRQ, "IRQ_POLL", STEER_IRQ},
+    {CAUSE_SOFTIRQ, "TASKLET", STEER_IRQ},
+    {CAUSE_SOFTIRQ, "HI", STEER_IRQ},
+    {CAUSE_IRQ, NULL, STEER_IRQ},
+    {CAUSE_UNKNOWN, NULL,
+     "no thread provably held these requests, as in a busy pool or event loop; mark their work "
+     "with libwhylate's spans"},
+};
+
+#define TRACED_HERE \
+    "the trace shows no one cause: suspect a hypervisor or firmware, and see 'whylate doctor'"
+#define TRACE_THE_HOST "stamps alone cannot say why: run 'sudo whylate trace' on the program"
+#define AS_ROOT "run it as root, without --no-causes, to get causes"
+
+/* For spikes with no cause. The first whose fact the run has holds; no value stands for any. */
+static const struct {
+    enum side side;
+    const char *key, *value, *step;
+} by_run[] = {
+    {SIDE_LOCAL, "hooks", NULL, TRACED_HERE},
+    {SIDE_LOCAL, "stamps", "trace", TRACED_HERE},
+    {SIDE_LOCAL, "causes", "traced", TRACED_HERE},
+    {SIDE_LOCAL, "causes", "none", AS_ROOT},
+    {SIDE_LOCAL, "command", "ping", "look again as root, with --stamps trace"},
+    {SIDE_LOCAL, "command", "import", TRACE_THE_HOST},
+    {SIDE_LOCAL, "command", "listen",
+     "stamps alone cannot say why: run 'sudo whylate trace --feed' on the feed's consumer"},
+    {SIDE_PEER, "hooks", NULL,
+     "the trace shows no one cause: suspect the peer's hypervisor or firmware, and see 'whylate "
+     "doctor' there"},
+    {SIDE_REMOTE, "hooks", NULL,
+     "to tell the network from the far host, trace there too and report both recordings; a feed "
+     "needs send times (--feed)"},
+    {SIDE_REMOTE, "command", "ping",
+     "to tell the network from the far host, run 'whylate serve' there, with one message in "
+     "flight"},
+    {SIDE_REMOTE, "command", "listen",
+     "only a send time in each packet (--feed) can tell the network from the sender"},
+    {SIDE_REMOTE, "command", "import",
+     "to tell the network from the far host, measure there too; a feed needs send times (--feed, "
+     "or send_ts)"},
+    {SIDE_UNKNOWN, "import.format", "sockperf",
+     "'whylate ping' against 'whylate serve' tells the sides apart"},
+    {SIDE_UNKNOWN, "import.format", "csv", "add a stamp of arrival (hw_ts or sw_ts) to every row"},
+};
+
+const char *next_step(const struct blame *blame, const struct summary *summary)
+{
+    const char *culprit = blame->culprit.name;
+    if (same_name(culprit, CULPRIT_SELF))
+        return "the measuring did this, so discount it, or leave whylate a spare CPU";
+    for (size_t i = 0; i < ARRAY_SIZE(by_culprit) && culprit; i++)
+        if (by_culprit[i].cause == blame->cause &&
+            (!by_culprit[i].culprit || same_name(by_culprit[i].culprit, culprit)))
+            return by_culprit[i].step;
+    if (blame->cause != CAUSE_UNKNOWN)
+        return cause_info(blame->cause)->next_step;
+    for (size_t i = 0; i < ARRAY_SIZE(by_run); i++) {
+        const char *value = summary_fact(summary, by_run[i].key);
+        if (by_run[i].side == blame->side && value &&
+            (!by_run[i].value || same_name(by_run[i].value, value)))
+            return by_run[i].step;
+    }
+    return side_info(blame->side)->next_step;
+}

@@ -147,7 +147,7 @@ static struct culprit mapping_of(struct charges *charges, const struct slice *sl
     if (!may_name(charges, span_length(slice->span)))
         return named(NULL);
     symbols_name_mapping(charges->ledger->symbols, slice->thread->pid, address, text, sizeof(text));
-    return named(names_keep(charges->ledger->names, text));
+    return named(names_keep_passing(charges->ledger->names, text));
 }
 
 /* Where the thread was within the window; failing that, just the thread. */
@@ -166,7 +166,7 @@ static struct culprit stack_of(struct charges *charges, const struct slice *slic
                                       stack->link, stack->header.flags & STACK_IS_COPY,
                                       stack->size, stack->data};
         if (symbols_name_stack(charges->ledger->symbols, &sample, text, sizeof(text)))
-            return (struct culprit){names_keep(charges->ledger->names, text), thread->pid};
+            return (struct culprit){names_keep_passing(charges->ledger->names, text), thread->pid};
     }
     return (struct culprit){thread->name, thread->name ? thread->pid : 0};
 }
@@ -272,7 +272,7 @@ static struct culprit move_of(struct ledger *ledger, const struct stretch *wait)
 {
     char text[32];
     snprintf(text, sizeof(text), "CPU %u to %u", wait->from_cpu, wait->cpu);
-    return named(names_keep(ledger->names, text));
+    return named(names_keep_passing(ledger->names, text));
 }
 
 static struct culprit task_of(struct ledger *ledger, const struct run *run)
@@ -281,7 +281,7 @@ static struct culprit task_of(struct ledger *ledger, const struct run *run)
         return named(NULL);
     if (run->pid == ledger->own_pid)
         return named(CULPRIT_SELF);
-    return (struct culprit){names_keep(ledger->names, run->name), run->pid};
+    return (struct culprit){names_keep_passing(ledger->names, run->name), run->pid};
 }
 
 static bool is_mover(const struct run *run)

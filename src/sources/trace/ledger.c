@@ -108,7 +108,7 @@ static const char *keep_name(struct ledger *ledger, const char *name, size_t cap
 {
     char text[2 * TRACE_NAME_SIZE + 1] = "";
     memcpy(text, name, min_size(capacity, sizeof(text) - 1));
-    return names_keep(ledger->names, text);
+    return names_keep_passing(ledger->names, text);
 }
 
 static struct stretch *begin_stretch(struct thread_record *thread, enum thread_state state,
@@ -383,7 +383,7 @@ static void meet_thread(struct ledger *ledger, struct thread_record *thread)
     char path[64], name[2 * TRACE_NAME_SIZE];
     snprintf(path, sizeof(path), "/proc/%u/comm", (unsigned)thread->tid);
     if (!thread->name && os_read_text(path, name, sizeof(name)))
-        thread->name = names_keep(ledger->names, name);
+        thread->name = names_keep_passing(ledger->names, name);
     symbols_note_process(ledger->symbols, thread->pid);
     thread->has_symbols = true;
 }

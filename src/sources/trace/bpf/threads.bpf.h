@@ -112,14 +112,8 @@ INLINE bool is_handed_a_request(const struct trace_cpu *cpu, struct ids woken)
     return true;
 }
 
-SEC("tp_btf/sched_waking")
-int thread_wakes(uint64_t *arguments)
+INLINE void emit_wake(struct trace_cpu *cpu, struct task_struct *task, struct ids ids)
 {
-    struct task_struct *task = (struct task_struct *)arguments[0];
-    struct ids ids = task_ids(task);
-    struct trace_cpu *cpu = this_cpu();
-    if (!cpu || !(thread_watched(ids) || is_handed_a_request(cpu, ids)))
-        return 0;
     EVENT(struct trace_wake, wake, bpf_ktime_get_ns(), TRACE_WAKE, ids.tid);
     struct ids waker = {0};
     if (cpu->irq_entered_ns || (cpu->softirq_entered_ns && cpu->softirq_vector != NET_RX_SOFTIRQ))
@@ -137,6 +131,16 @@ int thread_wakes(uint64_t *arguments)
     wake.header.flags |=
         is_throttled(task, wake.cgroup, sizeof(wake.cgroup)) ? SWITCH_THROTTLED : 0;
     emit(cpu, &wake.header, sizeof(wake));
+}
+
+SEC("tp_btf/sched_waking")
+int thread_wakes(uint64_t *arguments)
+{
+    struct task_struct *task = (struct task_struct *)arguments[0];
+    struct ids ids = task_ids(task);
+    struct trace_cpu *cpu = this_cpu();
+    if (cpu && (thread_watched(ids) || is_handed_a_request(cpu, ids)))
+        emit_wake(cpu, task, ids);
     return 0;
 }
 
@@ -258,11 +262,18 @@ SEC("tp_btf/sched_process_fork")
 int task_forks(uint64_t *arguments)
 {
     struct ids parent = task_ids((struct task_struct *)arguments[0]);
-    struct ids child = task_ids((struct task_struct *)arguments[1]);
+    struct task_struct *task = (struct task_struct *)arguments[1];
+    struct ids child = task_ids(task);
     uint8_t *bits = task_bits(parent.pid);
     uint8_t inherited = bits && child.pid == child.tid ? *bits & (TASK_BY_PID | TASK_BY_CGROUP) : 0;
     /* This also clears whatever an earlier holder of the pid left. */
     task_change(child.tid, 0xff, inherited);
+    /* A thread's first wake-up passes no other hook, and may hand it a request. */
+    struct trace_cpu *cpu = this_cpu();
+    if (cpu && child.pid == parent.pid && task_has(parent.tid, TASK_HOLDING)) {
+        task_change(child.tid, 0, TASK_WATCHED);
+        emit_wake(cpu, task, child);
+    }
     return 0;
 }
 

@@ -64,9 +64,10 @@ const struct sight sights[] = {
      .candidates = {{HOOK("tcp_sendmsg_locked", 1, "tcp_send_starts")},
                     {HOOK("tcp_sendmsg", 1, "tcp_sendmsg_starts")}}},
     {.view = {"reads", "no request is seen"},
-     .candidates = {{HOOK("sock_recv_length", 1, "read_returns")},
+     .candidates = {{HOOK("sock_recv_length", 2, "splice_returns", "read_returns")},
+                    {HOOK("sock_recv_length", 1, "read_returns", "tcp_data_spliced")},
                     {HOOK("inet_recvmsg", 1, "inet_read_returns", "inet6_read_returns",
-                          "unix_read_returns"),
+                          "unix_read_returns", "splice_returns"),
                      .misses = {"reads under way", "a thread that was blocked in one when the "
                                                    "trace began loses that message"}},
                     {HOOK("tcp_rcv_space_adjust", 1, "tcp_data_copied"),

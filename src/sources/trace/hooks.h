@@ -4,7 +4,7 @@
 
 #include "base/util.h"
 
-#define CANDIDATES_MAX 3
+#define CANDIDATES_MAX 4
 #define CANDIDATE_PROGRAMS_MAX 8
 
 /* Worded to fit a column of `doctor`, and "No hook here shows SHOWS, so WITHOUT." */

@@ -7,8 +7,10 @@
 
 #ifdef WHYLATE_BPF_ARM64
 #define NUMBER_OF_RECVMMSG 243
+#define NUMBER_OF_SPLICE 76
 #else
 #define NUMBER_OF_RECVMMSG 299
+#define NUMBER_OF_SPLICE 275
 #endif
 #define NUMBER_OF_IO_URING_ENTER 426
 #define SOCK_STREAM 1
@@ -327,6 +329,26 @@ SEC("tp_btf/tcp_rcv_space_adjust")
 int tcp_data_copied(uint64_t *arguments)
 {
     return on_read((struct sock *)arguments[0], 0);
+}
+
+/* A splice passes neither the hook on a copy nor those on a read's return. */
+SEC("fexit/tcp_splice_read")
+int splice_returns(uint64_t *arguments)
+{
+    return on_read_returned(((struct socket *)arguments[0])->sk, (int)arguments[5], 0);
+}
+
+/* Every other TCP read comes here too, so the costly question is asked last. */
+SEC("tp_btf/tcp_rcv_space_adjust")
+int tcp_data_spliced(uint64_t *arguments)
+{
+    struct sock *sk = (struct sock *)arguments[0];
+    struct trace_cpu *cpu = this_cpu();
+    struct ids ids = current_ids();
+    if (!config.has_task_regs || !cpu || cpu->copy_tid == ids.tid || !process_selected(ids) ||
+        !socket_selected(sk, PORT_USED) || system_call_number() != NUMBER_OF_SPLICE)
+        return 0;
+    return on_read(sk, 0);
 }
 
 SEC("tp_btf/tcp_sendmsg_locked")

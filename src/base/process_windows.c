@@ -3,7 +3,6 @@
 
 #include <fcntl.h>
 #include <io.h>
-#include <stdatomic.h>
 #include <winsock2.h>
 
 #include <timeapi.h>
@@ -12,6 +11,7 @@
 
 /* As many as a poller can watch, less room for its own. */
 #define SOCKETS_MAX 32000
+#define STOP_CHECK_MS 50
 #define EXIT_INTERRUPTED 130
 /* Windows ends a process as soon as the handler for a closing console returns. */
 #define CLOSING_GRACE_MS 4000
@@ -120,16 +120,10 @@ bool bell_wait(const struct bell *bell, int64_t timeout_ns)
     return WSAPoll(&watch, 1, (int)clamp_i64(timeout_ns / MILLISECOND, 0, INT32_MAX)) > 0;
 }
 
-/* The pipe that a read is waiting on, or is about to. Ctrl-C does not end such a wait. */
-static _Atomic(HANDLE) awaited_pipe;
-
-/* Runs in a thread of its own. */
 static BOOL WINAPI on_console_event(DWORD event)
 {
     if (!stop_for_signal())
         ExitProcess(EXIT_INTERRUPTED);
-    for (HANDLE pipe; (pipe = atomic_load(&awaited_pipe)) != NULL; Sleep(1))
-        CancelIoEx(pipe, NULL);
     if (event != CTRL_C_EVENT && event != CTRL_BREAK_EVENT)
         Sleep(CLOSING_GRACE_MS);
     return TRUE;
@@ -145,19 +139,44 @@ bool os_is_pipe(FILE *file)
     return GetFileType(handle_of(file)) != FILE_TYPE_DISK;
 }
 
+/* Static, since a read that a stop has abandoned may still end. */
+static struct {
+    HANDLE pipe;
+    DWORD size;
+    uint8_t bytes[64 * KIB];
+} pipe_read;
+
+static DWORD WINAPI run_pipe_read(void *unused)
+{
+    (void)unused;
+    return ReadFile(pipe_read.pipe, pipe_read.bytes, pipe_read.size, &pipe_read.size, NULL)
+               ? ERROR_SUCCESS
+               : GetLastError();
+}
+
+/* Ctrl-C does not end a read, and a pipe cannot be polled, so another thread does the waiting. */
 int64_t os_read_pipe(FILE *file, void *into, size_t capacity)
 {
-    DWORD size = 0;
-    atomic_store(&awaited_pipe, handle_of(file));
-    atomic_thread_fence(memory_order_seq_cst);
-    bool worked = !stop_requested() &&
-                  ReadFile(handle_of(file), into, (DWORD)min_size(capacity, MIB), &size, NULL);
-    DWORD why_not = GetLastError();
-    atomic_store(&awaited_pipe, NULL);
-    if (size == 0 && stop_requested())
+    if (stop_requested())
         return -EINTR;
-    return worked || why_not == ERROR_BROKEN_PIPE || why_not == ERROR_HANDLE_EOF ? (int64_t)size
-                                                                                 : -EIO;
+    pipe_read.pipe = handle_of(file);
+    pipe_read.size = (DWORD)min_size(capacity, sizeof(pipe_read.bytes));
+    HANDLE thread = CreateThread(NULL, 0, run_pipe_read, NULL, 0, NULL);
+    if (!thread)
+        return -ENOMEM;
+    while (WaitForSingleObject(thread, STOP_CHECK_MS) == WAIT_TIMEOUT && !stop_requested())
+        continue;
+    DWORD result = STILL_ACTIVE;
+    GetExitCodeThread(thread, &result);
+    CloseHandle(thread);
+    if (result == STILL_ACTIVE) {
+        CancelIoEx(pipe_read.pipe, NULL); /* or closing it would wait */
+        return -EINTR;
+    }
+    if (result != ERROR_SUCCESS)
+        return result == ERROR_BROKEN_PIPE || result == ERROR_HANDLE_EOF ? 0 : -EIO;
+    memcpy(into, pipe_read.bytes, pipe_read.size);
+    return pipe_read.size;
 }
 
 static int write_error(void)

@@ -1,5 +1,7 @@
 """monitor under a real Prometheus, with bad scrapers, and with little or no disk."""
 
+import concurrent.futures
+import contextlib
 import json
 import os
 import re
@@ -97,6 +99,17 @@ class Monitor(TraceCase):
         second = self.whylate("monitor", "--netns", this_network(), code=1)
         self.assertIn("cannot listen", second.err)
         self.assertEqual(monitor.stop().summary["messages"], 40)
+
+    def test_a_crowd_of_slow_scrapers_keeps_no_other_out(self):
+        self.monitor()
+        slow = [self.keep(socket.create_connection(ADDRESS)) for _ in range(260)]
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            page = pool.submit(scrape)
+            while not concurrent.futures.wait([page], timeout=0.5).done:
+                for client in slow:
+                    with contextlib.suppress(OSError):
+                        client.send(b"G")
+        self.assertIn("whylate_build_info", page.result())
 
     def test_the_recorder_spreads_its_cap_and_its_files_replay(self):
         flight = self.directory / "flight"

@@ -1,95 +1,37 @@
 #include "monitor/recorder.h"
 
-#include <dirent.h>
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <time.h>
-#include <unistd.h>
 
 #include "analysis/clips.h"
 #include "clock/system.h"
+#include "monitor/archive.h"
 #include "store/writer.h"
 
 #define FILES_WANTED 1000
 #define PERIOD_MAX_NS (60 * SECOND)
-/* A file takes whole blocks of the disk, and needs a few to hold anything. */
-#define BLOCK_BYTES ((int64_t)4096)
-#define FILE_BYTES_MIN (2 * BLOCK_BYTES)
-/* Names sort by time. No other file is ever removed. */
-#define NAME_FORMAT "whylate-%Y%m%dT%H%M%SZ.wlat"
-#define NAME_PATTERN "whylate-[0-9]???????T[0-9]?????Z.wlat"
-#define PATH_SIZE 4096
+/* A smaller file would hold hardly anything. */
+#define FILE_BYTES_MIN (2 * ARCHIVE_BLOCK_BYTES)
 
 struct recorder {
     const struct recorder_settings *settings;
+    struct archive *archive;
     struct clips *clips;
-    int64_t period_ns, file_bytes, due_ns, bytes;
-    time_t named_at;
+    int64_t period_ns, file_bytes;
+    int64_t due_ns; /* 0 until the first rest, so that a run that cannot start removes nothing */
     bool is_down;
-    char draft[PATH_SIZE];
 };
-
-static int64_t on_disk(int64_t bytes)
-{
-    return (bytes + BLOCK_BYTES - 1) / BLOCK_BYTES * BLOCK_BYTES;
-}
-
-static int is_ours(const struct dirent *entry)
-{
-    return fnmatch(NAME_PATTERN, entry->d_name, 0) == 0;
-}
-
-/* Removes the files that are too old, and the oldest of the rest until `room` is free. */
-static void prune(struct recorder *recorder, int64_t room)
-{
-    const struct recorder_settings *settings = recorder->settings;
-    time_t oldest = time(NULL) - (time_t)(settings->retention_ns / SECOND);
-    struct dirent **entries = NULL;
-    bool is_full = false;
-    recorder->bytes = 0;
-    for (int i = scandir(settings->directory, &entries, is_ours, alphasort); i-- > 0;) {
-        char path[PATH_SIZE];
-        struct stat status;
-        snprintf(path, sizeof(path), "%s/%s", settings->directory, entries[i]->d_name);
-        free(entries[i]);
-        if (lstat(path, &status) != 0 || !S_ISREG(status.st_mode))
-            continue;
-        is_full |= recorder->bytes + on_disk(status.st_size) + room > settings->disk_bytes;
-        if (!(is_full || status.st_mtime < oldest) || unlink(path) != 0)
-            recorder->bytes += on_disk(status.st_size);
-    }
-    free(entries);
-}
-
-/* Makes it if it is missing. */
-static int claim_directory(const char *directory)
-{
-    struct stat status;
-    if (strlen(directory) > PATH_SIZE - 300)
-        return -ENAMETOOLONG;
-    if ((mkdir(directory, 0750) != 0 && errno != EEXIST) || stat(directory, &status) != 0)
-        return last_error();
-    if (!S_ISDIR(status.st_mode))
-        return -ENOTDIR;
-    return access(directory, W_OK) == 0 ? 0 : last_error();
-}
 
 int recorder_open(const struct recorder_settings *settings, struct recorder **out,
                   struct error *err)
 {
-    const char *directory = settings->directory;
-    int code = claim_directory(directory);
-    if (code)
-        return fail(err, code,
-                    "cannot keep recordings in %s: %s; give --dir a writable directory, or a new "
-                    "name inside one",
-                    directory, strerror(-code));
     struct recorder *recorder = calloc(1, sizeof(*recorder));
-    if (!recorder || (recorder->clips = clips_new()) == NULL) {
-        free(recorder);
-        return fail_memory(err);
+    int code = recorder && (recorder->clips = clips_new()) != NULL
+                   ? archive_open(settings->directory, &recorder->archive, err)
+                   : fail_memory(err);
+    if (code) {
+        recorder_close(recorder);
+        return code;
     }
     /* Every period gets the same share, so a bad hour cannot push out a calm week. */
     int64_t period_ns = clamp_i64(settings->retention_ns / FILES_WANTED, SECOND, PERIOD_MAX_NS);
@@ -98,9 +40,6 @@ int recorder_open(const struct recorder_settings *settings, struct recorder **ou
     recorder->settings = settings;
     recorder->period_ns = settings->retention_ns / files;
     recorder->file_bytes = settings->disk_bytes / files;
-    recorder->due_ns = monotonic_now() + recorder->period_ns;
-    snprintf(recorder->draft, sizeof(recorder->draft), "%s/.whylate-draft", directory);
-    prune(recorder, 0);
     *out = recorder;
     return 0;
 }
@@ -122,11 +61,12 @@ static void put_message(void *writer, const struct message *message, bool is_spi
 
 /* Returns the size of the draft, or -errno. */
 static int64_t write_draft(const struct recorder *recorder, const struct summary *summary,
-                           size_t count, struct error *err)
+                           size_t count)
 {
     struct writer *writer = NULL;
-    unlink(recorder->draft);
-    int code = writer_open(recorder->draft, &writer, err);
+    struct error ignored; /* it would speak of the draft, and of a whole run */
+    archive_discard_draft(recorder->archive);
+    int code = writer_open(archive_draft(recorder->archive), &writer, &ignored);
     if (code)
         return code;
     struct sink sink = {put_record, writer};
@@ -141,48 +81,40 @@ static int64_t write_draft(const struct recorder *recorder, const struct summary
         if (summary->notes[i].kind == NOTE_BLIND_SPOT)
             sink_note(&sink, NOTE_BLIND_SPOT, "%s", summary->notes[i].text);
     clips_play(recorder->clips, count, put_message, writer);
-    code = writer_close(writer, err);
-    struct stat status;
-    return code ? code : stat(recorder->draft, &status) == 0 ? on_disk(status.st_size) : 0;
+    code = writer_close(writer, &ignored);
+    return code ? code : archive_draft_bytes(recorder->archive);
 }
 
 static int write_file(struct recorder *recorder, const struct summary *summary, struct error *err)
 {
     size_t count = clips_count(recorder->clips);
-    int64_t size = write_draft(recorder, summary, count, err);
+    int64_t size = write_draft(recorder, summary, count);
     while (size > 0 && size > recorder->file_bytes && count > 1) {
         count = max_size((size_t)((int64_t)count * recorder->file_bytes / size) * 15 / 16, 1);
-        size = write_draft(recorder, summary, count, err);
+        size = write_draft(recorder, summary, count);
     }
-    if (size < 0)
-        return (int)size;
-    char name[64], path[PATH_SIZE];
-    struct tm parts;
-    recorder->named_at = (time_t)max_i64(time(NULL), recorder->named_at + 1);
-    strftime(name, sizeof(name), NAME_FORMAT, gmtime_r(&recorder->named_at, &parts));
-    snprintf(path, sizeof(path), "%s/%s", recorder->settings->directory, name);
-    if (rename(recorder->draft, path) != 0) {
-        int code = last_error();
-        return fail(err, code, "cannot write %s: %s", path, strerror(-code));
-    }
-    recorder->bytes += size;
-    return 0;
+    int code = size < 0 ? (int)size : archive_keep_draft(recorder->archive);
+    if (!code)
+        return 0;
+    archive_discard_draft(recorder->archive);
+    return fail(err, code, "cannot write a recording in %s: %s; make room there, or lower --disk",
+                recorder->settings->directory, strerror(-code));
 }
 
 int recorder_rest(struct recorder *recorder, const struct summary *summary, bool is_last,
                   struct error *err)
 {
+    const struct recorder_settings *settings = recorder->settings;
     int64_t now = monotonic_now();
     if (now < recorder->due_ns && !is_last)
         return 0;
     recorder->due_ns = now + recorder->period_ns;
     bool has_spikes = clips_count(recorder->clips) > 0;
-    prune(recorder, has_spikes ? recorder->file_bytes : 0);
+    archive_prune(recorder->archive, settings->retention_ns,
+                  settings->disk_bytes - (has_spikes ? recorder->file_bytes : 0));
     if (!has_spikes)
         return 0;
     int code = write_file(recorder, summary, err);
-    if (code)
-        unlink(recorder->draft);
     recorder->is_down = code != 0;
     clips_clear(recorder->clips);
     return code;
@@ -195,12 +127,14 @@ bool recorder_is_up(const struct recorder *recorder)
 
 int64_t recorder_bytes(const struct recorder *recorder)
 {
-    return recorder->bytes;
+    return archive_bytes(recorder->archive);
 }
 
 void recorder_close(struct recorder *recorder)
 {
-    if (recorder)
-        clips_free(recorder->clips);
+    if (!recorder)
+        return;
+    archive_close(recorder->archive);
+    clips_free(recorder->clips);
     free(recorder);
 }

@@ -120,6 +120,8 @@ void trial_begin_turn(struct pairer *pairer, struct conversation *conversation, 
     trial->has_begun = true;
     if (trial->turns_since_doubt < DOUBT_TURNS)
         trial->turns_since_doubt++;
+    if (trial->turns_since_crossing < DOUBT_TURNS)
+        trial->turns_since_crossing++;
     else
         trial->crossings = 0;
     trial_review(pairer, conversation, now_ns);
@@ -134,6 +136,7 @@ void trial_count(struct pairer *pairer, struct conversation *conversation, enum 
         return;
     if (overlap == OVERLAP_CROSSED) {
         trial->crossings++;
+        trial->turns_since_crossing = 0;
         doubt(pairer, conversation, now_ns);
     }
     if (trial->crossings >= CROSSINGS_MIN ||
@@ -163,7 +166,7 @@ void trial_take(struct pairer *pairer, struct conversation *conversation, struct
     struct trial *trial = &conversation->trial;
     if (conversation->is_multiplexed)
         withdraw(pairer, turn);
-    if (!trial->ends_ns)
+    if (!trial->ends_ns || turn->is_hidden)
         return;
     turn->hold = TURN_HELD;
     *(trial->held ? &trial->last_held->next_held : &trial->held) = turn;

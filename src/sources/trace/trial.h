@@ -13,7 +13,7 @@ struct conversation;
 /* Zero-initialise. */
 struct trial {
     uint64_t overlaps, paused_requests, paused_replies; /* a bit for each of the last 64 turns */
-    uint32_t turns_since_doubt, crossings;
+    uint16_t turns_since_doubt, turns_since_crossing, crossings;
     bool has_begun;
     int64_t ends_ns; /* 0 while no turns are held back */
     struct turn *held, *last_held;

@@ -135,7 +135,7 @@ struct culprit containers_label(struct containers *containers, struct names *nam
     }
     if (task->id[0]) {
         snprintf(text, sizeof(text), "%.170s in container %s", culprit.name, task->id);
-        culprit.name = names_keep(names, text);
+        culprit.name = names_keep_passing(names, text);
     }
     return culprit;
 }

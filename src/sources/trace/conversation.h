@@ -28,6 +28,7 @@ struct conversation {
     bool read_known, arrived_known, left_known;
     bool spans_loss; /* events were lost while its request waited, so the reply may be among them */
     bool passed_over; /* UDP: a request went unanswered just before the current one */
+    bool fell_silent; /* that ended its last turn, which had a reply */
     uint8_t closing;  /* enum outcome; 0 while it is open */
     uint32_t read_end, arrived_end, left_end, written_end, ifindex;
     struct trial trial;
@@ -47,7 +48,8 @@ struct conversation {
 
     struct opening *opening; /* until its first turn takes it */
     struct upstream call;
-    bool call_was_blocked; /* the far end's window, or the path's, held some of it back */
+    const char *called_name; /* the far end's, once an unconnected UDP socket has called it */
+    bool call_was_blocked;   /* the far end's window, or the path's, held some of it back */
     int64_t unix_ready_ns;
     uint8_t *unix_mark; /* in the kernel's tables */
 

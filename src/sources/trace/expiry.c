@@ -136,6 +136,9 @@ static bool sweep_one(void *context, struct conversation *conversation)
         pairer_abandon(pairer, conversation);
     } else if (expired) {
         int64_t end_ns = conversation->hopeless_ns ? conversation->hopeless_ns : sweep->now_ns;
+        conversation->fell_silent = conversation->current &&
+                                    turn_is_paired(conversation->current) &&
+                                    !turn_lacks_reply(conversation->current);
         if (gone && has_unread)
             pairer_add_unread(pairer, conversation, end_ns);
         pairer_end(pairer, conversation,

@@ -48,15 +48,20 @@ void pairer_drop_turn(struct pairer *pairer, struct turn *turn)
     pairer->spare = turn;
 }
 
-void pairer_name(struct pairer *pairer, struct conversation *conversation,
-                 const struct trace_flow *key)
+const char *pairer_address(struct pairer *pairer, const struct trace_flow *key, bool local)
 {
     struct flow flow = flow_of(key);
     char text[128];
-    snprintf(text, sizeof(text), "%s%s",
-             endpoint_name(conversation->serves ? &flow.local : &flow.remote).text,
+    snprintf(text, sizeof(text), "%s%s", endpoint_name(local ? &flow.local : &flow.remote).text,
              key->is_udp ? "/udp" : "");
-    conversation->service = names_keep(pairer->ledger->names, text);
+    return names_keep(pairer->ledger->names, text);
+}
+
+void pairer_name(struct pairer *pairer, struct conversation *conversation,
+                 const struct trace_flow *key)
+{
+    char text[128];
+    conversation->service = pairer_address(pairer, key, conversation->serves);
     snprintf(text, sizeof(text), "messages ahead on %s", conversation->service);
     conversation->ahead_name = names_keep(pairer->ledger->names, text);
 }
@@ -69,6 +74,19 @@ void pairer_mark_guessed(struct pairer *pairer, struct turn *turn)
     turn->link = LINK_GUESSED;
 }
 
+/* Nothing tells the rest of a stalled reply from a push, so its pause can only be pointed out. */
+static void note_late_data(const struct pairer *pairer, const struct conversation *conversation,
+                           enum message_kind kind)
+{
+    if (kind != (conversation->serves ? KIND_SENT : KIND_RECEIVED) || conversation->key.is_udp ||
+        conversation->is_hidden || conversation->is_multiplexed || pairer->needs_mark)
+        return;
+    sink_note(&pairer->context->sink, NOTE_WARNING,
+              "%s sent more after a reply and over a second of silence; that is timed unpaired, so "
+              "if the reply had only stalled, the stall is in no request's time",
+              conversation->service);
+}
+
 static struct turn *open_turn(struct pairer *pairer, struct conversation *conversation,
                               enum message_kind kind)
 {
@@ -77,6 +95,9 @@ static struct turn *open_turn(struct pairer *pairer, struct conversation *conver
         return NULL;
     if (!conversation->service)
         pairer_name(pairer, conversation, &conversation->key);
+    if (conversation->fell_silent)
+        note_late_data(pairer, conversation, kind);
+    conversation->fell_silent = false;
     turn->origin.service = conversation->service;
     turn->origin.flow = flow_of(&conversation->key);
     turn->origin.kind = kind;
@@ -166,6 +187,11 @@ static void extend_inbound(struct inbound *in, const struct inbound *more)
     joined.first = arrival_start(&in->first) ? in->first : more->first;
     if (!arrival_start(&more->last))
         joined.last = in->last;
+    joined.first_read_ns = in->first_read_ns;
+    joined.first_tid = in->first_tid;
+    joined.starved_ns =
+        in->starved_ns +
+        max_i64((more->newest_ns ? more->newest_ns : more->read_ns) - in->read_ns, 0);
     joined.bytes += in->bytes;
     joined.position = in->position;
     joined.had_hole |= in->had_hole;
@@ -237,15 +263,29 @@ static void note_writer(struct pairer *pairer, struct conversation *conversation
         trial_count(pairer, conversation, OVERLAP_HINTED, request->last_call_ns);
 }
 
+static struct turn *first_unanswered(const struct conversation *conversation)
+{
+    struct turn *turn = conversation->turns;
+    while (turn && !turn_lacks_reply(turn))
+        turn = turn->next;
+    return turn;
+}
+
+struct turn_ref pairer_whole(const struct conversation *conversation, struct turn *part)
+{
+    struct turn *whole = !conversation->is_answered && turn_lacks_reply(part)
+                             ? first_unanswered(conversation)
+                             : part;
+    return (struct turn_ref){whole, whole->serial};
+}
+
 /*
  * Until a connection's first reply, each read or send is kept apart, in case the stream is one-way.
  * A reply shows that they were one request.
  */
 static struct turn *join_first_request(struct pairer *pairer, struct conversation *conversation)
 {
-    struct turn *request = conversation->turns;
-    while (request && !turn_lacks_reply(request))
-        request = request->next;
+    struct turn *request = first_unanswered(conversation);
     conversation->is_answered = request != NULL;
     conversation->is_one_way = false;
     while (request && request->next && turn_lacks_reply(request->next)) {
@@ -470,9 +510,7 @@ void pairer_add_unread(struct pairer *pairer, struct conversation *conversation,
 /* With no reply to go by, reads that all came from one packet are one request; others a stream. */
 static void settle_unanswered(struct pairer *pairer, struct conversation *conversation)
 {
-    const struct turn *first = conversation->turns, *last = conversation->last_turn;
-    while (first && !turn_lacks_reply(first))
-        first = first->next;
+    const struct turn *first = first_unanswered(conversation), *last = conversation->last_turn;
     if (!first)
         return;
     int64_t arrived_ns = arrival_start(&first->in.first);

@@ -43,9 +43,13 @@ struct turn *pairer_read(struct pairer *pairer, struct conversation *conversatio
                          const struct inbound *read, uint32_t written_end);
 struct turn *pairer_send(struct pairer *pairer, struct conversation *conversation,
                          const struct outbound *send);
+/* The turn that the current one will be part of, once a connection's first request is answered. */
+struct turn_ref pairer_whole(const struct conversation *conversation, struct turn *part);
 /* Each send is a turn of its own: `reacted` with what `input` has, or `sent` if that is NULL. */
 struct turn *pairer_react(struct pairer *pairer, struct conversation *conversation,
                           const struct outbound *send, const struct turn *input);
+/* The name of one end of a flow, as services and culprits have it. */
+const char *pairer_address(struct pairer *pairer, const struct trace_flow *key, bool local);
 /* Gives the conversation its `service` and `ahead_name`. */
 void pairer_name(struct pairer *pairer, struct conversation *conversation,
                  const struct trace_flow *key);

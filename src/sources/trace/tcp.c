@@ -66,11 +66,13 @@ static bool take_arrivals(struct conversation *conversation, struct inbound *rea
             read->first = unread->arrival;
         if (!whole || unread->fills_hole)
             read->last = unread->arrival;
+        read->newest_ns = arrival_start(&unread->arrival);
         read->had_hole |= unread->fills_hole;
         read->is_batch |= whole;
         whole |= unread->is_pushed;
         marked |= unread->is_marked;
     }
+    read->starved_ns = read->newest_ns - arrival_start(&read->first);
     unread_drop(queue, finished);
     conversation->has_holes &= queue->count > 0;
     return marked;
@@ -128,14 +130,18 @@ static void stream_read(struct traffic *traffic, const struct trace_call *call)
     uint32_t from = conversation->read_known     ? conversation->read_end
                     : conversation->unread.count ? unread_at(&conversation->unread, 0)->start
                                                  : call->position;
+    /* The position counts a FIN too. */
+    uint32_t end = call->position;
+    if (!call->bytes && conversation->closing && end == conversation->arrived_end + 1)
+        end--;
     if (!call->bytes)
-        read.bytes = position_before(from, call->position) ? call->position - from : 0;
+        read.bytes = position_before(from, end) ? end - from : 0;
     conversation->read_end = call->position;
     conversation->read_known = true;
     if (!read.bytes)
         return;
-    read.position = call->position - (uint32_t)read.bytes;
-    bool marked = take_arrivals(conversation, &read, call->position);
+    read.position = end - (uint32_t)read.bytes;
+    bool marked = take_arrivals(conversation, &read, end);
     discount_retransmit(conversation, call);
     struct turn *turn = traffic_read(traffic, conversation, &read, call->written, call->header.cpu);
     if (turn)

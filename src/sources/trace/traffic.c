@@ -1,7 +1,5 @@
 #include "sources/trace/traffic.h"
 
-#include <stdio.h>
-
 /* Passing through a device that has nothing queued takes less than this. */
 #define QUEUED_MIN_NS (50 * MICROSECOND)
 
@@ -96,14 +94,13 @@ void traffic_add_packet(struct traffic *traffic, struct conversation *conversati
 }
 
 /* An unconnected UDP socket counts as serving, but a request's holder can call with one too. */
-static const char *called_address(struct traffic *traffic, const struct conversation *conversation)
+static const char *called_address(struct traffic *traffic, struct conversation *conversation)
 {
     if (!conversation->serves)
         return conversation->service;
-    char text[128];
-    struct flow flow = flow_of(&conversation->key);
-    snprintf(text, sizeof(text), "%s/udp", endpoint_name(&flow.remote).text);
-    return names_keep(traffic->pairer.ledger->names, text);
+    if (!conversation->called_name)
+        conversation->called_name = pairer_address(&traffic->pairer, &conversation->key, false);
+    return conversation->called_name;
 }
 
 static void note_call(struct traffic *traffic, struct conversation *conversation, uint32_t tid,
@@ -130,11 +127,14 @@ struct turn *traffic_read(struct traffic *traffic, struct conversation *conversa
         call.turn = turn->serial;
         bool is_reply = conversation->serves ? upstream_is_awaited(&conversation->call)
                                              : !conversation->is_multiplexed;
+        if (turn->origin.kind == KIND_CALLED && is_reply && traffic->has_served &&
+            upstream_is_orphan(&conversation->call))
+            traffic->orphans[read->tid % ORPHAN_SLOTS] = (struct turn_ref){turn, turn->serial};
         if (is_reply && conversation->call.request.serial)
             call.request = upstream_read(&conversation->call, called_address(traffic, conversation),
                                          read->tid, read->last.readable_ns, read->read_ns);
         else if (turn->origin.kind == KIND_SERVED)
-            call.request = (struct turn_ref){turn, turn->serial};
+            call.request = pairer_whole(conversation, turn);
         traffic->has_served |= turn->origin.kind == KIND_SERVED;
     }
     note_call(traffic, conversation, read->tid, read->pid, cpu, call);
@@ -145,19 +145,35 @@ struct turn *traffic_read(struct traffic *traffic, struct conversation *conversa
 static void restart_call(struct traffic *traffic, struct conversation *conversation,
                          const struct turn *turn, const struct outbound *send)
 {
-    struct upstream *call = &conversation->call, fresh = {0};
+    struct upstream *call = &conversation->call;
     bool is_awaited = upstream_is_awaited(call);
     conversation->call_was_blocked &= is_awaited;
     if (is_awaited && turn && turn->opening && call->since_ns == turn->opening->connect_ns) {
         upstream_give_up(call, conversation->service, turn->opening->established_ns);
-        *call = (struct upstream){call->request, send->last_call_ns, send->tid, true};
-    } else if (is_awaited && !conversation->call_was_blocked &&
-               upstream_send(&fresh, traffic->pairer.ledger, send->tid, send->last_call_ns)
-                       .serial == call->request.serial) {
-        *call = fresh;
+        *call =
+            (struct upstream){call->request, send->last_call_ns, send->tid, true, call->is_unsure};
+    } else if (is_awaited && !conversation->call_was_blocked) {
+        upstream_restart(call, traffic->pairer.ledger, send->tid, send->last_call_ns);
     }
     conversation->call_was_blocked |=
         send->hold == HOLD_RECEIVE_WINDOW || send->hold == HOLD_CONGESTION_WINDOW;
+}
+
+/*
+ * A datagram to a peer that answered the last one looks like a reply, but may be a call. One from
+ * the socket that the held request came to is the reply that it seems, to another of a batch.
+ */
+static struct turn_ref call_by_datagram(struct traffic *traffic, struct conversation *conversation,
+                                        const struct outbound *send, bool seems_a_reply)
+{
+    struct turn_ref request =
+        upstream_send(&conversation->call, traffic->pairer.ledger, send->tid, send->last_call_ns);
+    const struct turn *held = turn_of(request);
+    if (held && seems_a_reply && !conversation->called_name &&
+        (held->has_out || (held->origin.flow.transport == TRANSPORT_UDP &&
+                           held->origin.flow.local.port == conversation->key.local_port)))
+        conversation->call = (struct upstream){0};
+    return conversation->call.request;
 }
 
 struct turn *traffic_send(struct traffic *traffic, struct conversation *conversation,
@@ -175,21 +191,26 @@ struct turn *traffic_send(struct traffic *traffic, struct conversation *conversa
     if (cpu == NO_CPU)
         return turn;
     enum message_kind kind = turn ? turn->origin.kind : KIND_UNKNOWN;
-    call.turn = turn ? turn->serial : 0;
+    call.turn = turn ? pairer_whole(conversation, turn).serial : 0;
     if (kind == KIND_SERVED) {
         call.kind = CALL_REPLY;
         call.request = (struct turn_ref){turn, turn->serial};
+        struct turn_ref *orphan = &traffic->orphans[send->tid % ORPHAN_SLOTS];
+        if (turn_of(*orphan) && turn->out.call_ns == send->call_ns)
+            upstream_adopt(turn, orphan->turn, pairer->ledger);
+        *orphan = (struct turn_ref){0};
+        upstream_release(turn, pairer->ledger);
     }
-    /* A datagram to a peer that answered the last one looks like a reply, but may be a call. */
-    bool may_call = conversation->serves ? conversation->key.is_udp : kind == KIND_CALLED;
-    if (may_call && traffic->has_served && !conversation->is_multiplexed) {
-        if (!conversation->key.is_udp)
-            restart_call(traffic, conversation, turn, send);
-        struct turn_ref request =
-            upstream_send(&conversation->call, pairer->ledger, send->tid, send->last_call_ns);
-        if (request.serial)
-            call = (struct socket_call){call.span, call.turn, NULL, request, CALL_SEND};
+    bool may_call = traffic->has_served && !conversation->is_multiplexed;
+    struct turn_ref request = {0};
+    if (may_call && conversation->key.is_udp && (conversation->serves || kind == KIND_CALLED)) {
+        request = call_by_datagram(traffic, conversation, send, kind == KIND_SERVED);
+    } else if (may_call && kind == KIND_CALLED) {
+        restart_call(traffic, conversation, turn, send);
+        request = upstream_send(&conversation->call, pairer->ledger, send->tid, send->last_call_ns);
     }
+    if (request.serial)
+        call = (struct socket_call){call.span, call.turn, NULL, request, CALL_SEND};
     note_call(traffic, conversation, send->tid, send->pid, cpu, call);
     return turn;
 }
@@ -213,10 +234,12 @@ struct inbound inbound_of(const struct traffic *traffic, const struct trace_call
     /* Most datagrams are copied with no hook, so a time there may be some earlier read's. */
     return (struct inbound){.copy_ns = call->flow.is_udp ? 0 : (int64_t)call->copy_ns,
                             .read_ns = (int64_t)call->header.time_ns,
+                            .first_read_ns = (int64_t)call->header.time_ns,
                             .bytes = call->bytes,
                             .cache_misses = call->cache_misses,
                             .tid = call->header.tid,
                             .pid = call->pid,
+                            .first_tid = call->header.tid,
                             .least_rtt_us = call->least_rtt_us,
                             .last_rtt_us =
                                 traffic->settings->has_plain_stages ? 0 : call->last_rtt_us};

@@ -7,6 +7,7 @@
 
 #define UNREAD_MAX 8192
 #define LEAVING_SLOTS 1021
+#define ORPHAN_SLOTS 64
 /* For a send that was seen only as a packet, away from its thread. */
 #define NO_CPU UINT16_MAX
 
@@ -21,6 +22,8 @@ struct traffic {
 
     uint64_t packets, reads, sends;
     bool has_served;
+    /* By thread: the call whose reply it last read, if that was not surely some request's. */
+    struct turn_ref orphans[ORPHAN_SLOTS];
     /* Packets that have left their socket's device, and may pass through the host's. */
     struct leaving {
         uint64_t skb;

@@ -9,6 +9,9 @@
 /* A connection left idle for longer was not opened for its first call. */
 #define CONNECT_TO_CALL_NS (10 * MILLISECOND)
 
+/* Less than this fits into any usual receive window. */
+#define WINDOW_BYTES_MIN 32768
+
 struct build {
     const struct turn *turn;
     struct charges charges;
@@ -74,13 +77,35 @@ static void add_nic_stage(struct build *build, enum stage_id first, enum stage_i
     local_stamp(build, last, max_i64(end_ns, build->now_ns));
 }
 
+/* A reader that falls behind closes its window, and so holds the rest back at the sender. */
+static void charge_arriving(struct build *build)
+{
+    const struct turn *turn = build->turn;
+    const struct inbound *in = &turn->in;
+    struct charges *charges = &build->charges;
+    struct span window = build->window;
+    if (in->had_hole) {
+        charge(charges, CAUSE_RETRANSMIT, window, NULL);
+        return;
+    }
+    if (in->bytes < WINDOW_BYTES_MIN || in->starved_ns * 2 > span_length(window))
+        return;
+    charges->message->stages[charges->stage].flags |= STAGE_HELD;
+    if (in->starved_ns * 10 > span_length(window))
+        return;
+    int64_t read_ns = clamp_i64(in->first_read_ns, window.start_ns, window.end_ns);
+    charge_reader(charges, in->first_tid, (struct span){window.start_ns, read_ns});
+    charge_program(charges, in->first_tid, in->tid, (struct span){read_ns, window.end_ns},
+                   turn->unsure_ns);
+}
+
 static void add_arrival(struct build *build)
 {
     const struct inbound *in = &build->turn->in;
     const struct arrival *last = &in->last;
     if (arrival_edge(last) > arrival_edge(&in->first) && arrival_start(&in->first) &&
-        stamp_arrival(build, STAGE_RX_REST, last) && in->had_hole)
-        charge(&build->charges, CAUSE_RETRANSMIT, build->window, NULL);
+        stamp_arrival(build, STAGE_RX_REST, last))
+        charge_arriving(build);
     if (last->wire.ns)
         add_nic_stage(build, STAGE_RX_NIC, STAGE_RX_DRIVER, arrival_start(last));
     if (last->outer_ns && local_stamp(build, STAGE_RX_FORWARD, last->entered_ns))
@@ -152,7 +177,8 @@ static void charge_sending(struct build *build)
 {
     const struct turn *turn = build->turn;
     if (build->first == STAGE_APP)
-        charge_program(&build->charges, turn->in.tid, turn->out.tid, build->window);
+        charge_program(&build->charges, turn->in.tid, turn->out.tid, build->window,
+                       turn->unsure_ns);
     else if (turn->out.first.was_held && build->first == STAGE_TX_COPY)
         charge(&build->charges, CAUSE_TCP_HOLD, build->window, hold_name(turn->out.first_hold));
     else if (!turn->out.first.was_held)
@@ -187,8 +213,8 @@ static void charge_rest(struct build *build)
             charge(charges, CAUSE_TCP_HOLD, (struct span){window.start_ns, queued_ns},
                    hold_name(out->hold));
     } else {
-        charge_program(charges, out->tid, out->last_tid,
-                       (struct span){window.start_ns, written_ns});
+        charge_program(charges, out->tid, out->last_tid, (struct span){window.start_ns, written_ns},
+                       build->turn->unsure_ns);
         if (out->last.was_held)
             charge(charges, CAUSE_TCP_HOLD, (struct span){written_ns, queued_ns},
                    hold_name(out->hold));
@@ -285,7 +311,7 @@ static void add_served(struct build *build)
     int64_t app_end_ns = turn->has_out ? out->call_ns : max_i64(turn->end_ns, build->now_ns);
     if (local_stamp(build, STAGE_APP, app_end_ns)) {
         /* With no reply there is no sender, and nothing shows that a thread still held it. */
-        charge_program(&build->charges, turn->in.tid, out->tid, build->window);
+        charge_program(&build->charges, turn->in.tid, out->tid, build->window, turn->unsure_ns);
         if (turn->has_out && turn->in.tid == out->tid && out->cache_misses > turn->in.cache_misses)
             charge_cache_misses(&build->charges, out->cache_misses - turn->in.cache_misses);
     }

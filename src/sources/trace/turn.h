@@ -31,8 +31,11 @@ struct departure {
 struct inbound {
     struct arrival first, last;
     int64_t copy_ns, read_ns; /* of the last read */
+    int64_t first_read_ns;
+    int64_t newest_ns;  /* the latest arrival that was read */
+    int64_t starved_ns; /* since the first arrival, how long its reads had to wait for data */
     uint64_t bytes, cache_misses;
-    uint32_t tid, pid, position;
+    uint32_t tid, pid, first_tid, position;
     uint32_t least_rtt_us, last_rtt_us; /* of a caller's first read */
     bool had_hole;
     bool is_batch; /* the same call took other messages too */
@@ -85,6 +88,7 @@ struct turn {
     uint8_t outcome, link, hold;
     int64_t active_ns; /* its latest event */
     int64_t end_ns;    /* for one that never finished: when that became so */
+    int64_t unsure_ns; /* when the first of its calls that may be another's began; or 0 */
     struct inbound in;
     struct outbound out;
     struct opening *opening; /* these three are its own, and mostly NULL */

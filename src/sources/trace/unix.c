@@ -8,7 +8,7 @@ static const char *path_of(struct traffic *traffic, const struct trace_unix *eve
     memcpy(path, event->path, min_size(event->path_size, sizeof(event->path)));
     if (!path[0])
         path[0] = '@';
-    return names_keep(traffic->pairer.ledger->names, text);
+    return names_keep_passing(traffic->pairer.ledger->names, text);
 }
 
 void unix_add(struct traffic *traffic, const struct trace_unix *event)
@@ -27,6 +27,8 @@ void unix_add(struct traffic *traffic, const struct trace_unix *event)
     if (event->header.flags == UNIX_SENT) {
         socket->service = path_of(traffic, event);
         call.kind = CALL_SEND;
+        if (upstream_is_awaited(&socket->call))
+            upstream_resume(&socket->call, ledger, socket->service, event->header.tid, now);
         call.request = upstream_send(&socket->call, ledger, event->header.tid, now);
     } else {
         /* With nothing new since the last read, this one took the rest of that data at once. */

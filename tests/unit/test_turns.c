@@ -1,0 +1,121 @@
+/* Made-up reads and sends become turns, and multiplexing is told from a rare crossing. */
+#include "traffic_events.h"
+
+#define SECOND_US INT64_C(1000000)
+
+static void exchange(struct end *end, int64_t us)
+{
+    takes(end, SERVER, us);
+    sends(end, SERVER, us + 10);
+}
+
+/* Two turns, the second of which arrives before the first is answered. */
+static void cross(struct end *end, int64_t us)
+{
+    takes(end, SERVER, us);
+    arrives(end, BYTES, us + 5);
+    sends(end, SERVER, us + 10);
+    reads(end, SERVER, BYTES, us + 20);
+    sends(end, SERVER, us + 30);
+}
+
+static void cross_every(int64_t turns, int64_t step_us)
+{
+    struct end end = client(1);
+    for (int64_t turn = 0; turn < 4 * turns; turn++) {
+        pass_time(turn * step_us - 10);
+        (turn % turns ? exchange : cross)(&end, turn * step_us);
+    }
+    finish(4 * turns * step_us);
+}
+
+TEST(four_crossings_withdraw_the_turns_that_were_held_back)
+{
+    cross_every(100, 1000);
+    assert_contains(warning, "multiplexed");
+    assert_int_equal(count_of(KIND_SERVED), 0);
+    assert_int_equal(count_of(KIND_RECEIVED), 404);
+    assert_int_equal(count_of(KIND_SENT), 404);
+}
+
+TEST(rare_crossings_are_forgotten)
+{
+    cross_every(600, 1000);
+    assert_int_equal(count_of(KIND_SERVED), 2404);
+}
+
+TEST(rare_crossings_are_forgotten_on_a_slow_connection_too)
+{
+    cross_every(600, 2 * SECOND_US);
+    assert_string_equal(warning, "");
+    assert_int_equal(count_of(KIND_SERVED), 2404);
+}
+
+TEST(the_rest_of_a_reply_after_a_silence_is_pointed_out)
+{
+    struct end end = client(1);
+    exchange(&end, 0);
+    pass_time(2 * SECOND_US);
+    exchange(&end, 2 * SECOND_US + 10);
+    pass_time(4 * SECOND_US);
+    assert_string_equal(warning, "");
+    sends(&end, SERVER, 4 * SECOND_US + 10);
+    finish(5 * SECOND_US);
+    assert_contains(warning, "0.0.0.0:80 sent more after a reply");
+    assert_int_equal(count_of(KIND_SERVED), 2);
+    assert_int_equal(count_of(KIND_SENT), 1);
+}
+
+TEST(a_fin_is_no_request_where_reads_show_only_a_position)
+{
+    struct end end = client(1);
+    exchange(&end, 0);
+    struct conversation *known =
+        must(conversations_find(&traffic.pairer.conversations, &end.flow, false));
+    known->closing = OUTCOME_CLOSED;
+    end.read++;
+    reads(&end, SERVER, 0, 100);
+    finish(200);
+    assert_int_equal(emitted_count, 1);
+}
+
+/* Ten parts, 1 ms apart, each of which is read `lag_us` after it came. */
+static const struct stage *upload(int64_t lag_us)
+{
+    struct end end = client(1);
+    for (int64_t part = 0; part < 10; part++) {
+        arrives(&end, 65536, part * 1000);
+        reads(&end, SERVER, 65536, part * 1000 + lag_us);
+    }
+    sends(&end, SERVER, 10000);
+    finish(11000);
+    look_at(&end);
+    assert_int_equal(message.stages[0].first, STAGE_RX_REST);
+    return &message.stages[0];
+}
+
+TEST(a_reader_that_keeps_up_leaves_a_long_request_to_its_sender)
+{
+    assert_false(upload(20)->flags & STAGE_HELD);
+    assert_near(charged_us(CAUSE_APP_WORK), 1000, 2);
+}
+
+TEST(a_reader_that_lags_is_what_holds_a_long_request_up)
+{
+    assert_true(upload(980)->flags & STAGE_HELD);
+    assert_near(charged_us(CAUSE_APP_WORK), 10000, 2);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        WITH_TRAFFIC(four_crossings_withdraw_the_turns_that_were_held_back),
+        WITH_TRAFFIC(rare_crossings_are_forgotten),
+        WITH_TRAFFIC(rare_crossings_are_forgotten_on_a_slow_connection_too),
+        WITH_TRAFFIC(the_rest_of_a_reply_after_a_silence_is_pointed_out),
+        WITH_TRAFFIC(a_fin_is_no_request_where_reads_show_only_a_position),
+        WITH_TRAFFIC(a_reader_that_keeps_up_leaves_a_long_request_to_its_sender),
+        WITH_TRAFFIC(a_reader_that_lags_is_what_holds_a_long_request_up),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,197 @@
+/* Made-up sockets of the process in ledger_events.h, and the messages that their events give. */
+#ifndef WHYLATE_TESTS_TRAFFIC_EVENTS_H
+#define WHYLATE_TESTS_TRAFFIC_EVENTS_H
+
+#include "ledger_events.h"
+
+#include "sources/trace/expiry.h"
+#include "sources/trace/tcp.h"
+#include "sources/trace/udp.h"
+
+#define SERVED_PORT 80
+#define MESSAGES_MAX 4096
+#define BYTES 10
+
+struct end {
+    struct trace_flow flow;
+    uint32_t arrived, read, written;
+};
+
+static struct traffic traffic;
+static struct message *emitted;
+static size_t emitted_count;
+static char warning[1024];
+
+static inline void collect(void *context __attribute__((unused)), const struct record *record)
+{
+    if (record->type == RECORD_NOTE)
+        snprintf(warning, sizeof(warning), "%s", record->note.text);
+    else if (record->type == RECORD_MESSAGE && emitted_count < MESSAGES_MAX)
+        message_copy(&emitted[emitted_count++], record->message);
+}
+
+static inline bool never(void *context __attribute__((unused)),
+                         const struct message *asked __attribute__((unused)))
+{
+    return false;
+}
+
+static inline int set_up_traffic(void **state)
+{
+    static const struct source_context context = {.sink.put = collect, .may_be_spike = never};
+    static const struct trace_settings settings;
+    static struct trace_tables tables;
+    static const uint32_t listening[PORT_SLOTS];
+    set_up(state);
+    traffic = (struct traffic){
+        .pairer = {.context = &context,
+                   .ledger = ledger,
+                   .link_mode = LINKING_AUTO,
+                   .tables = &tables},
+        .settings = &settings,
+        .listening = listening,
+    };
+    emitted = must(calloc(MESSAGES_MAX, sizeof(*emitted)));
+    emitted_count = 0;
+    warning[0] = '\0';
+    return 0;
+}
+
+static inline int tear_down_traffic(void **state)
+{
+    free(emitted);
+    return tear_down(state);
+}
+
+static inline struct end end_of(uint16_t local_port, uint16_t remote_port)
+{
+    return (struct end){.flow = {.netns = 1, .local_port = local_port, .remote_port = remote_port}};
+}
+
+static inline struct end client(uint16_t port)
+{
+    return end_of(SERVED_PORT, port);
+}
+
+static inline struct end backend(uint16_t port)
+{
+    return end_of(40000, port);
+}
+
+static inline struct trace_header socket_header(const struct end *end, enum trace_kind kind,
+                                                uint32_t tid, int64_t us)
+{
+    return header(kind, end->flow.local_port == SERVED_PORT ? SOCKET_SERVES : 0, tid == WORKER, tid,
+                  us);
+}
+
+static inline void feed(const struct end *end, const struct trace_header *event)
+{
+    (end->flow.is_udp ? udp_add : tcp_add)(&traffic, event);
+}
+
+static inline void arrives(struct end *end, uint32_t bytes, int64_t us)
+{
+    struct trace_packet event = {.header = socket_header(end, TRACE_ARRIVED, 0, us),
+                                 .flow = end->flow,
+                                 .sequence = end->arrived,
+                                 .bytes = bytes,
+                                 .readable_after_ns = 1,
+                                 .socket = end->flow.local_port};
+    event.header.flags |= PACKET_PUSHED;
+    end->arrived += bytes;
+    feed(end, &event.header);
+}
+
+static inline void reads(struct end *end, uint32_t tid, uint32_t bytes, int64_t us)
+{
+    end->read += bytes;
+    struct trace_call event = {.header = socket_header(end, TRACE_READ, tid, us),
+                               .flow = end->flow,
+                               .pid = SERVER,
+                               .position = end->read,
+                               .bytes = bytes,
+                               .written = end->written,
+                               .socket = end->flow.local_port};
+    feed(end, &event.header);
+}
+
+static inline void takes(struct end *end, uint32_t tid, int64_t us)
+{
+    arrives(end, BYTES, us - 1);
+    reads(end, tid, BYTES, us);
+}
+
+static inline void sends(struct end *end, uint32_t tid, int64_t us)
+{
+    struct trace_call event = {.header = socket_header(end, TRACE_SEND, tid, us),
+                               .flow = end->flow,
+                               .pid = SERVER,
+                               .position = end->written,
+                               .bytes = BYTES,
+                               .socket = end->flow.local_port};
+    struct trace_packet packet = {.header = socket_header(end, TRACE_LEFT, tid, us + 1),
+                                  .flow = end->flow,
+                                  .sequence = end->written,
+                                  .bytes = BYTES,
+                                  .pid = SERVER,
+                                  .middle_ns = (uint64_t)at(us + 1),
+                                  .socket = end->flow.local_port};
+    end->written += BYTES;
+    feed(end, &event.header);
+    feed(end, &packet.header);
+}
+
+static inline void falls_asleep(uint32_t tid, int64_t us)
+{
+    swap(tid == WORKER, tid, IDLE, 0, us);
+}
+
+/* A `waker` of 0 is a timer. */
+static inline void wakes(uint32_t tid, uint32_t waker, int64_t us)
+{
+    wake(tid, waker, us);
+    swap(tid == WORKER, IDLE, tid, 0, us);
+}
+
+static inline void wakes_and_takes(struct end *end, uint32_t tid, int64_t us)
+{
+    arrives(end, BYTES, us - 3);
+    struct trace_wake event = {.header = header(TRACE_WAKE, WAKE_BY_PACKET, 0, tid, us - 2)};
+    ledger_add(ledger, &event.header);
+    swap(tid == WORKER, IDLE, tid, 0, us - 1);
+    reads(end, tid, BYTES, us);
+}
+
+static inline void pass_time(int64_t us)
+{
+    expiry_sweep(&traffic.pairer, at(us));
+    expiry_advance(&traffic.pairer, at(us));
+}
+
+static inline void finish(int64_t us)
+{
+    expiry_finish(&traffic.pairer, at(us));
+}
+
+static inline size_t count_of(enum message_kind kind)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < emitted_count; i++)
+        count += emitted[i].origin.kind == kind;
+    return count;
+}
+
+/* Makes the last request of that client the one that charged_us() is about. */
+static inline void look_at(const struct end *end)
+{
+    size_t at = emitted_count;
+    while (at > 0 && (emitted[at - 1].origin.kind != KIND_SERVED ||
+                      emitted[at - 1].origin.flow.remote.port != end->flow.remote_port))
+        at--;
+    message_copy(&message, must(at ? &emitted[at - 1] : NULL));
+}
+
+#define WITH_TRAFFIC(test) cmocka_unit_test_setup_teardown(test, set_up_traffic, tear_down_traffic)
+
+#endif

@@ -21,7 +21,8 @@ static int run(struct arguments *arguments)
          OPTION_CUSTOM, &settings.probes, .parse = wanted_function_option},
         {0, "usdt", "PROVIDER:NAME", WANTED_USDT_HELP,
          OPTION_CUSTOM, &settings.probes, .parse = wanted_usdt_option},
-        {0, "force", NULL, "with --pid, probe a function even in a file that throws C++ exceptions",
+        {0, "force", NULL, "no C++ exception can leave the functions: use the cheaper probe, which "
+         "one would not survive",
          OPTION_FLAG, .target = &settings.probes.is_forced},
         {'d', "duration", "TIME", "stop after this long (default: at Ctrl-C, or when the process "
          "ends)", OPTION_DURATION, &settings.targets.duration_ns, 1, INT64_MAX, NULL},

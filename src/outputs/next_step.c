@@ -37,7 +37,6 @@ static const struct {
 #define TRACED_HERE \
     "the trace shows no one cause: suspect a hypervisor or firmware, and see 'whylate doctor'"
 #define TRACE_THE_HOST "stamps alone cannot say why: run 'sudo whylate trace' on the program"
-#define AS_ROOT "run it as root, without --no-causes, to get causes"
 
 /* For spikes with no cause. The first whose fact the run has holds; no value stands for any. */
 static const struct {
@@ -46,8 +45,10 @@ static const struct {
 } by_run[] = {
     {SIDE_LOCAL, "hooks", NULL, TRACED_HERE},
     {SIDE_LOCAL, "stamps", "trace", TRACED_HERE},
+    {SIDE_LOCAL, "causes", "none", "run it as root, without --no-causes, to get causes"},
+    {SIDE_LOCAL, "probes", NULL,
+     "short work cannot be told from the probes' own cost: time it with libwhylate"},
     {SIDE_LOCAL, "causes", "traced", TRACED_HERE},
-    {SIDE_LOCAL, "causes", "none", AS_ROOT},
     {SIDE_LOCAL, "command", "ping", "look again as root, with --stamps trace"},
     {SIDE_LOCAL, "command", "import", TRACE_THE_HOST},
     {SIDE_LOCAL, "command", "listen",

@@ -84,16 +84,6 @@ class Functions(ProbeCase):
             self.assertEqual(process.returncode, 0)
         self.assertEqual(counts(phase.finish().summary), {"decode": 300})
 
-    def test_a_running_program_that_throws_is_probed_only_by_force(self):
-        program = self.path()
-        subprocess.run(["cc", "-o", program, HERE / "probed.c", "-Wl,--defsym=__cxa_throw=descend"],
-                       check=True)
-        chosen = self.spawn(program, stdin=subprocess.PIPE)
-        self.addCleanup(chosen.stdin.close)
-        arguments = "phase", "--no-causes", "--function", "decode", "--pid", chosen.pid, "-d", "1ms"
-        self.assertIn("add --force", self.whylate(*arguments, code=1).err)
-        self.assertIn("uses exceptions", self.whylate(*arguments, "--force").err)
-
     def test_a_missing_function_lists_near_matches(self):
         phase = self.whylate("phase", "--function", "decdoe", "--", self.program, code=1)
         self.assertRegex(phase.err, "no function 'decdoe' in probed.*near matches: decode")
@@ -102,6 +92,28 @@ class Functions(ProbeCase):
         phase = self.whylate("phase", "--function", "decode", "--", self.program, code=1,
                              **self.unprivileged())
         self.assertIn("sudo", phase.err)
+
+
+class Exceptions(ProbeCase):
+    def setUp(self):
+        super().setUp()
+        self.need("c++")
+        self.program = self.path()
+        subprocess.run(["c++", "-O2", "-o", self.program, HERE / "throwing.cc"], check=True)
+
+    def test_they_pass_through_a_probed_function(self):
+        summary = self.whylate("phase", "--json", "--no-causes", "--function", "parse",
+                               "--function", "twice", "--", self.program).summary
+        self.assertEqual(counts(summary), {"parse": 90, "twice": 100})
+        self.assertEqual((summary["dropped_events"], summary["warnings"]), (10, []))
+
+    def test_a_running_program_that_they_could_end_is_probed_only_by_force(self):
+        chosen = self.spawn(self.program, stdin=subprocess.PIPE)
+        self.addCleanup(chosen.stdin.close)
+        arguments = "phase", "--no-causes", "--pid", chosen.pid, "-d", "1ms", "--function"
+        self.assertNotIn("uses exceptions", self.whylate(*arguments, "parse").err)
+        self.assertIn("add --force", self.whylate(*arguments, "relay", code=1).err)
+        self.assertIn("uses exceptions", self.whylate(*arguments, "relay", "--force").err)
 
 
 class Markers(ProbeCase):

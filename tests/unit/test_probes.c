@@ -1,7 +1,11 @@
 /* From what the user typed to places in a file, and from hits there to spans. */
 #include "support.h"
 
+#include <unistd.h>
+
+#include "sources/phase/exits.h"
 #include "sources/phase/hit_pairs.h"
+#include "sources/phase/instruction.h"
 
 #ifdef __x86_64__
 #define POPPED 8
@@ -159,6 +163,77 @@ TEST(a_lone_marker_times_the_way_round_to_itself)
     assert_int_equal(hit(4, SITE_LONE, 0, false, 30), 20);
 }
 
+#define CODE(text) (const uint8_t *)(text), sizeof(text) - 1
+
+TEST(instructions_get_their_size_and_kind)
+{
+    static const struct {
+        const uint8_t *code;
+        size_t size;
+        enum instruction_kind kind;
+        int64_t distance;
+    } x86[] = {
+        {CODE("\xf3\xc3"), INSTRUCTION_RETURN, 0},
+        {CODE("\x48\xb8\xc3\xc3\xc3\xc3\xc3\xc3\xc3\xc3"), INSTRUCTION_PLAIN, 0},
+        {CODE("\x66\x2e\x0f\x1f\x84\x00\x00\x00\x00\x00"), INSTRUCTION_PLAIN, 0},
+        {CODE("\x66\xf7\x05\x01\x02\x03\x04\x05\x06"), INSTRUCTION_PLAIN, 0},
+        {CODE("\xf7\xd8"), INSTRUCTION_PLAIN, 0},
+        {CODE("\xc4\xe3\x7d\x18\xc1\x01"), INSTRUCTION_PLAIN, 0},
+        {CODE("\x62\xe1\xfe\x48\x6f\x46\x01"), INSTRUCTION_PLAIN, 0},
+        {CODE("\x66\x66\x48\xe8\x01\x00\x00\x00"), INSTRUCTION_CALL, 0},
+        {CODE("\x0f\x84\xf0\xff\xff\xff"), INSTRUCTION_JUMP, -10},
+        {CODE("\x3e\xff\xe0"), INSTRUCTION_INDIRECT_JUMP, 0},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(x86); i++) {
+        struct instruction decoded = instruction_x86_64(x86[i].code, x86[i].size);
+        assert_int_equal(decoded.kind, x86[i].kind);
+        assert_int_equal(decoded.size, x86[i].size);
+        assert_int_equal(decoded.distance, x86[i].distance);
+        assert_int_equal(instruction_x86_64(x86[i].code, x86[i].size - 1).kind,
+                         INSTRUCTION_UNKNOWN);
+    }
+    assert_int_equal(instruction_arm64(CODE("\xc0\x03\x5f\xd6")).kind, INSTRUCTION_RETURN);
+    assert_int_equal(instruction_arm64(CODE("\xff\x0b\x5f\xd6")).kind, INSTRUCTION_UNKNOWN);
+    assert_int_equal(instruction_arm64(CODE("\xc1\xff\xff\x54")).distance, -8);
+}
+
+#ifdef __x86_64__
+/* The offsets of its returns, or "?". What follows the first `size` bytes has the other name. */
+static const char *exits_of(const uint8_t *code, size_t all, size_t size, const char *other)
+{
+    static char listing[64];
+    const struct place parts[] = {{.name = "f", .size = size},
+                                  {.name = other, .offset = size, .size = all - size}};
+    struct catalog own = {0};
+    FILE *file = tmpfile();
+    assert_int_equal(write(fileno(file), code, all), all);
+    buffer_add(&own.places, parts, sizeof(parts));
+    struct exits exits = exits_find(&own, fileno(file), 0);
+    listing[0] = '\0';
+    for (size_t i = 0; i < exits.count; i++)
+        snprintf(listing + strlen(listing), 8, "%d ", (int)(exits.offsets[i] % 100));
+    buffer_free(&own.places);
+    fclose(file);
+    return exits.are_known ? listing : "?";
+}
+#endif
+
+TEST(returns_are_trusted_only_where_all_of_the_flow_is_clear)
+{
+#ifdef __x86_64__
+    assert_string_equal(exits_of(CODE("\xb0\xc3\x74\x01\xc3\xc3"), 6, "g"), "4 5 ");
+    assert_string_equal(exits_of(CODE("\x74\x01\xc3\x90\xc3"), 3, "f.cold"), "2 4 ");
+    assert_string_equal(exits_of(CODE("\x48\x01\xd0\xff\xe0\xc3"), 6, "g"), "5 ");
+    /* Two kinds of tail call; a jump into an instruction; a size that ends inside one. */
+    assert_string_equal(exits_of(CODE("\x74\x01\xc3\x90\xc3"), 3, "g"), "?");
+    assert_string_equal(exits_of(CODE("\x74\x02\xff\xe0\xc3"), 5, "g"), "?");
+    assert_string_equal(exits_of(CODE("\x74\x01\xb0\xc3\xc3"), 5, "g"), "?");
+    assert_string_equal(exits_of(CODE("\xc3\xb0\x01"), 2, "g"), "?");
+#else
+    skip();
+#endif
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -170,6 +245,8 @@ int main(void)
         cmocka_unit_test(a_call_left_by_longjmp_is_counted_and_ends_no_other),
         cmocka_unit_test(no_span_reaches_across_a_loss),
         cmocka_unit_test(a_lone_marker_times_the_way_round_to_itself),
+        cmocka_unit_test(instructions_get_their_size_and_kind),
+        cmocka_unit_test(returns_are_trusted_only_where_all_of_the_flow_is_clear),
     };
     buffer_add(&catalog.places, places, sizeof(places));
     int failures = cmocka_run_group_tests(tests, NULL, NULL);

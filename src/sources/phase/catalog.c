@@ -60,6 +60,7 @@ static void read_functions(struct reading *reading, Elf_Scn *section, const GElf
         struct place place = {
             .name = name,
             .offset = offset_of(reading, symbol.st_value, PF_X),
+            .size = symbol.st_size,
             .is_indirect = type == STT_GNU_IFUNC,
             .is_entry = symbol.st_value == reading->entry,
         };

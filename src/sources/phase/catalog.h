@@ -8,6 +8,7 @@ struct place {
     const char *provider; /* NULL for a function */
     const char *name;
     uint64_t offset;    /* in the file */
+    uint64_t size;      /* of a function's code; 0 if the file does not say */
     uint64_t semaphore; /* the offset of the counter that turns a marker on; 0 if it has none */
     bool is_indirect;   /* it only chooses the real function, as memcpy's does */
     bool is_entry;      /* the program starts here, with no return address */

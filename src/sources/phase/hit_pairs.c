@@ -70,9 +70,9 @@ static int64_t end_span(struct open_spans *open, const struct uprobe_hit *hit, e
 {
     for (size_t at = open->count; at-- > 0;) {
         const struct uprobe_hit *begin = &open->begins[at];
-        if (begin->slot == hit->slot &&
-            (role != SITE_FUNCTION ||
-             begin->stack_pointer + RETURN_ADDRESS_SIZE == hit->stack_pointer))
+        /* A call is seen to end just before its return, or just after. */
+        uint64_t popped = hit->stack_pointer - begin->stack_pointer;
+        if (begin->slot == hit->slot && (role != SITE_FUNCTION || popped <= RETURN_ADDRESS_SIZE))
             return close_span(open, at);
     }
     return 0;

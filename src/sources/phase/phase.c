@@ -94,6 +94,8 @@ static void describe(const struct phase_run *run)
     if (targets->duration_ns)
         sink_fact(sink, "duration_ns", "%" PRId64, targets->duration_ns);
     sink_fact(sink, "causes", "%s", span_watch_has_causes(run->watch) ? "traced" : "none");
+    if (run->settings->probes.count)
+        sink_fact(sink, "probes", "%zu", run->settings->probes.count);
     span_watch_describe(run->watch);
 }
 

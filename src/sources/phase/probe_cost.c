@@ -14,46 +14,58 @@
 
 /*
  * The kernel imitates some first instructions and must single-step others, at several times the
- * cost. So there is an empty function for each kind.
+ * cost. So there is an empty function for each kind, and a twin whose return instruction is probed.
  */
-#define EMPTY_FUNCTION(name, code)                                                          \
-    __asm__(".pushsection .text\n.balign 16\n.local " #name "\n" #name ":\n" code "\nret\n" \
-            ".popsection");                                                                 \
-    void name(void) __attribute__((visibility("hidden")))
+#define EMPTY_FUNCTION(name, code)                                                       \
+    __asm__(".pushsection .text\n.balign 16\n.local " #name ", " #name "_return\n" #name \
+            ":\n" code "\n" #name "_return: ret\n.popsection");                          \
+    void name(void) __attribute__((visibility("hidden")));                               \
+    void name##_return(void) __attribute__((visibility("hidden")))
+#define EMPTY_TWINS(name, code) \
+    EMPTY_FUNCTION(name, code); \
+    EMPTY_FUNCTION(name##_twin, code)
+#define TWIN_FOR(site, name)                                                    \
+    ((site)->has_return_sites ? (struct empty){name##_twin, name##_twin_return} \
+                              : (struct empty){name, NULL})
 
 EMPTY_FUNCTION(empty_with_markers, "nop\nnop");
 #ifdef __x86_64__
 #define NOP_SIZE 1
-EMPTY_FUNCTION(empty_with_push, "push %rbx\npop %rbx");
-EMPTY_FUNCTION(empty_with_endbr, "endbr64");
-EMPTY_FUNCTION(empty_with_move, "mov %rdi, %rax");
+EMPTY_TWINS(empty_with_push, "push %rbx\npop %rbx");
+EMPTY_TWINS(empty_with_endbr, "endbr64");
+EMPTY_TWINS(empty_with_move, "mov %rdi, %rax");
 #else
 #define NOP_SIZE 4
-EMPTY_FUNCTION(empty_with_move, "mov x9, x0");
+EMPTY_TWINS(empty_with_move, "mov x9, x0");
 #endif
 
 typedef void empty_function(void);
 
-static empty_function *function_like(int fd, const struct site *site)
+struct empty {
+    empty_function *function, *probed_return;
+};
+
+static struct empty function_like(int fd, const struct site *site)
 {
     uint8_t code[4] = {0};
     if (site->role != SITE_FUNCTION)
-        return empty_with_markers;
+        return (struct empty){empty_with_markers, NULL};
     if (pread(fd, code, sizeof(code), (off_t)site->offset) < 0)
-        return empty_with_move;
+        return TWIN_FOR(site, empty_with_move);
 #ifdef __x86_64__
     uint8_t opcode = code[code[0] == 0x41];
     if ((opcode & 0xf8) == 0x50 || code[0] == 0x90 || code[0] == 0xe9 || code[0] == 0xeb)
-        return empty_with_push;
+        return TWIN_FOR(site, empty_with_push);
     if (memcmp(code, "\xf3\x0f\x1e\xfa", sizeof(code)) == 0)
-        return empty_with_endbr;
+        return TWIN_FOR(site, empty_with_endbr);
 #endif
-    return empty_with_move;
+    return TWIN_FOR(site, empty_with_move);
 }
 
-static int probe_own(struct uprobes *uprobes, empty_function *function, uint8_t slot,
+static int probe_own(struct uprobes *uprobes, struct empty empty, uint8_t slot,
                      struct buffer *links, struct error *err)
 {
+    empty_function *function = empty.function;
     struct process_maps maps;
     maps_init(&maps, os_process_id());
     const struct mapping *mapping = maps_find(&maps, (uintptr_t)function, true);
@@ -65,8 +77,13 @@ static int probe_own(struct uprobes *uprobes, empty_function *function, uint8_t 
         return fail(err, -ENOENT, "cannot find whylate's own file; mount this namespace's /proc");
     int code = 0;
     if (function == empty_with_markers) {
-        struct site end = {site.offset + NOP_SIZE, 0, SITE_END, slot};
+        struct site end = {.offset = site.offset + NOP_SIZE, .role = SITE_END, .slot = slot};
         site.role = SITE_BEGIN;
+        code = uprobes_attach(uprobes, fd, &end, os_process_id(), links, err);
+    } else if (empty.probed_return) {
+        struct site end = {.offset = site.offset, .role = SITE_RETURN, .slot = slot};
+        end.offset += (uintptr_t)empty.probed_return - (uintptr_t)function;
+        site.has_return_sites = true;
         code = uprobes_attach(uprobes, fd, &end, os_process_id(), links, err);
     }
     if (!code)
@@ -99,14 +116,15 @@ static int64_t median(int64_t times[CALLS])
 int probe_cost_measure(struct probe_costs *costs, struct uprobes *uprobes, int fd,
                        const struct site *like, struct probe_cost *cost, struct error *err)
 {
-    empty_function *function = function_like(fd, like);
+    struct empty empty = function_like(fd, like);
+    empty_function *function = empty.function;
     for (size_t i = 0; i < costs->count; i++) {
         if (costs->known[i].function == function) {
             *cost = costs->known[i].cost;
             return 0;
         }
     }
-    int code = probe_own(uprobes, function, PROBE_COST_SLOT, &costs->links, err);
+    int code = probe_own(uprobes, empty, PROBE_COST_SLOT, &costs->links, err);
     if (code)
         return code;
     int64_t added_ns[CALLS];

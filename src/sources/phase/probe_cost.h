@@ -18,7 +18,7 @@ struct probe_costs {
     struct known_cost {
         void (*function)(void);
         struct probe_cost cost;
-    } known[4];
+    } known[7];
 };
 
 /* For a site like this one in the open file. It discards all hits, so attach the rest afterwards.

@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "sources/phase/exits.h"
+
 #define FILES_MAX 4096
 /* A smaller file with a runtime's name is only its launcher. */
 #define RUNTIME_BYTES_MIN ((off_t)MIB)
@@ -46,6 +48,29 @@ static bool wants_functions(const struct probe_plan *plan, int fd, const char *n
     return false;
 }
 
+/* For a file with exceptions. Ends go first, so that no span is left open by a missing probe. */
+static void add_return_sites(struct planned_file *file, const struct catalog *catalog, int fd,
+                             bool is_forced)
+{
+    struct buffer sites = {0};
+    for (size_t i = 0; i < planned_site_count(file); i++) {
+        struct site site = *planned_site(file, i);
+        if (site.role == SITE_FUNCTION) {
+            struct exits exits = exits_find(catalog, fd, site.offset);
+            site.has_return_sites = exits.are_known && exits.has_calls && !is_forced;
+            site.is_exposed = !site.has_return_sites && (!exits.are_known || exits.has_calls);
+            for (size_t at = 0; site.has_return_sites && at < exits.count; at++) {
+                struct site end = {
+                    .offset = exits.offsets[at], .role = SITE_RETURN, .slot = site.slot};
+                buffer_add(&sites, &end, sizeof(end));
+            }
+        }
+        buffer_add(&sites, &site, sizeof(site));
+    }
+    buffer_free(&file->sites);
+    file->sites = sites;
+}
+
 static void find_sites(struct probe_plan *plan, struct planned_file *file, int fd, const char *name,
                        off_t bytes)
 {
@@ -64,8 +89,8 @@ static void find_sites(struct probe_plan *plan, struct planned_file *file, int f
                 sites_find(&catalog, &plan->wanted->each[i], (uint8_t)i, &file->sites,
                            &plan->refusals[i]);
         file->throws = catalog.throws;
-        file->has_exceptions =
-            catalog.throws || (catalog.has_exceptions && !starts_with(name, "libc."));
+        if (catalog.throws || (catalog.has_exceptions && !starts_with(name, "libc.")))
+            add_return_sites(file, &catalog, fd, plan->wanted->is_forced);
     }
     catalog_close(&catalog);
 }
@@ -95,7 +120,7 @@ const struct site *probe_plan_site(const struct probe_plan *plan, size_t slot,
 {
     for (*file = plan->files; *file; *file = (*file)->next)
         for (size_t i = 0; i < planned_site_count(*file); i++)
-            if (planned_site(*file, i)->slot == slot)
+            if (planned_site(*file, i)->slot == slot && planned_site(*file, i)->role != SITE_RETURN)
                 return planned_site(*file, i);
     return NULL;
 }

@@ -18,8 +18,8 @@ struct planned_file {
     uint64_t device, inode;
     int fd; /* -1 if it has no sites */
     struct buffer sites;
-    bool is_unmarked_runtime;    /* a Python or Java without GC markers */
-    bool has_exceptions, throws; /* as in struct catalog */
+    bool is_unmarked_runtime; /* a Python or Java without GC markers */
+    bool throws;              /* as in struct catalog */
     char name[64];
 };
 
@@ -38,7 +38,7 @@ void probe_plan_free(struct probe_plan *plan);
 struct planned_file *probe_plan_file(struct probe_plan *plan, int fd, const char *name);
 /* Whether a wanted's FILE, which may be empty, means this one. */
 bool wanted_in_file(const struct wanted *wanted, int fd, const char *name);
-/* The first site of the slot, and its file; NULL if there is none. */
+/* The first site of the slot that is no return, and its file; NULL if there is none. */
 const struct site *probe_plan_site(const struct probe_plan *plan, size_t slot,
                                    const struct planned_file **file);
 /* For a slot after the wanted ones. */

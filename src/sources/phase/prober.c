@@ -70,7 +70,7 @@ static int place(struct prober *prober, const struct planned_file *file, uint32_
     *placement = (struct placement){.pid = pid, .file = file};
     for (size_t i = 0; i < planned_site_count(file) && !code; i++) {
         const struct site *site = planned_site(file, i);
-        prober->roles[site->slot] = site->role;
+        prober->roles[site->slot] = site->role == SITE_RETURN ? SITE_FUNCTION : site->role;
         code = uprobes_attach(prober->uprobes, file->fd, site, pid, &placement->links, err);
     }
     return code == -ESRCH ? 0 : code;
@@ -189,7 +189,8 @@ static int check_wanted(const struct prober *prober, size_t slot, struct error *
     size_t count = 0;
     for (const struct planned_file *file = prober->plan.files; file; file = file->next)
         for (size_t i = 0; i < planned_site_count(file); i++)
-            count += planned_site(file, i)->slot == slot;
+            count +=
+                planned_site(file, i)->slot == slot && planned_site(file, i)->role != SITE_RETURN;
     if (count == 0 && prober->plan.refusals[slot].text[0])
         return fail(err, -ENOTSUP, "%s", prober->plan.refusals[slot].text);
     if (count > SITES_PER_WANTED_MAX)
@@ -208,11 +209,11 @@ static int check_exceptions(const struct prober *prober, struct error *err)
         return 0;
     for (const struct planned_file *file = prober->plan.files; file; file = file->next)
         for (size_t i = 0; file->throws && i < planned_site_count(file); i++)
-            if (planned_site(file, i)->role == SITE_FUNCTION)
+            if (planned_site(file, i)->is_exposed)
                 return fail(err, -ENOTSUP,
                             "%s throws C++ exceptions, and one that left %.128s while it is probed "
-                            "would end the program; if none can, add --force, or else use --usdt "
-                            "or libwhylate",
+                            "would end the program, as not all of its returns can be found; if "
+                            "none can, add --force, or else time its caller, or use libwhylate",
                             file->name, settings->wanted->each[planned_site(file, i)->slot].text);
     return 0;
 }
@@ -298,8 +299,10 @@ static void take_hit(void *context, const struct uprobe_hit *hit)
             &(struct pause){
                 {start_ns, end_ns}, runtime->markers.text, hit->tid, true, runtime->margin_ns});
     } else if (start_ns) {
+        /* A slow probe on a return instruction costs its time after the span. */
+        const struct probe_cost *cost = &prober->cost[hit->slot];
         struct probed_span span = {
-            start_ns + offset, end_ns + offset, prober->cost[hit->slot].added_ns,
+            start_ns + offset, end_ns + offset, min_i64(cost->added_ns, 3 * cost->inside_ns),
             hit->pid,          hit->tid,        hit->slot};
         buffer_add(prober->spans, &span, sizeof(span));
         prober->span_count[hit->slot]++;
@@ -377,17 +380,30 @@ static void describe_wanted(const struct prober *prober, size_t slot, const stru
               site->role == SITE_LONE
                   ? " The marker has no partner, so a span runs from one pass to the thread's next."
                   : "");
-    if (site->role == SITE_FUNCTION && file->has_exceptions)
-        sink_note(sink, NOTE_WARNING,
-                  "%s uses exceptions: one that is thrown through %.128s while it is probed ends "
-                  "the program",
-                  file->name, text);
+    if (site->has_return_sites)
+        sink_note(sink, NOTE_BLIND_SPOT,
+                  "A call of %.128s that an exception leaves is not timed, and counts as dropped. "
+                  "If none can, --force uses a cheaper probe.",
+                  text);
+}
+
+static void warn_of_exceptions(const struct prober *prober, const struct sink *sink)
+{
+    for (const struct planned_file *file = prober->plan.files; file; file = file->next)
+        for (size_t i = 0; i < planned_site_count(file); i++)
+            if (planned_site(file, i)->is_exposed)
+                sink_note(sink, NOTE_WARNING,
+                          "%s uses exceptions: one that is thrown through %.128s while it is "
+                          "probed ends the program",
+                          file->name,
+                          prober->settings.wanted->each[planned_site(file, i)->slot].text);
 }
 
 void prober_describe(const struct prober *prober, const struct sink *sink)
 {
     for (size_t slot = 0; slot < prober->settings.wanted->count; slot++)
         describe_wanted(prober, slot, sink);
+    warn_of_exceptions(prober, sink);
 }
 
 void prober_finish(const struct prober *prober, const struct sink *sink)

@@ -70,7 +70,10 @@ static void add_site(struct buffer *sites, const struct place *place, enum site_
     for (size_t i = 0; i < sites->size / sizeof(*each); i++)
         if (each[i].offset == place->offset && each[i].slot == slot)
             return;
-    struct site site = {place->offset, place->semaphore, (uint8_t)role, slot};
+    struct site site = {.offset = place->offset,
+                        .semaphore = place->semaphore,
+                        .role = (uint8_t)role,
+                        .slot = slot};
     buffer_add(sites, &site, sizeof(site));
 }
 

@@ -124,9 +124,10 @@ int uprobes_attach(struct uprobes *uprobes, int fd, const struct site *site, uin
                    struct buffer *links, struct error *err)
 {
     int code = 0;
-    if (site->role == SITE_FUNCTION || site->role == SITE_END)
+    bool only_ends = site->role == SITE_END || site->role == SITE_RETURN;
+    if (only_ends || (site->role == SITE_FUNCTION && !site->has_return_sites))
         code = attach_one(uprobes, fd, site, true, pid, links);
-    if (!code && site->role != SITE_END)
+    if (!code && !only_ends)
         code = attach_one(uprobes, fd, site, false, pid, links);
     if (code == -EPERM || code == -EACCES)
         return fail(err, code,

@@ -9,7 +9,7 @@
 
 /* Zero-initialise. */
 struct wanted_probes {
-    bool is_forced; /* even where an exception could end a running program */
+    bool is_forced; /* the kernel's probe on a return, even where an exception could be fatal */
     size_t count;
     struct wanted {
         const char *text;  /* as typed: the name of its spans */

@@ -2,6 +2,7 @@
 #ifndef WHYLATE_ANALYSIS_HISTOGRAM_H
 #define WHYLATE_ANALYSIS_HISTOGRAM_H
 
+#include "analysis/prefetch.h"
 #include "base/util.h"
 
 #define HISTOGRAM_BITS 10
@@ -63,9 +64,7 @@ static inline uint64_t *histogram_bucket_of(struct histogram *histogram, int64_t
     size_t column = (size_t)((uint64_t)value >> histogram_row_shift(row)) % HISTOGRAM_COLUMNS;
     if (!buckets)
         return NULL;
-#ifdef __GNUC__
-    __builtin_prefetch(&buckets[column], 1);
-#endif
+    prefetch(&buckets[column], 1);
     return &buckets[column];
 }
 

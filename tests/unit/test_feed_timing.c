@@ -1,6 +1,8 @@
 /* Whose fault a late packet is, with simulated clocks that agree and that do not. */
 #include "feed_rig.h"
 
+#include "sources/feed/reading.h"
+
 #define PLANT (20 * US)
 
 /* The sender's clock, against ours. */
@@ -200,6 +202,35 @@ TEST(without_its_nic_stamp_a_late_packet_has_no_side)
     rig_free(rig);
 }
 
+TEST(listen_owns_up_to_a_preemption_only_while_its_analysis_ran)
+{
+    static struct hindrances hindrances;
+    for (int64_t i = 1; i <= 900; i++) {
+        /* In turn: on the reader's CPU, on another, and after the reader's wait. */
+        int64_t start_ns = i * MILLISECOND, work_ns = start_ns + (i % 3 == 2) * 200 * US;
+        hindrances_add(&hindrances, &(struct event){.kind = EVENT_SELF_BUSY,
+                                                    .cpu = i % 3 == 1,
+                                                    .start_ns = work_ns,
+                                                    .end_ns = work_ns + 100 * US});
+        hindrances_add(&hindrances, &(struct event){.kind = EVENT_DELAY,
+                                                    .cause = CAUSE_PREEMPTED,
+                                                    .amount = 100 * US,
+                                                    .start_ns = start_ns,
+                                                    .end_ns = start_ns + 100 * US});
+    }
+    for (int64_t packet = 0; packet < 3600; packet++) {
+        int64_t i = 1 + packet / 2 % 900;
+        struct datagram datagram = {.kernel_ns = i * MILLISECOND + 40 * US,
+                                    .read_ns = i * MILLISECOND + 105 * US};
+        struct message message;
+        message_reset(&message);
+        reading_describe(&message, &datagram, &hindrances, NULL);
+        assert_int_equal(message.evidence_count, 1);
+        assert_int_equal(message.evidence[0].ns, 60 * US);
+        assert_int_equal(message.evidence[0].culprit.name != NULL, i % 3 == 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -210,6 +241,7 @@ int main(void)
         cmocka_unit_test(a_long_gap_in_a_regular_stream_is_remote),
         cmocka_unit_test(other_gaps_get_no_verdict),
         cmocka_unit_test(without_its_nic_stamp_a_late_packet_has_no_side),
+        cmocka_unit_test(listen_owns_up_to_a_preemption_only_while_its_analysis_ran),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -10,6 +10,9 @@
 #define HOLD_NS (600 * MILLISECOND)
 #define TALLY_EVERY_NS (250 * MILLISECOND)
 #define PACKED_BYTES (2 * MIB)
+/* The rings outgrow the caches, so what comes this many packets later is asked for early. */
+#define AHEAD 6
+#define PACKED_USUAL 256
 #define DIGEST_BYTES 64
 #define CLOCK_STEP_MIN_NS (10 * MICROSECOND)
 
@@ -141,8 +144,10 @@ static void pack(struct feed *feed, struct held *packet, const struct message *m
     size_t size = size_with_stages(message);
     size_t evidence_size = message->evidence_count * sizeof(struct evidence);
     uint8_t *at = feed->packed + feed->packed_end % PACKED_BYTES;
+    prefetch(feed->packed + (feed->packed_end + AHEAD * size) % PACKED_BYTES, PACKED_USUAL);
     memcpy(at, message, size);
-    memcpy(at + size, message->evidence, evidence_size);
+    if (evidence_size)
+        memcpy(at + size, message->evidence, evidence_size);
     packet->message = (const void *)at;
     packet->packed_at = feed->packed_end;
     feed->packed_end += size + evidence_size;
@@ -152,8 +157,9 @@ static struct message *unpack(struct feed *feed, const struct held *packet)
 {
     size_t size = size_with_stages(packet->message);
     memcpy(&feed->message, packet->message, size);
-    memcpy(feed->message.evidence, (const uint8_t *)packet->message + size,
-           packet->message->evidence_count * sizeof(struct evidence));
+    if (packet->message->evidence_count)
+        memcpy(feed->message.evidence, (const uint8_t *)packet->message + size,
+               packet->message->evidence_count * sizeof(struct evidence));
     return &feed->message;
 }
 
@@ -168,10 +174,13 @@ static void emit_oldest(struct feed *feed)
 {
     struct held *packet = &feed->ring[feed->emitted++ % HELD_MAX];
     struct stream *stream = packet->stream;
+    prefetch(&feed->ring[(feed->emitted + AHEAD + AHEAD) % HELD_MAX], sizeof(*packet));
+    prefetch(feed->packed + feed->ring[(feed->emitted + AHEAD) % HELD_MAX].packed_at % PACKED_BYTES,
+             PACKED_USUAL);
     struct message *message = unpack(feed, packet);
     int64_t arrival_ns = packet->sample.arrival_ns;
     if (!packet->timing.is_known)
-        survey_stream(&stream->survey, packet, &feed->room, stream->totals.name,
+        survey_stream(&stream->survey, packet, stream->held, &feed->room, stream->totals.name,
                       &feed->settings.sink);
     uint64_t earlier = stream->totals.figures[FIGURE_PACKETS]++;
     message->place = (struct stream_place){
@@ -193,6 +202,7 @@ static void emit_oldest(struct feed *feed)
 
     stream->emitted_ns = feed->now_ns = arrival_ns;
     stream->oldest = packet->next;
+    stream->held--;
     if (feed->emitted == 1)
         feed->tallied_ns = arrival_ns;
     if (arrival_ns - feed->tallied_ns > TALLY_EVERY_NS)
@@ -201,7 +211,7 @@ static void emit_oldest(struct feed *feed)
 
 static void relate_to_latest(struct held *packet, const struct stream *stream)
 {
-    const struct held *latest = &stream->latest;
+    const struct latest *latest = &stream->latest;
     const struct feed_header *header = &packet->header, *before = &latest->header;
     bool in_turn = !header->has_sequence ||
                    (header->count > 0 && before->count > 0 &&
@@ -235,7 +245,9 @@ static void sort_next(struct feed *feed)
     packet->stream = stream;
     *(stream->oldest ? &stream->newest->next : &stream->oldest) = packet;
     stream->newest = packet;
-    stream->latest = *packet;
+    stream->held++;
+    stream->latest = (struct latest){packet->header, packet->wall_offset_ns, packet->drops,
+                                     packet->unseen, packet->point};
     stream->has_latest = true;
     feed->sorted++;
 }

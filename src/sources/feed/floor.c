@@ -193,17 +193,27 @@ int64_t floor_find(struct floor *floor)
     return largest_step(floor, FLOOR_WINDOW_MIN / 2);
 }
 
+struct delay least_delay(const struct delay *points, size_t count)
+{
+    size_t lowest = 0;
+    int64_t least_ns = points[0].ns;
+    for (size_t i = 1; i < count; i++) {
+        if (points[i].ns < least_ns) {
+            least_ns = points[i].ns;
+            lowest = i;
+        }
+    }
+    return points[lowest];
+}
+
 static double drift_of_pieces(const struct delay *points, size_t pieces, size_t size)
 {
-    const struct delay *from = NULL;
+    struct delay from = least_delay(points, size);
     double rate = 0;
     size_t run = 0;
-    for (size_t piece = 0; piece < pieces; piece++) {
-        const struct delay *to = &points[piece * size];
-        for (size_t i = piece * size; i < (piece + 1) * size; i++)
-            to = points[i].ns < to->ns ? &points[i] : to;
-        double rise = from ? rise_between(from, to) : 0;
-        double slope = from ? rise / time_between(from, to) : 0;
+    for (size_t piece = 1; piece < pieces; piece++) {
+        struct delay to = least_delay(points + piece * size, size);
+        double rise = rise_between(&from, &to), slope = rise / time_between(&from, &to);
         from = to;
         if (fabs(rise) < DRIFT_RISE_MIN_NS || fabs(slope) > CLOCK_RATE_MAX) {
             run = 0;

@@ -26,6 +26,8 @@ struct floor {
 
 /* Fills in `above_ns`. Returns the size of the floor's largest step, or 0 if it has none. */
 int64_t floor_find(struct floor *floor);
+/* The first of the lowest. */
+struct delay least_delay(const struct delay *points, size_t count);
 /* The rate at which the points' minimum drifts as only a clock does, or 0 if it does not. */
 double floor_drift(const struct delay *points, size_t count);
 

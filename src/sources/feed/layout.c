@@ -1,5 +1,7 @@
 #include "sources/feed/layout.h"
 
+#include <byteswap.h>
+#include <endian.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -142,17 +144,25 @@ size_t feed_layout_size(const struct feed_layout *layout)
 }
 
 /* A field of more than eight bytes, which can only be a name, is folded into eight. */
-static uint64_t read_field(const uint8_t *payload, struct field_place place)
+static inline uint64_t read_field(const uint8_t *payload, struct field_place place)
 {
     const uint8_t *at = payload + place.offset;
     if (place.size > 8)
         return load_le(at, 8) + load_le(at + 8, place.size - 8U) * UINT64_C(0x9e3779b97f4a7c15);
-    if (!place.big_endian)
-        return load_le(at, place.size);
-    uint64_t value = 0;
-    for (size_t i = 0; i < place.size; i++)
-        value = value << 8 | at[i];
-    return value;
+    if (place.size == 0)
+        return 0;
+    uint64_t word;
+    uint32_t half;
+    if (place.size == sizeof(word)) {
+        memcpy(&word, at, sizeof(word));
+        return place.big_endian ? be64toh(word) : le64toh(word);
+    }
+    if (place.size == sizeof(half)) {
+        memcpy(&half, at, sizeof(half));
+        return place.big_endian ? be32toh(half) : le32toh(half);
+    }
+    word = load_le(at, place.size);
+    return place.big_endian ? bswap_64(word) >> (64 - 8 * place.size) : word;
 }
 
 /* Version 2, and not RTCP on the same port (RFC 5761). */
@@ -178,8 +188,10 @@ bool feed_decode(const struct feed_layout *layout, const uint8_t *payload, size_
     if (layout->format == FEED_MOLDUDP64 && header->count == MOLD_END_OF_SESSION)
         header->count = 0;
     uint64_t time = read_field(payload, fields[FIELD_TIME]);
-    header->has_time = time > 0 && time <= (uint64_t)(TIME_MAX / layout->time_unit_ns);
-    header->sent_ns = header->has_time ? (int64_t)time * layout->time_unit_ns : 0;
+    int64_t sent_ns = 0;
+    header->has_time = time > 0 && !__builtin_mul_overflow(time, layout->time_unit_ns, &sent_ns) &&
+                       sent_ns <= TIME_MAX;
+    header->sent_ns = header->has_time ? sent_ns : 0;
     return true;
 }
 

@@ -1,6 +1,7 @@
 #include "sources/feed/listen.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/os.h"
 #include "sources/feed/reading.h"
@@ -23,6 +24,8 @@ struct line {
     struct hw_stamps *hw;
     bool owns_hw;
     uint32_t drops;
+    struct address sender; /* of its last packet */
+    struct origin origin;
 };
 
 struct run {
@@ -36,8 +39,8 @@ struct run {
     uint64_t packets;
     int code; /* of the first failure while running */
     struct error *err;
-    struct origin origin;
     struct message message;
+    struct event busy; /* this thread's present stretch of work */
     struct hindrances hindrances;
 };
 
@@ -119,9 +122,13 @@ static void begin(struct run *run)
     error_set(&text, "listening on %s%s", places.text,
               settings->count || settings->duration_ns ? "" : "; Ctrl-C ends it");
     context->announce(sink->context, text.text);
-    run->origin.pid = os_process_id();
-    run->origin.tid = receiver_thread_id(run->receiver);
-    run->origin.flow.transport = TRANSPORT_UDP;
+    for (size_t i = 0; i < settings->tap_count; i++) {
+        struct origin *origin = &run->lines[i].origin;
+        origin->pid = os_process_id();
+        origin->tid = receiver_thread_id(run->receiver);
+        origin->flow.transport = TRANSPORT_UDP;
+        origin->flow.local = run->lines[i].local;
+    }
     run->clock = *context->timebase;
     run->start_ns = monotonic_now();
 }
@@ -139,6 +146,8 @@ static void take_event(void *context, const struct event *event)
 static uint32_t new_drops(const struct run *run, struct line *line, uint32_t drops, int64_t now_ns)
 {
     uint32_t count = drops - line->drops <= INT32_MAX ? drops - line->drops : 0;
+    if (count == 0)
+        return 0;
     line->drops += count;
     sink_tally(&run->context->sink, (struct tally_window){TALLY_DROPPED, count, now_ns, now_ns});
     return count;
@@ -151,10 +160,12 @@ static void take_datagram(void *context, const struct datagram *datagram)
     struct message *message = &run->message;
     if (run->code)
         return;
+    if (memcmp(&line->sender.v6, &datagram->from.v6, sizeof(line->sender.v6)) != 0) {
+        line->sender = datagram->from;
+        line->origin.flow.remote = address_endpoint(&line->sender);
+    }
     message_reset(message);
-    message->origin = run->origin;
-    message->origin.flow.local = line->local;
-    message->origin.flow.remote = address_endpoint(&datagram->from);
+    message->origin = line->origin;
     struct feed_packet packet = {
         .message = message,
         .point = reading_describe(message, datagram, &run->hindrances, line->hw),
@@ -193,20 +204,39 @@ static void rest(struct run *run, int64_t now_ns)
     run->rested_ns = now_ns;
 }
 
+static void begin_work(struct run *run)
+{
+    run->busy = (struct event){
+        .kind = EVENT_SELF_BUSY, .cpu = (int16_t)os_current_cpu(), .start_ns = monotonic_now()};
+}
+
+static void end_work(struct run *run)
+{
+    run->busy.end_ns = monotonic_now();
+    hindrances_add(&run->hindrances, &run->busy);
+}
+
+static void breathe(void *context)
+{
+    struct run *run = context;
+    end_work(run);
+    receiver_give_way(run->receiver);
+    begin_work(run);
+}
+
 /* Returns how many packets it took. */
 static size_t work(struct run *run)
 {
-    struct event busy = {
-        .kind = EVENT_SELF_BUSY, .cpu = (int16_t)os_current_cpu(), .start_ns = monotonic_now()};
-    sample_clocks(run, busy.start_ns);
-    size_t count =
-        receiver_drain(run->receiver, &(struct receiver_listener){take_event, take_datagram, run});
+    begin_work(run);
+    int64_t start_ns = run->busy.start_ns;
+    sample_clocks(run, start_ns);
+    size_t count = receiver_drain(
+        run->receiver, &(struct receiver_listener){take_event, take_datagram, breathe, run});
     if (!run->code)
-        run->code = feed_flush(run->feed, busy.start_ns, run->err);
-    if (busy.start_ns - run->rested_ns >= REST_EVERY_NS)
-        rest(run, busy.start_ns);
-    busy.end_ns = monotonic_now();
-    hindrances_add(&run->hindrances, &busy);
+        run->code = feed_flush(run->feed, start_ns, run->err);
+    if (start_ns - run->rested_ns >= REST_EVERY_NS)
+        rest(run, start_ns);
+    end_work(run);
     return count;
 }
 

@@ -2,20 +2,13 @@
 
 #define PIECES_MAX 256
 
-void hindrances_add(struct hindrances *hindrances, const struct event *event)
+static bool is_own_doing(struct hindrances *hindrances, const struct event *delay)
 {
-    if (event->kind == EVENT_DELAY)
-        hindrances->delays[hindrances->delay_count++ % DELAYS_KEPT] = *event;
-    else if (event->kind == EVENT_SELF_BUSY)
-        hindrances->work[hindrances->work_count++ % WORK_KEPT] = *event;
-}
-
-static bool is_own_doing(const struct hindrances *hindrances, const struct event *delay)
-{
+    const struct history history = {hindrances->work, hindrances->work_count, WORK_KEPT};
     int64_t shared = 0;
-    for (size_t i = 1; i <= min_size(hindrances->work_count, WORK_KEPT); i++) {
-        const struct event *work = &hindrances->work[(hindrances->work_count - i) % WORK_KEPT];
-        if (work->end_ns < delay->start_ns)
+    for (uint64_t at = history_seek(&history, delay->start_ns); at < history.count; at++) {
+        const struct event *work = history_at(&history, at);
+        if (work->start_ns >= delay->end_ns)
             break;
         if (work->cpu == delay->cpu)
             shared += overlap(work->start_ns, work->end_ns, delay->start_ns, delay->end_ns);
@@ -24,11 +17,31 @@ static bool is_own_doing(const struct hindrances *hindrances, const struct event
            (delay->cause == CAUSE_PREEMPTED && shared * 2 >= (int64_t)delay->amount);
 }
 
+void hindrances_add(struct hindrances *hindrances, const struct event *event)
+{
+    if (event->kind == EVENT_DELAY) {
+        size_t at = hindrances->delay_count++ % DELAYS_KEPT;
+        hindrances->delays[at] = *event;
+        hindrances->is_own[at] = is_own_doing(hindrances, event);
+    } else if (event->kind == EVENT_SELF_BUSY) {
+        hindrances->work[hindrances->work_count++ % WORK_KEPT] = *event;
+    }
+}
+
+/* Packets come in order, so nearly all have the answer of the one before. */
+static uint64_t seek_near(const struct history *history, uint64_t near, int64_t time_ns)
+{
+    bool holds = near > 0 && near < history->count && history->count - near < history->capacity &&
+                 history_at(history, near - 1)->end_ns <= time_ns &&
+                 history_at(history, near)->end_ns > time_ns;
+    return holds ? near : history_seek(history, time_ns);
+}
+
 static void charge_delays(struct message *message, uint8_t stage, int64_t from_ns, int64_t to_ns,
                           struct hindrances *hindrances)
 {
     const struct history history = {hindrances->delays, hindrances->delay_count, DELAYS_KEPT};
-    uint64_t first = history_seek(&history, from_ns);
+    uint64_t first = hindrances->last_found = seek_near(&history, hindrances->last_found, from_ns);
     for (uint64_t at = first; at < history.count && at < first + PIECES_MAX; at++) {
         const struct event *delay = history_at(&history, at);
         if (delay->start_ns >= to_ns)
@@ -41,7 +54,7 @@ static void charge_delays(struct message *message, uint8_t stage, int64_t from_n
             .tid = message->origin.tid,
             .start_ns = max_i64(delay->start_ns, from_ns),
             .end_ns = min_i64(delay->end_ns, to_ns),
-            .culprit.name = is_own_doing(hindrances, delay) ? CULPRIT_SELF : NULL,
+            .culprit.name = hindrances->is_own[at % DELAYS_KEPT] ? CULPRIT_SELF : NULL,
         };
         /* Only what cannot have fallen in the rest of its window. */
         evidence.ns = (int64_t)delay->amount - (evidence.start_ns - delay->start_ns) -

@@ -8,12 +8,14 @@
 #include "sources/hw_stamps.h"
 
 #define DELAYS_KEPT EVENT_LOG_SIZE
-#define WORK_KEPT 64
+#define WORK_KEPT 512
 
 /* What held the receiving thread up lately. Zero-initialise. */
 struct hindrances {
     uint64_t delay_count, work_count;
+    uint64_t last_found; /* where the latest packet's delays began */
     struct event delays[DELAYS_KEPT];
+    bool is_own[DELAYS_KEPT];
     struct event work[WORK_KEPT]; /* when and where whylate's other thread ran */
 };
 

@@ -1,15 +1,19 @@
 #include "sources/feed/receiver.h"
 
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
+#include "analysis/prefetch.h"
 #include "model/cause.h"
 #include "sources/ping/witness.h"
 
 #define BATCH 64
 #define RING_BYTES (12 * MIB)
-#define RELEASE_EVERY 1024
+#define READ_AHEAD 8
+#define BREATHE_EVERY 256
+#define GIVE_WAY_NS (2 * MILLISECOND)
 #define STEP_SUSPECT_NS (5 * MICROSECOND)
 #define FULL_RING_NAP_NS (100 * MICROSECOND)
 
@@ -32,6 +36,8 @@ struct receiver {
     atomic_uint_fast64_t taken;
     char apart_again[128];
     atomic_uint_fast64_t committed;
+    atomic_int cpu;
+    atomic_bool is_behind; /* its last read left packets in a socket */
 
     uint64_t written;
     bool near_clock_step;
@@ -115,7 +121,7 @@ static bool read_tap(struct receiver *receiver, size_t tap, size_t room, int64_t
     return (size_t)count == room && (slot->kernel_ns ? slot->kernel_ns : read_ns) < until_ns;
 }
 
-static void publish(struct receiver *receiver)
+static void publish(struct receiver *receiver, bool is_behind)
 {
     struct witness *witness = &receiver->witness;
     timebase_refresh(&witness->clock);
@@ -128,6 +134,8 @@ static void publish(struct receiver *receiver)
         }
         event_log_commit(receiver->log);
     }
+    atomic_store_explicit(&receiver->cpu, witness->cpu, memory_order_relaxed);
+    atomic_store_explicit(&receiver->is_behind, is_behind, memory_order_relaxed);
     atomic_store_explicit(&receiver->committed, receiver->written, memory_order_release);
 }
 
@@ -182,7 +190,7 @@ static void *receive(void *argument)
                              stop_ns ? stop_ns : INT64_MAX);
         }
         bool was_near_step = receiver->near_clock_step;
-        publish(receiver);
+        publish(receiver, more);
         if (more)
             continue;
         if (stop_ns)
@@ -251,10 +259,29 @@ size_t receiver_drain(struct receiver *receiver, const struct receiver_listener 
     uint64_t first = atomic_load_explicit(&receiver->taken, memory_order_relaxed);
     event_log_drain(receiver->log, listener->event, listener->context);
     for (uint64_t at = first; at < end; at++) {
-        listener->datagram(listener->context, slot_at(receiver, at));
-        if (at % RELEASE_EVERY == 0)
+        if ((at - first) % BREATHE_EVERY == BREATHE_EVERY - 1) {
             atomic_store_explicit(&receiver->taken, at, memory_order_release);
+            listener->breathe(listener->context);
+        }
+        prefetch(slot_at(receiver, at + READ_AHEAD), receiver->slot_size);
+        listener->datagram(listener->context, slot_at(receiver, at));
     }
     atomic_store_explicit(&receiver->taken, end, memory_order_release);
     return (size_t)(end - first);
+}
+
+/* The scheduler would split the CPU evenly, and let the socket overflow beside an empty ring. */
+void receiver_give_way(struct receiver *receiver)
+{
+    uint64_t limit = atomic_load(&receiver->taken) + receiver->slots / 4 * 3;
+    uint64_t committed = atomic_load(&receiver->committed);
+    if (committed >= limit || os_current_cpu() != atomic_load(&receiver->cpu))
+        return;
+    sched_yield();
+    for (uint64_t before = 0; atomic_load(&receiver->is_behind); before = committed) {
+        committed = atomic_load(&receiver->committed);
+        if (committed >= limit || committed == before || receiver_has_ended(receiver))
+            return;
+        nanosleep(&(struct timespec){.tv_nsec = GIVE_WAY_NS}, NULL);
+    }
 }

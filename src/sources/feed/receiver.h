@@ -43,10 +43,15 @@ uint32_t receiver_thread_id(const struct receiver *receiver);
 struct receiver_listener {
     void (*event)(void *context, const struct event *event);
     void (*datagram)(void *context, const struct datagram *datagram);
+    /* Called between packets every so often; it may call receiver_give_way(). */
+    void (*breathe)(void *context);
     void *context;
 };
 
 /* Hands over what has been read: a packet comes after the events that concern it. */
 size_t receiver_drain(struct receiver *receiver, const struct receiver_listener *listener);
+/* If the caller is on the receiving thread's CPU, leaves it to that thread while the ring has room.
+ */
+void receiver_give_way(struct receiver *receiver);
 
 #endif

@@ -22,13 +22,22 @@ struct stream_key {
     uint32_t is_feed;
 };
 
+/* Of the last packet to be sorted into a stream. */
+struct latest {
+    struct feed_header header;
+    int64_t wall_offset_ns;
+    uint64_t drops, unseen;
+    enum arrival_point point;
+};
+
 struct stream {
     struct stream *next_in_bucket;
     struct stream_key key;
     struct stream_totals totals;
     const char *service;
     struct held *oldest, *newest; /* of the packets that are held */
-    struct held latest;           /* the last to be sorted into it; its pointers are not used */
+    size_t held;
+    struct latest latest;
     bool has_latest;
     uint64_t new_sockets; /* how many packets in a row came from one */
     int64_t emitted_ns;   /* the arrival of the last packet to leave */

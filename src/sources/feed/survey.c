@@ -21,35 +21,24 @@ struct teller {
 };
 
 /* Returns the index of the first held packet. */
-static size_t gather(const struct survey *survey, const struct held *first, bool review,
-                     struct survey_room *room)
+static size_t gather(const struct survey *survey, const struct held *first, size_t held,
+                     bool review, struct survey_room *room)
 {
-    size_t held = 0;
-    for (const struct held *packet = first; packet; packet = packet->next)
-        held++;
     size_t past = min_size(min_size(survey->history_count, HISTORY_MAX),
                            review ? HISTORY_MAX : 2 * max_size(held, FLOOR_WINDOW_MIN));
-    for (size_t i = 0; i < past; i++)
-        room->samples[i] = survey->history[(survey->history_count - past + i) % HISTORY_MAX];
-    room->count = past;
+    size_t count = 0, points = 0;
+    for (; count < past; count++)
+        room->samples[count] =
+            survey->history[(survey->history_count - past + count) % HISTORY_MAX];
     for (const struct held *packet = first; packet; packet = packet->next)
-        room->samples[room->count++] = packet->sample;
-
-    struct floor *floor = &room->floor;
-    floor->count = 0;
-    for (size_t i = 0; i < room->count; i++)
+        room->samples[count++] = packet->sample;
+    for (size_t i = 0; i < count; i++)
         if (room->samples[i].has_time)
-            floor->points[floor->count++] =
+            room->floor.points[points++] =
                 (struct delay){room->samples[i].arrival_ns, room->samples[i].delay_ns};
+    room->count = count;
+    room->floor.count = points;
     return past;
-}
-
-static struct delay least_delay(const struct floor *floor)
-{
-    struct delay least = floor->points[0];
-    for (size_t i = 1; i < floor->count; i++)
-        least = floor->points[i].ns < least.ns ? floor->points[i] : least;
-    return least;
 }
 
 static void go_relative(struct survey *survey, const struct teller *teller, const char *why)
@@ -168,7 +157,7 @@ static void check_steps(struct survey *survey, const struct teller *teller,
 static void judge_clocks(struct survey *survey, const struct teller *teller,
                          struct survey_room *room, bool review)
 {
-    struct delay least = least_delay(&room->floor);
+    struct delay least = least_delay(room->floor.points, room->floor.count);
     if (!survey->has_one_way)
         correct_for_tai(survey, teller, least.ns);
     if (!survey->is_relative)
@@ -201,11 +190,11 @@ static struct timing timing_of(const struct survey *survey, const struct survey_
     return timing;
 }
 
-void survey_stream(struct survey *survey, struct held *first, struct survey_room *room,
+void survey_stream(struct survey *survey, struct held *first, size_t held, struct survey_room *room,
                    const char *name, const struct sink *sink)
 {
     bool review = survey->unreviewed >= REVIEW_EVERY || survey->history_count < REVIEW_EVERY;
-    size_t past = gather(survey, first, review, room), held = room->count - past;
+    size_t past = gather(survey, first, held, review, room);
     bool has_times = room->floor.count > 0;
     if (review) {
         survey->cadence = cadence_find(room->samples, room->count, has_times);

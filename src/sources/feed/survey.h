@@ -29,8 +29,8 @@ struct survey_room {
     struct floor floor;
 };
 
-/* Gives `first`, and those after it that have enough packets after them, their timing. */
-void survey_stream(struct survey *survey, struct held *first, struct survey_room *room,
+/* Of the `held` packets from `first` on, times those that have enough packets after them. */
+void survey_stream(struct survey *survey, struct held *first, size_t held, struct survey_room *room,
                    const char *name, const struct sink *sink);
 
 #endif

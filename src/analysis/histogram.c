@@ -13,8 +13,8 @@ static int64_t bucket_value(const struct histogram *histogram, size_t row, size_
 
 uint64_t *histogram_use_row(struct histogram *histogram, size_t row)
 {
-    if (!histogram->rows[row])
-        histogram->rows[row] = calloc(COLUMNS, sizeof(uint64_t));
+    if (!histogram->rows[row] && (histogram->rows[row] = calloc(1, HISTOGRAM_ROW_BYTES)) != NULL)
+        histogram->row_count++;
     return histogram->rows[row];
 }
 

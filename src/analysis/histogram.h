@@ -8,12 +8,14 @@
 #define HISTOGRAM_BITS 10
 #define HISTOGRAM_COLUMNS ((size_t)1 << HISTOGRAM_BITS)
 #define HISTOGRAM_ROWS (64 - HISTOGRAM_BITS)
+#define HISTOGRAM_ROW_BYTES (sizeof(uint64_t) << HISTOGRAM_BITS)
 
 /* Zero-initialise. A row covers one power of two, and is allocated when first used. */
 struct histogram {
     uint64_t count;
     int64_t min, max;
     double sum;
+    size_t row_count; /* of those allocated */
     uint64_t *rows[HISTOGRAM_ROWS];
 };
 

@@ -15,6 +15,7 @@ static void stage_table_free(struct stage_table *table)
         histogram_free(&table->rows[i]->times);
         free(table->rows[i]);
     }
+    table->count = 0;
 }
 
 void summary_free(struct summary *summary)
@@ -116,36 +117,83 @@ static struct service_summary *find_service(struct summary *summary, const struc
     return *service;
 }
 
-/* Returns false when memory runs out. */
-static bool add_times(struct service_summary *service, const struct message *message)
+static bool add_note(struct summary *summary, enum note_kind kind, const char *text)
 {
-    struct stage_table *table = &service->stages;
+    summary->incomplete |= kind == NOTE_INCOMPLETE;
+    for (size_t i = 0; i < summary->note_count; i++)
+        if (strcmp(summary->notes[i].text, text) == 0)
+            return false;
+    char *copy = summary->note_count < NOTES_MAX ? strdup(text) : NULL;
+    if (copy)
+        summary->notes[summary->note_count++] = (struct note){kind, copy};
+    return copy != NULL;
+}
+
+static void pool_stages(struct summary *summary, const struct stage_table *table)
+{
+    size_t next = 0;
+    for (size_t i = 0; i < table->count; i++) {
+        const struct stage_row *from = table->rows[i];
+        struct stage_row *into = find_stage_row(&summary->stages, &from->stage, &next);
+        summary->failed |= into && !histogram_merge(&into->times, &from->times);
+    }
+}
+
+static double bytes_per_message(const struct service_summary *service)
+{
+    return service ? (double)service->stage_bytes / (double)(service->totals.count + 1) : 0;
+}
+
+/* The table that holds least for its size goes, whole, so that every figure left stays exact. */
+static void give_up_a_stage_table(struct summary *summary, struct service_summary *chosen)
+{
+    for (size_t i = 0; i < summary->service_count; i++)
+        if (bytes_per_message(summary->services[i]) > bytes_per_message(chosen))
+            chosen = summary->services[i];
+    pool_stages(summary, &chosen->stages);
+    stage_table_free(&chosen->stages);
+    summary->stage_bytes -= chosen->stage_bytes;
+    chosen->stage_bytes = 0;
+    chosen->stages_are_pooled = true;
+    add_note(summary, NOTE_BLIND_SPOT,
+             "To bound memory, the least busy services have no table of stages; a filter that "
+             "picks fewer services brings theirs back.");
+}
+
+static void add_stages(struct summary *summary, struct service_summary *service,
+                       const struct message *message)
+{
+    struct stage_table *table = service->stages_are_pooled ? &summary->stages : &service->stages;
     struct stage_row *rows[MESSAGE_STAGES_MAX];
     uint64_t *buckets[MESSAGE_STAGES_MAX];
-    uint64_t *total = histogram_bucket_of(&service->totals, message->total_ns);
-    size_t count = message->stage_count;
-    for (size_t i = 0, next = 0; i < count; i++) {
-        const struct stage *stage = &message->stages[i];
-        struct stage_row *row = find_stage_row(table, stage, &next);
-        rows[i] = row;
-        buckets[i] = row ? histogram_bucket_of(&row->times, stage->ns) : NULL;
-        if (row && !buckets[i])
-            return false;
+    size_t count = message->stage_count, next = 0, new_rows = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct stage_row *row = rows[i] = find_stage_row(table, &message->stages[i], &next);
+        buckets[i] = NULL;
+        if (!row)
+            continue;
+        size_t before = row->times.row_count;
+        buckets[i] = histogram_bucket_of(&row->times, message->stages[i].ns);
+        if (!buckets[i])
+            summary->failed = true;
+        new_rows += row->times.row_count - before;
     }
-    if (!total)
-        return false;
-    histogram_add_at(&service->totals, total, message->total_ns, 1);
     for (size_t i = 0; i < count; i++)
-        if (rows[i])
+        if (buckets[i])
             histogram_add_at(&rows[i]->times, buckets[i], message->stages[i].ns, 1);
-    return true;
+    if (!new_rows || service->stages_are_pooled)
+        return;
+    service->stage_bytes += new_rows * HISTOGRAM_ROW_BYTES;
+    summary->stage_bytes += new_rows * HISTOGRAM_ROW_BYTES;
+    while (summary->stage_bytes > STAGE_TABLES_BYTES_MAX)
+        give_up_a_stage_table(summary, service);
 }
 
 void summary_add_message(struct summary *summary, const struct judged *judged)
 {
     const struct message *message = judged->message;
     struct service_summary *service = find_service(summary, judged);
-    if (!service || !add_times(service, message)) {
+    if (!service || !histogram_add(&service->totals, message->total_ns, 1)) {
         summary->failed = true;
         return;
     }
@@ -159,6 +207,8 @@ void summary_add_message(struct summary *summary, const struct judged *judged)
     service->highest_threshold_ns = max_i64(service->highest_threshold_ns, judged->threshold_ns);
 
     patterns_add(&service->patterns, judged);
+
+    add_stages(summary, service, message);
     unfinished_add(&summary->unfinished, judged);
     if (judged->verdict) {
         const struct verdict *verdict = judged->verdict;
@@ -217,18 +267,6 @@ static void add_fact(struct summary *summary, const char *key, const char *value
     summary->facts[summary->fact_count++] = (struct fact){both, both + key_size};
 }
 
-static bool add_note(struct summary *summary, enum note_kind kind, const char *text)
-{
-    summary->incomplete |= kind == NOTE_INCOMPLETE;
-    for (size_t i = 0; i < summary->note_count; i++)
-        if (strcmp(summary->notes[i].text, text) == 0)
-            return false;
-    char *copy = summary->note_count < NOTES_MAX ? strdup(text) : NULL;
-    if (copy)
-        summary->notes[summary->note_count++] = (struct note){kind, copy};
-    return copy != NULL;
-}
-
 bool summary_add_record(struct summary *summary, const struct record *record)
 {
     switch (record->type) {
@@ -265,17 +303,6 @@ static int by_excess(const void *left, const void *right)
            ((int)b->blame.cause * SIDE_COUNT + (int)b->blame.side);
 }
 
-static void pool_service(struct summary *summary, const struct service_summary *service)
-{
-    summary->failed |= !histogram_merge(&summary->totals, &service->totals);
-    size_t next = 0;
-    for (size_t i = 0; i < service->stages.count; i++) {
-        const struct stage_row *from = service->stages.rows[i];
-        struct stage_row *into = find_stage_row(&summary->stages, &from->stage, &next);
-        summary->failed |= into && !histogram_merge(&into->times, &from->times);
-    }
-}
-
 static int64_t tick_of(const struct summary *summary, const char *key)
 {
     const char *text = summary_fact(summary, key);
@@ -288,7 +315,8 @@ void summary_finish(struct summary *summary)
                                 tick_of(summary, "peer." FACT_TICK)};
     for (size_t i = 0; i < summary->service_count && !summary->failed; i++) {
         struct service_summary *service = summary->services[i];
-        pool_service(summary, service);
+        summary->failed |= !histogram_merge(&summary->totals, &service->totals);
+        pool_stages(summary, &service->stages);
         summary->failed |= !patterns_finish(&service->patterns, &service->totals, ticks);
     }
     qsort(summary->causes, summary->cause_count, sizeof(summary->causes[0]), by_excess);

@@ -14,6 +14,8 @@
 #define FACTS_MAX 128
 #define NOTES_MAX 64
 #define STREAM_ROWS_MAX 1024
+/* For the stage tables of all services together. */
+#define STAGE_TABLES_BYTES_MAX (128 * MIB)
 
 struct stage_row {
     struct stage stage;
@@ -32,6 +34,8 @@ struct service_summary {
     int64_t threshold_ns, lowest_threshold_ns, highest_threshold_ns;
     struct histogram totals;
     struct stage_table stages;
+    size_t stage_bytes;
+    bool stages_are_pooled; /* for want of memory: its own table stays empty */
     struct patterns patterns;
     uint64_t shifts;
     struct spike_tally {
@@ -79,6 +83,7 @@ struct summary {
 
     size_t service_count, cause_count, fact_count, note_count;
     struct service_summary *services[SERVICES_MAX];
+    size_t stage_bytes;
     struct cause_row causes[CAUSE_ROWS_MAX]; /* by excess time, once finished */
     uint64_t shift_count;                    /* only the first SHIFTS_MAX are kept */
     struct shift shifts[SHIFTS_MAX];

@@ -6,6 +6,8 @@
 #define GROUP_BITS 7
 #define COLUMNS ((size_t)1 << GROUP_BITS)
 #define ROWS (64 - GROUP_BITS)
+/* For the stages of all services together. Past it, one that needs more keeps only its totals. */
+#define STAGE_SUMS_BYTES_MAX (64 * MIB)
 
 /* A sum for each group. A row covers one power of two, and is allocated when first used. */
 struct sums {
@@ -14,7 +16,8 @@ struct sums {
 
 struct service_tail {
     struct sums counts, totals;
-    size_t stage_count;
+    size_t stage_count, stage_bytes;
+    bool has_totals_only;
     uint32_t keys[STAGE_ROWS_MAX];
     struct sums *stages[STAGE_ROWS_MAX];
 };
@@ -48,16 +51,24 @@ static size_t group_of(int64_t total_ns)
     return halvings * COLUMNS + (size_t)(total_ns >> halvings);
 }
 
+static void drop_stages(struct tails *tails, struct service_tail *tail)
+{
+    for (size_t stage = 0; stage < tail->stage_count; stage++) {
+        sums_free(tail->stages[stage]);
+        free(tail->stages[stage]);
+    }
+    tails->stage_bytes -= tail->stage_bytes;
+    tail->stage_count = tail->stage_bytes = 0;
+    tail->has_totals_only = true;
+}
+
 void tails_free(struct tails *tails)
 {
     for (size_t i = 0; i < SERVICES_MAX; i++) {
         struct service_tail *tail = tails->services[i];
         if (!tail)
             continue;
-        for (size_t stage = 0; stage < tail->stage_count; stage++) {
-            sums_free(tail->stages[stage]);
-            free(tail->stages[stage]);
-        }
+        drop_stages(tails, tail);
         sums_free(&tail->counts);
         sums_free(&tail->totals);
         free(tail);
@@ -76,10 +87,11 @@ static size_t find_stage(const struct service_tail *tail, uint32_t key, size_t l
     return at;
 }
 
-static bool add_message(struct service_tail *tail, const struct message *message)
+static bool add_message(struct tails *tails, struct service_tail *tail,
+                        const struct message *message)
 {
     size_t group = group_of(message->total_ns), likely = 0;
-    for (size_t i = 0; i < message->stage_count; i++) {
+    for (size_t i = 0; i < message->stage_count && !tail->has_totals_only; i++) {
         uint32_t key = stage_key(&message->stages[i]);
         size_t at = find_stage(tail, key, likely);
         if (at == STAGE_ROWS_MAX)
@@ -90,10 +102,15 @@ static bool add_message(struct service_tail *tail, const struct message *message
                 return false;
             tail->keys[tail->stage_count++] = key;
         }
+        size_t new_bytes = tail->stages[at]->rows[group / COLUMNS] ? 0 : COLUMNS * sizeof(double);
+        tail->stage_bytes += new_bytes;
+        tails->stage_bytes += new_bytes;
         if (!sums_add(tail->stages[at], group, message->stages[i].ns))
             return false;
         likely = at + 1;
     }
+    if (tails->stage_bytes > STAGE_SUMS_BYTES_MAX)
+        drop_stages(tails, tail);
     return sums_add(&tail->counts, group, 1) && sums_add(&tail->totals, group, message->total_ns);
 }
 
@@ -102,7 +119,7 @@ void tails_add(struct tails *tails, const struct judged *judged)
     struct service_tail **tail = &tails->services[judged->service];
     if (!*tail)
         *tail = calloc(1, sizeof(**tail));
-    tails->failed |= !*tail || !add_message(*tail, judged->message);
+    tails->failed |= !*tail || !add_message(tails, *tail, judged->message);
 }
 
 /* The mean over the messages after the `first` fastest, up to the `last`. */
@@ -135,7 +152,7 @@ void tails_band(const struct tails *tails, const struct summary *summary, size_t
     band->total_ns = band_mean(tail, &tail->totals, first, last);
 
     const struct stage_table *table = &summary->services[service]->stages;
-    for (; band->stage_count < table->count; band->stage_count++) {
+    for (; band->stage_count < table->count && !tail->has_totals_only; band->stage_count++) {
         struct stage *stage = &band->stages[band->stage_count];
         *stage = table->rows[band->stage_count]->stage;
         size_t at = find_stage(tail, stage_key(stage), 0);

@@ -10,8 +10,8 @@
 struct band {
     double from_percent, to_percent;
     uint64_t messages;
-    int64_t total_ns; /* the mean */
-    size_t stage_count;
+    int64_t total_ns;   /* the mean */
+    size_t stage_count; /* 0 where there were too many services and stages to keep */
     /* As in the service's table. A message that lacks a stage counts 0 toward its mean. */
     struct stage stages[STAGE_ROWS_MAX];
 };
@@ -21,6 +21,7 @@ struct service_tail;
 /* Zero-initialise. */
 struct tails {
     bool failed; /* memory ran out */
+    size_t stage_bytes;
     struct service_tail *services[SERVICES_MAX];
 };
 

@@ -102,6 +102,44 @@ TEST(a_band_has_the_means_of_its_messages)
     end_run(run);
 }
 
+TEST(very_varied_services_take_bounded_memory_and_the_figures_left_are_exact)
+{
+    static const struct profile normal;
+    struct run *run = must(calloc(1, sizeof(*run)));
+    struct message message;
+    struct judged judged = {.message = &message, .normal = &normal};
+    for (int i = 0; i < 10000 + 30 * 80; i++) {
+        judged.service = i < 10000 ? 0 : (size_t)(i - 10000) / 30 + 1;
+        message_reset(&message);
+        for (uint8_t stage = 0; stage < 32; stage++)
+            message_add_stage(&message, (struct stage){1 + stage % 8, 9 + stage / 8, SIDE_LOCAL, 0,
+                                                       INT64_C(1024) << i % 30});
+        summary_add_message(&run->summary, &judged);
+        tails_add(&run->overview.tails, &judged);
+    }
+    summary_finish(&run->summary);
+    size_t rows = 0, with_stages = 0;
+    struct band band;
+    for (size_t i = 0; i < run->summary.service_count; i++) {
+        const struct stage_table *table = &run->summary.services[i]->stages;
+        for (size_t stage = 0; stage < table->count; stage++) {
+            assert_int_equal(table->rows[stage]->times.count, i ? 30 : 10000);
+            rows += table->rows[stage]->times.row_count;
+        }
+        tails_band(&run->overview.tails, &run->summary, i, 0, 100, &band);
+        with_stages += band.stage_count > 0;
+        if (band.stage_count)
+            assert_near(band.stages[31].ns, band.total_ns / 32, 1);
+    }
+    assert_in_range(rows * HISTOGRAM_ROW_BYTES, 100 * MIB, STAGE_TABLES_BYTES_MAX);
+    assert_in_range(run->overview.tails.stage_bytes, 60 * MIB, 64 * MIB);
+    assert_in_range(with_stages, 1, 80);
+    assert_int_equal(run->summary.services[0]->stages.count, 32);
+    assert_int_equal(run->summary.stages.rows[31]->times.count, run->summary.messages);
+    assert_contains(run->summary.notes[0].text, "no table of stages");
+    end_run(run);
+}
+
 TEST(a_series_loses_nothing_as_it_grows_either_way)
 {
     struct run *run = must(calloc(1, sizeof(*run)));
@@ -194,6 +232,7 @@ int main(void)
         cmocka_unit_test(times_are_read_as_logs_write_them),
         cmocka_unit_test(what_is_no_time_is_refused),
         cmocka_unit_test(a_band_has_the_means_of_its_messages),
+        cmocka_unit_test(very_varied_services_take_bounded_memory_and_the_figures_left_are_exact),
         cmocka_unit_test(a_series_loses_nothing_as_it_grows_either_way),
         cmocka_unit_test(the_worst_the_rare_and_the_lone_spikes_are_always_chosen),
         cmocka_unit_test(bins_and_percentiles_cover_any_range),

@@ -72,13 +72,15 @@ static inline struct stage_row *find_stage_row(struct stage_table *table, const 
     return table->rows[at];
 }
 
-static struct cause_row *find_cause_row(struct summary *summary, const struct blame *blame)
+static struct cause_row *find_cause_row(struct summary *summary, const struct blame *blame,
+                                        bool by_stage)
 {
     for (size_t i = 0; i < summary->cause_count; i++) {
         const struct blame *known = &summary->causes[i].blame;
         if (known->side == blame->side && known->cause == blame->cause &&
             known->culprit_unrecorded == blame->culprit_unrecorded &&
-            same_culprit(&known->culprit, &blame->culprit))
+            same_culprit(&known->culprit, &blame->culprit) &&
+            (!by_stage || same_stage(&known->stage, &blame->stage)))
             return &summary->causes[i];
     }
     return NULL;
@@ -87,11 +89,12 @@ static struct cause_row *find_cause_row(struct summary *summary, const struct bl
 static void add_spike(struct summary *summary, const struct verdict *verdict)
 {
     struct blame blame = verdict->main;
-    struct cause_row *row = find_cause_row(summary, &blame);
+    /* With no cause, the stage is the whole answer. */
+    struct cause_row *row = find_cause_row(summary, &blame, blame.cause == CAUSE_UNKNOWN);
     if (!row && summary->cause_count >= CAUSE_ROWS_MAX - POOLED_ROWS) {
         blame.culprit = (struct culprit){.name = "(others)"};
         blame.culprit_unrecorded = false;
-        row = find_cause_row(summary, &blame);
+        row = find_cause_row(summary, &blame, false);
     }
     if (!row)
         row = &summary->causes[summary->cause_count++];
@@ -299,8 +302,9 @@ static int by_excess(const void *left, const void *right)
     const struct cause_row *a = left, *b = right;
     if (a->excess_ns != b->excess_ns)
         return a->excess_ns > b->excess_ns ? -1 : 1;
-    return (int)a->blame.cause * SIDE_COUNT + (int)a->blame.side -
-           ((int)b->blame.cause * SIDE_COUNT + (int)b->blame.side);
+    int order = (int)a->blame.cause * SIDE_COUNT + (int)a->blame.side -
+                ((int)b->blame.cause * SIDE_COUNT + (int)b->blame.side);
+    return order ? order : (int)stage_key(&a->blame.stage) - (int)stage_key(&b->blame.stage);
 }
 
 static int64_t tick_of(const struct summary *summary, const char *key)

@@ -44,7 +44,7 @@ struct service_summary {
     } blames[SIDE_COUNT][CAUSE_COUNT];
 };
 
-/* The spikes of one side, cause and culprit. */
+/* The spikes of one side, cause and culprit; with no cause, of one stage too. */
 struct cause_row {
     struct blame blame; /* of the worst of them */
     uint64_t spikes;

@@ -140,6 +140,30 @@ TEST(very_varied_services_take_bounded_memory_and_the_figures_left_are_exact)
     end_run(run);
 }
 
+TEST(spikes_with_no_cause_are_kept_apart_by_stage)
+{
+    static const struct profile normal;
+    struct run *run = must(calloc(1, sizeof(*run)));
+    struct message message;
+    message_reset(&message);
+    for (uint8_t i = 0; i < 12; i++) {
+        uint8_t stage = i % 2 ? STAGE_APP : STAGE_RX_QUEUE;
+        struct verdict verdict = {.excess_ns = 100 - i,
+                                  .main = {.stage = {stage, stage, SIDE_LOCAL, 0, 0},
+                                           .side = SIDE_LOCAL,
+                                           .cause = i < 8 ? CAUSE_UNKNOWN : CAUSE_IRQ}};
+        summary_add_message(
+            &run->summary,
+            &(struct judged){.message = &message, .normal = &normal, .verdict = &verdict});
+    }
+    summary_finish(&run->summary);
+    assert_int_equal(run->summary.cause_count, 3);
+    for (size_t i = 0; i < 3; i++)
+        assert_int_equal(run->summary.causes[i].spikes, 4);
+    assert_int_equal(run->summary.causes[1].blame.stage.first, STAGE_APP);
+    end_run(run);
+}
+
 TEST(a_series_loses_nothing_as_it_grows_either_way)
 {
     struct run *run = must(calloc(1, sizeof(*run)));
@@ -233,6 +257,7 @@ int main(void)
         cmocka_unit_test(what_is_no_time_is_refused),
         cmocka_unit_test(a_band_has_the_means_of_its_messages),
         cmocka_unit_test(very_varied_services_take_bounded_memory_and_the_figures_left_are_exact),
+        cmocka_unit_test(spikes_with_no_cause_are_kept_apart_by_stage),
         cmocka_unit_test(a_series_loses_nothing_as_it_grows_either_way),
         cmocka_unit_test(the_worst_the_rare_and_the_lone_spikes_are_always_chosen),
         cmocka_unit_test(bins_and_percentiles_cover_any_range),

@@ -159,6 +159,9 @@ class Stamps(Tables):
             "thousands": table(rows, form=lambda ns: f'"{ns:,}"'),
             "kept as text": table(rows, form=lambda ns: f'="{ns}"'),
             "dates": table(rows, form=date),
+            "FIX dates": table(rows, form=lambda ns: date(ns).replace("-", "").replace("T", "-")),
+            "kdb+ dates": table(rows, form=lambda ns: date(ns).replace("-", ".").replace("T", "D")),
+            "trimmed fractions": table(rows, form=lambda ns: seconds(ns).rstrip("0")),
             "named units": table(rows, ["Seq"] + [f"{name} (µs)" for name in NAMES[1:]],
                                  form=lambda ns: f"{ns // 1000}.{ns % 1000:03}"),
             "joined": table(rows[:9]) + table(rows[9:]),
@@ -170,6 +173,16 @@ class Stamps(Tables):
                 self.assertEqual(self.figures(content), expected)
         mapped = table(rows, ["n", "T 0", *NAMES[2:]], form=seconds)
         self.assertEqual(self.figures(mapped, "--columns", "seq=n,send_ts=t0:s"), expected)
+
+    def test_fractions_without_their_leading_zeros_are_refused(self):
+        unpadded = table(stamps(1000), form=lambda ns: f"{ns // 10**9}.{ns % 10**9}")
+        self.assertIn("leading zeros", self.run_on(unpadded, code=1).err)
+
+    def test_a_coarse_stamp_and_a_seq_that_is_an_id_are_warned_of(self):
+        rows = [[row[0] * 7, row[1] // MS, row[3]] for row in stamps(50)]
+        warnings = " ".join(self.figures(table(rows, ["seq", "send_ts_ms", "sw_ts"]))["warnings"])
+        self.assertIn("send_ts counts in steps of 1.00 ms", warnings)
+        self.assertIn("seq mostly does not count up by one", warnings)
 
     def test_refusals_name_the_cause(self):
         rows = stamps(20)

@@ -32,18 +32,34 @@ static const char *cell_text(const struct study *study, size_t row, int column)
 }
 
 /* A row from just before midnight can come after one from just past it. */
-static int64_t count_days(struct day_count *days, int64_t of_day_ns)
+static int64_t count_days(struct column_history *history, int64_t of_day_ns)
 {
-    if (of_day_ns < days->latest_ns - DAY / 2 && days->midnight_ns < TIME_MAX - 4 * DAY)
-        days->midnight_ns += DAY;
-    else if (of_day_ns > days->latest_ns + DAY - HOUR && days->midnight_ns > 0)
-        days->midnight_ns -= DAY;
-    days->latest_ns = of_day_ns;
-    return days->midnight_ns + of_day_ns;
+    if (of_day_ns < history->latest_ns - DAY / 2 && history->midnight_ns < TIME_MAX - 4 * DAY)
+        history->midnight_ns += DAY;
+    else if (of_day_ns > history->latest_ns + DAY - HOUR && history->midnight_ns > 0)
+        history->midnight_ns -= DAY;
+    history->latest_ns = of_day_ns;
+    return history->midnight_ns + of_day_ns;
+}
+
+/*
+ * printf("%ld.%ld") writes 5.000000042 as 5.42. A program that drops the zeros at a fraction's end
+ * also varies its length, but then none ends in one.
+ */
+static bool lacks_padding(struct column_history *history, const struct numeral *numeral)
+{
+    if (numeral->decimals < 1 || numeral->decimals > 9)
+        return false;
+    history->is_padded |= numeral->billionths < SECOND / 10;
+    history->fraction_lengths |= 1U << numeral->decimals;
+    if ((numeral->decimals == 9 && numeral->billionths % 10 == 0) ||
+        (numeral->decimals == 6 && numeral->billionths % 10000 == 0))
+        history->untrimmed_lengths |= 1U << numeral->decimals;
+    return !history->is_padded && (history->untrimmed_lengths >> 1 & history->fraction_lengths);
 }
 
 enum time_reading notation_read(const struct notation *notation, int column, const char *cell,
-                                struct day_count *days, int64_t *ns)
+                                struct column_history *history, int64_t *ns)
 {
     struct numeral numeral;
     enum cell_content content = numeral_parse(cell, notation->decimal_mark, &numeral);
@@ -52,13 +68,23 @@ enum time_reading notation_read(const struct notation *notation, int column, con
     int64_t unit_ns = numeral.unit_ns ? numeral.unit_ns : notation->units_ns[column];
     if (content != CELL_NUMBER || !numeral_to_ns(&numeral, unit_ns, ns))
         return TIME_DAMAGED;
+    if (unit_ns == SECOND && lacks_padding(history, &numeral))
+        return TIME_UNPADDED;
     if (numeral.is_time_of_day)
-        *ns = count_days(days, *ns);
+        *ns = count_days(history, *ns);
     return numeral.decimals < 0 && *ns >= TWELVE_DIGITS ? TIME_ROUNDED : TIME_READ;
 }
 
-int notation_refuse_rounded(uint64_t line, int column, const char *cell, struct error *err)
+int notation_check(enum time_reading reading, uint64_t line, int column, const char *cell,
+                   struct error *err)
 {
+    if (reading == TIME_UNPADDED)
+        return fail(err, -EBADMSG,
+                    "line %" PRIu64 ": the fractions of %s vary in length, as if they lacked their "
+                    "leading zeros; write them with %%09ld, or write whole nanoseconds",
+                    line, column_name(column));
+    if (reading != TIME_ROUNDED)
+        return 0;
     return fail(err, -EBADMSG,
                 "line %" PRIu64 ": %s '%.40s' has been rounded, as by a spreadsheet, and its last "
                 "digits are lost; " ROUNDED_REMEDY,
@@ -161,13 +187,14 @@ static int find_unit(struct study *study, int column, int64_t given_ns, struct e
 
 static int read_column(struct study *study, int column, struct error *err)
 {
-    struct day_count days = {0};
+    struct column_history history = {0};
     for (size_t row = 0; row < study->sample->count; row++) {
         const char *cell = cell_text(study, row, column);
         int64_t ns = 0;
-        enum time_reading reading = notation_read(study->notation, column, cell, &days, &ns);
-        if (reading == TIME_ROUNDED)
-            return notation_refuse_rounded(study->sample->rows[row].line, column, cell, err);
+        enum time_reading reading = notation_read(study->notation, column, cell, &history, &ns);
+        int code = notation_check(reading, study->sample->rows[row].line, column, cell, err);
+        if (code)
+            return code;
         study->ns[column][row] = reading == TIME_READ ? ns : 0;
     }
     return 0;

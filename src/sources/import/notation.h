@@ -34,16 +34,22 @@ enum time_reading {
     TIME_READ,
     TIME_DAMAGED,
     TIME_ROUNDED,
+    TIME_UNPADDED,
 };
 
-/* Carries one column's times of day over midnight. Zero-initialise. */
-struct day_count {
-    int64_t midnight_ns, latest_ns; /* the second is since the first */
+/* What a column's earlier cells say about the next. Zero-initialise. */
+struct column_history {
+    /* These carry times of day over midnight. The second is since the first. */
+    int64_t midnight_ns, latest_ns;
+    /* Bit N is set once a fraction of a second had N digits; and once such a one ended in 0. */
+    unsigned fraction_lengths, untrimmed_lengths;
+    bool is_padded; /* a fraction began with 0 */
 };
 
 enum time_reading notation_read(const struct notation *notation, int column, const char *cell,
-                                struct day_count *days, int64_t *ns);
-/* Writes the error for TIME_ROUNDED. */
-int notation_refuse_rounded(uint64_t line, int column, const char *cell, struct error *err);
+                                struct column_history *history, int64_t *ns);
+/* Fails for a reading that spoils the whole file. */
+int notation_check(enum time_reading reading, uint64_t line, int column, const char *cell,
+                   struct error *err);
 
 #endif

@@ -132,17 +132,27 @@ static bool day_exists(struct tm date)
     return date.tm_mday == day;
 }
 
+/* Returns where the time of day starts, or NULL. After RFC 3339's form come kdb+'s and FIX's. */
+static const char *take_date(const char *text, struct tm *date)
+{
+    static const char *const forms[] = {"%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d"};
+    for (size_t i = 0; i < ARRAY_SIZE(forms); i++) {
+        const char *at = strptime(text, forms[i], date);
+        if (at && *at && strchr("Tt D-", *at) && day_exists(*date))
+            return at + 1;
+    }
+    return NULL;
+}
+
 /* RFC 3339 and its usual relatives, or a time of day alone. With no zone, it is UTC. */
 static bool parse_clock_time(const char *text, struct numeral *numeral)
 {
     struct tm date = {.tm_year = 70, .tm_mday = 1}, zone = {0};
     const char *at = text;
-    bool has_date = strspn(text, "0123456789") == 4;
-    if (has_date) {
-        at = strptime(text, "%Y-%m-%d", &date);
-        if (!at || !*at || !strchr("Tt ", *at++) || !day_exists(date))
-            return false;
-    }
+    size_t lead = strspn(text, "0123456789");
+    bool has_date = lead == 4 || lead == 8;
+    if (has_date && !(at = take_date(text, &date)))
+        return false;
     if (!(at = strptime(at, "%H:%M:%S", &date)))
         return false;
     struct digits digits = {0};

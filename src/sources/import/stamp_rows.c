@@ -6,6 +6,7 @@
 
 #define ARRIVALS (COLUMN_BIT(OWN_HW) | COLUMN_BIT(OWN_SW) | COLUMN_BIT(OWN_APP))
 #define STEP_MIN_NS (5 * MICROSECOND)
+#define STEPS_TO_JUDGE 20
 #define ROWS_HELD FLOOR_POINTS_MAX
 /* The NIC's clock is judged from this many rows on either side. */
 #define ROWS_AROUND ((size_t)FLOOR_WINDOW_MAX)
@@ -28,6 +29,7 @@ struct reading {
     int64_t nic_ahead_ns; /* of the host's clock, at the latest row with both */
     unsigned filled;      /* the columns that have had a value */
     uint64_t unused[OWN_STAMP_COUNT], untimed, unnumbered;
+    uint64_t steps, uneven_steps; /* of seq between neighbouring rows; the latter are not by 1 */
     struct crossing crossings[2];
     size_t sent, count; /* of the rows */
     struct row rows[ROWS_HELD];
@@ -152,11 +154,22 @@ static enum arrival_point place_arrival(struct reading *reading, const struct ro
                                          : ARRIVED_AT_READ;
 }
 
+static void count_step(struct reading *reading, const struct row *before, const struct row *row)
+{
+    if (!has(before, COLUMN_SEQUENCE) || !has(row, COLUMN_SEQUENCE) ||
+        before->stream != row->stream)
+        return;
+    reading->steps++;
+    reading->uneven_steps += row->sequence - before->sequence > 1;
+}
+
 static int send_row(struct reading *reading, const struct row *row, struct error *err)
 {
     struct message message;
     unsigned used = make_message(reading, row, &message);
     reading->filled |= row->columns;
+    if (row > reading->rows)
+        count_step(reading, row - 1, row);
     reading->untimed += !used;
     reading->unnumbered += !has(row, COLUMN_SEQUENCE);
     if (reading->feed) {
@@ -230,6 +243,11 @@ static void warn_of_stamps(const struct reading *reading)
     for (int stamp = 0; stamp < OWN_STAMP_COUNT; stamp++) {
         if (reading->table->header.columns & ~reading->filled & COLUMN_BIT(stamp))
             sink_note(sink, NOTE_WARNING, "%s is empty or 0 in every row", column_name(stamp));
+        int64_t step_ns = reading->table->notation.errors_ns[stamp];
+        if (step_ns >= MILLISECOND && (reading->filled & COLUMN_BIT(stamp)))
+            sink_note(sink, NOTE_WARNING,
+                      "%s counts in steps of %s, so the stages beside it may be wrong by that much",
+                      column_name(stamp), format_duration(step_ns).text);
         if (reading->unused[stamp])
             sink_note(sink, NOTE_WARNING,
                       "%s is out of order or on another clock in %s of the rows, where the stages "
@@ -250,6 +268,12 @@ static void conclude(const struct reading *reading)
     if (reading->feed && (reading->filled & COLUMN_BIT(COLUMN_SEQUENCE)) && unnumbered)
         sink_note(sink, NOTE_WARNING, "%s of the rows gave no seq, and may be counted as lost",
                   format_count(unnumbered).text);
+    if (reading->feed && reading->steps >= STEPS_TO_JUDGE &&
+        reading->uneven_steps > reading->steps / 2)
+        sink_note(sink, NOTE_WARNING,
+                  "seq mostly does not count up by one, so the counts of loss mean little; if it "
+                  "mixes several sequences add a 'stream' column, and if it is an id or the rows "
+                  "are a sample, rename it");
     if ((reading->filled & COLUMN_BIT(OWN_SEND)) && !(reading->filled & COLUMN_BIT(OWN_HW)))
         sink_note(sink, NOTE_BLIND_SPOT,
                   "Without hw_ts, the time before arrival includes this host's NIC and driver.");

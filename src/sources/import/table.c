@@ -214,10 +214,11 @@ static int read_row(struct table *table, struct row *row, struct error *err)
     for (int column = 0; column < TIME_COLUMNS; column++) {
         const char *cell = cell_of(table, column);
         enum time_reading reading = *cell ? notation_read(&table->notation, column, cell,
-                                                          &table->days[column], &row->ns[column])
+                                                          &table->history[column], &row->ns[column])
                                           : TIME_MISSING;
-        if (reading == TIME_ROUNDED)
-            return notation_refuse_rounded(table->lines.number, column, cell, err);
+        int code = notation_check(reading, table->lines.number, column, cell, err);
+        if (code)
+            return code;
         if (reading == TIME_DAMAGED)
             return pass_over(table, "has '%.40s' for %s, which is not a time", cell,
                              column_name(column));

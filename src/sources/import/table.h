@@ -20,7 +20,7 @@ struct table {
     void (*on_text)(void *context, const char *line);
     void *context;
 
-    struct day_count days[TIME_COLUMNS];
+    struct column_history history[TIME_COLUMNS];
     uint64_t first_row_line, rows;
     uint64_t text_lines, first_text_line;
     uint64_t damaged_rows;

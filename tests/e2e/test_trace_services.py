@@ -92,6 +92,12 @@ class Upstream(TraceCase):
             request, _ = self.proxy(lambda: pool.submit(self.call_all, listener).result())
         self.assert_waited_for(request, name_of(listener.getsockname()))
 
+    def test_a_call_by_a_thread_that_was_started_for_it(self):
+        listener = self.listen()
+        self.backend(listener, SLOW)
+        request, _ = self.proxy(lambda: self.in_thread(self.call_all, listener).join())
+        self.assert_waited_for(request, name_of(listener.getsockname()))
+
     def test_a_unix_socket(self):
         listener = self.keep(socket.socket(socket.AF_UNIX))
         listener.bind("\0backend")

@@ -501,6 +501,21 @@ while True:
             self.skipTest("io_uring is not available")
         self.assert_serves(process, client)
 
+    def test_splice(self):
+        process, client = self.echo_process("""
+import os, select
+os.set_blocking(0, True)
+source, sink = os.pipe()
+while select.select([0], [], []) and (size := os.splice(0, sink, 4096)):
+    os.splice(source, 0, size)
+""")
+        trace = self.trace("--pid", process.pid)
+        call(client, 20)
+        client.close()
+        process.wait()
+        messages = self.messages(trace)
+        self.assertEqual(tally(messages), {("served", REQUEST, REQUEST): 20})
+
     def test_reply_from_another_thread(self):
         process, client = self.echo_process("""
 import os, queue, threading

@@ -1,6 +1,10 @@
 /* Made-up reads and sends become turns, and multiplexing is told from a rare crossing. */
 #include "traffic_events.h"
 
+#include <netinet/tcp.h>
+
+#include "sources/trace/opening.h"
+
 #define SECOND_US INT64_C(1000000)
 
 static void exchange(struct end *end, int64_t us)
@@ -79,6 +83,87 @@ TEST(a_fin_is_no_request_where_reads_show_only_a_position)
     assert_int_equal(emitted_count, 1);
 }
 
+static void hang_after_parts(int64_t parts)
+{
+    struct end end = client(1);
+    for (int64_t part = 0; part < parts; part++)
+        takes(&end, SERVER, 100 + part * 100);
+    pass_time(20 * SECOND_US);
+    finish(30 * SECOND_US);
+}
+
+static void assert_hung(uint64_t bytes)
+{
+    struct end end = client(1);
+    look_at(&end);
+    assert_int_equal(message.outcome, OUTCOME_PENDING);
+    assert_int_equal(message.bytes, bytes);
+    assert_int_equal(message_end(&message), at(30 * SECOND_US));
+}
+
+TEST(a_header_and_a_body_with_no_reply_are_a_hung_request)
+{
+    hang_after_parts(2);
+    assert_hung(2 * BYTES);
+}
+
+TEST(more_parts_with_no_reply_are_a_stream)
+{
+    hang_after_parts(5);
+    assert_int_equal(count_of(KIND_RECEIVED), 5);
+}
+
+TEST(more_parts_are_a_hung_request_at_a_service_that_replies)
+{
+    struct end other = client(2);
+    exchange(&other, 0);
+    hang_after_parts(5);
+    assert_hung(5 * BYTES);
+}
+
+TEST(a_first_request_may_take_seconds_at_a_service_that_replies)
+{
+    struct end end = client(1), other = client(2);
+    exchange(&other, 0);
+    for (int64_t part = 1; part <= 10; part++)
+        takes(&end, SERVER, part * SECOND_US / 4);
+    sends(&end, SERVER, 3 * SECOND_US);
+    finish(4 * SECOND_US);
+    assert_int_equal(emitted_count, 2);
+    assert_int_equal(count_of(KIND_SERVED), 2);
+}
+
+/* When a call ends that is never answered, if its FIN is acknowledged at 70 ms. */
+static int64_t end_of_call_closed_at(int64_t us)
+{
+    struct end end = backend(5432);
+    struct openings openings = {.traffic = &traffic};
+    struct trace_state event = {.header = header(TRACE_STATE, 0, 0, 0, us),
+                                .flow = end.flow,
+                                .before = TCP_ESTABLISHED,
+                                .after = TCP_FIN_WAIT1};
+    sends(&end, SERVER, 0);
+    openings_add(&openings, &event);
+    event.header.time_ns = (uint64_t)at(70000);
+    event.before = TCP_FIN_WAIT2;
+    event.after = TCP_CLOSE;
+    openings_add(&openings, &event);
+    finish(SECOND_US);
+    assert_int_equal(emitted_count, 1);
+    assert_int_equal(emitted[0].outcome, OUTCOME_CLOSED);
+    return message_end(&emitted[0]);
+}
+
+TEST(a_call_that_times_out_ends_when_its_caller_closes)
+{
+    assert_int_equal(end_of_call_closed_at(30000), at(30000));
+}
+
+TEST(a_call_goes_on_after_a_half_close)
+{
+    assert_int_equal(end_of_call_closed_at(20), at(70000));
+}
+
 /* Ten parts, 1 ms apart, each of which is read `lag_us` after it came. */
 static const struct stage *upload(int64_t lag_us)
 {
@@ -114,6 +199,12 @@ int main(void)
         WITH_TRAFFIC(rare_crossings_are_forgotten_on_a_slow_connection_too),
         WITH_TRAFFIC(the_rest_of_a_reply_after_a_silence_is_pointed_out),
         WITH_TRAFFIC(a_fin_is_no_request_where_reads_show_only_a_position),
+        WITH_TRAFFIC(a_header_and_a_body_with_no_reply_are_a_hung_request),
+        WITH_TRAFFIC(more_parts_with_no_reply_are_a_stream),
+        WITH_TRAFFIC(more_parts_are_a_hung_request_at_a_service_that_replies),
+        WITH_TRAFFIC(a_first_request_may_take_seconds_at_a_service_that_replies),
+        WITH_TRAFFIC(a_call_that_times_out_ends_when_its_caller_closes),
+        WITH_TRAFFIC(a_call_goes_on_after_a_half_close),
         WITH_TRAFFIC(a_reader_that_keeps_up_leaves_a_long_request_to_its_sender),
         WITH_TRAFFIC(a_reader_that_lags_is_what_holds_a_long_request_up),
     };

@@ -33,7 +33,8 @@ struct conversation {
     uint32_t read_end, arrived_end, left_end, written_end, ifindex;
     struct trial trial;
     int64_t active_ns, left_ns, closed_ns;
-    int64_t hopeless_ns; /* when the side that owes a reply closed */
+    int64_t hopeless_ns; /* when the side that owes a reply closed, or its caller gave up */
+    int64_t gave_up_ns;  /* when a caller that had been waiting closed, if only for writing */
     /* Of the request or reply that is growing: */
     int64_t growing_since_ns;
     uint32_t parts;

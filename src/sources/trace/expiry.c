@@ -86,11 +86,11 @@ struct sweep {
 };
 
 /* How long a silence ends the conversation's turns; it must have some. */
-static int64_t patience_ns(const struct conversation *conversation)
+static int64_t patience_ns(const struct pairer *pairer, const struct conversation *conversation)
 {
     const struct turn *last = conversation->last_turn;
     if (turn_lacks_reply(last) && !conversation->key.is_udp)
-        return conversation->turn_count < ONE_WAY_PARTS ? REPLY_WAIT_NS : DOUBTFUL_REPLY_WAIT_NS;
+        return pairer_expects_reply(pairer, conversation) ? REPLY_WAIT_NS : DOUBTFUL_REPLY_WAIT_NS;
     return turn_has_surely_left(last) ? SILENCE_NS : UNSENT_WAIT_NS;
 }
 
@@ -110,11 +110,10 @@ static void drop_early_read(struct pairer *pairer, struct conversation *conversa
 }
 
 /* A log or a metric is sent like a call, but nobody waits for it. */
-static bool expects_reply(const struct conversation *conversation)
+static bool is_a_call(const struct pairer *pairer, const struct conversation *conversation)
 {
-    if (conversation->is_answered || conversation->opening)
-        return true;
-    return !conversation->key.is_udp && !conversation->is_one_way && conversation->turn_count <= 1;
+    return conversation->is_answered || conversation->opening ||
+           pairer_expects_reply(pairer, conversation);
 }
 
 static bool sweep_one(void *context, struct conversation *conversation)
@@ -123,7 +122,7 @@ static bool sweep_one(void *context, struct conversation *conversation)
     struct pairer *pairer = sweep->pairer;
     int64_t silent_ns = sweep->now_ns - conversation->active_ns;
     bool gone = sweep->is_last || (conversation->closed_ns && silent_ns >= CLOSED_KEPT_NS);
-    bool skipped = is_skipped(pairer, conversation), is_call = expects_reply(conversation);
+    bool skipped = is_skipped(pairer, conversation), is_call = is_a_call(pairer, conversation);
     if (gone || silent_ns >= SILENCE_NS)
         drop_early_read(pairer, conversation);
     /* A request that nobody reads is given as long as one that nobody answers. */
@@ -131,7 +130,7 @@ static bool sweep_one(void *context, struct conversation *conversation)
                       conversation->unread.count && !conversation->is_input &&
                       !conversation->is_output;
     gone |= has_unread && !conversation->turns && silent_ns >= REPLY_WAIT_NS;
-    bool expired = gone || (conversation->turns && silent_ns >= patience_ns(conversation));
+    bool expired = gone || (conversation->turns && silent_ns >= patience_ns(pairer, conversation));
     if (skipped || (expired && conversation->spans_loss)) {
         pairer_abandon(pairer, conversation);
     } else if (expired) {

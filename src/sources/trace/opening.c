@@ -8,6 +8,9 @@
  * part. */
 #define ASK_AGAIN_PART 32
 
+/* A caller that closes this soon after its request may only be marking the end of that. */
+#define HALF_CLOSE_NS (5 * MILLISECOND)
+
 struct unaccepted {
     struct trace_flow flow;
     uint64_t socket;
@@ -166,7 +169,10 @@ static void closing(struct conversation *conversation, const struct trace_state 
     if (!conversation->hopeless_ns &&
         (event->after == TCP_CLOSE ||
          event->after == (conversation->serves ? TCP_FIN_WAIT1 : TCP_CLOSE_WAIT)))
-        conversation->hopeless_ns = now;
+        conversation->hopeless_ns = conversation->gave_up_ns ? conversation->gave_up_ns : now;
+    if (!conversation->serves && event->after == TCP_FIN_WAIT1 &&
+        now - conversation->left_ns > HALF_CLOSE_NS)
+        conversation->gave_up_ns = now;
     if (conversation->unread.count == 0)
         upstream_give_up(&conversation->call, conversation->service, now);
     /* The program may yet read what is queued, so the turns end a little later. */

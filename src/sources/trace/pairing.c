@@ -163,12 +163,31 @@ static void give_up_pairing(struct conversation *conversation)
             unpair(turn);
 }
 
+static size_t answering_slot(const struct conversation *conversation)
+{
+    return (uintptr_t)conversation->service % ANSWERING_SLOTS;
+}
+
+static bool service_answers(const struct pairer *pairer, const struct conversation *conversation)
+{
+    return !conversation->key.is_udp &&
+           pairer->answering[answering_slot(conversation)] == conversation->service;
+}
+
+bool pairer_expects_reply(const struct pairer *pairer, const struct conversation *conversation)
+{
+    return !conversation->key.is_udp && !conversation->is_one_way &&
+           (conversation->turn_count < ONE_WAY_PARTS || service_answers(pairer, conversation));
+}
+
 void pairer_settle(struct pairer *pairer, struct conversation *conversation, int64_t now_ns)
 {
     conversation->active_ns = now_ns;
     struct turn *oldest = conversation->turns;
     if (oldest && turn_lacks_reply(oldest) && conversation->turn_count >= ONE_WAY_PARTS &&
-        (conversation->turn_count >= TURNS_EACH_MAX || now_ns - oldest->active_ns >= SILENCE_NS)) {
+        (conversation->turn_count >= TURNS_EACH_MAX ||
+         now_ns - oldest->active_ns >=
+             (service_answers(pairer, conversation) ? STREAM_NS : SILENCE_NS))) {
         conversation->is_one_way = true;
         give_up_pairing(conversation);
     }
@@ -317,8 +336,12 @@ static bool pairs(const struct pairer *pairer, const struct conversation *conver
 /* The turn that a reply belongs to, if any. */
 static struct turn *turn_to_answer(struct pairer *pairer, struct conversation *conversation)
 {
-    struct turn *turn = conversation->is_answered ? conversation->current
-                                                  : join_first_request(pairer, conversation);
+    struct turn *turn = conversation->current;
+    if (!conversation->is_answered) {
+        turn = join_first_request(pairer, conversation);
+        if (conversation->is_answered && !conversation->key.is_udp)
+            pairer->answering[answering_slot(conversation)] = conversation->service;
+    }
     return turn && turn_is_paired(turn) ? turn : NULL;
 }
 
@@ -507,14 +530,15 @@ void pairer_add_unread(struct pairer *pairer, struct conversation *conversation,
     turn->active_ns = end_ns;
 }
 
-/* With no reply to go by, reads that all came from one packet are one request; others a stream. */
+/* With no reply to go by, reads that all came from one packet are one request in any case. */
 static void settle_unanswered(struct pairer *pairer, struct conversation *conversation)
 {
     const struct turn *first = first_unanswered(conversation), *last = conversation->last_turn;
     if (!first)
         return;
     int64_t arrived_ns = arrival_start(&first->in.first);
-    if (first != last && arrived_ns && arrived_ns == arrival_start(&last->in.first))
+    if (first != last && (pairer_expects_reply(pairer, conversation) ||
+                          (arrived_ns && arrived_ns == arrival_start(&last->in.first))))
         join_first_request(pairer, conversation);
     else if (first != last || (conversation->key.is_udp && !conversation->is_answered))
         give_up_pairing(conversation);

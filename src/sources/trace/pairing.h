@@ -9,6 +9,7 @@
 #define SILENCE_NS SECOND
 /* So many reads, or sends, in a second with nothing the other way make a stream one-way. */
 #define ONE_WAY_PARTS 3
+#define ANSWERING_SLOTS 251
 
 /* Zero-initialise, and set the first group. */
 struct pairer {
@@ -24,6 +25,7 @@ struct pairer {
     struct conversations conversations;
     uint64_t serial, emitted, refused; /* the last: turns and connections that found no room */
     size_t turns_live, turns_held;
+    const char *answering[ANSWERING_SLOTS]; /* services that have been seen to reply, by hash */
     struct turn *spare;
     struct turn *finished, *last_finished; /* waiting for evidence that comes just after them */
 };
@@ -67,6 +69,9 @@ void pairer_add_unconnected(struct pairer *pairer, struct conversation *conversa
 /* For when the rest of its events may not come: keeps the turns that are whole, and drops the rest.
  */
 void pairer_abandon(struct pairer *pairer, struct conversation *conversation);
+
+/* Whether what has had no reply yet is likelier to be a request in parts than a one-way stream. */
+bool pairer_expects_reply(const struct pairer *pairer, const struct conversation *conversation);
 
 static inline bool turn_is_paired(const struct turn *turn)
 {

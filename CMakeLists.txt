@@ -46,6 +46,11 @@ if(NOT WHYLATE_TOOL)
   return()
 endif()
 
+# GCC's inline `rep stos` and `rep movs` take longer to start than libc takes over a whole message.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_compile_options(-mstringop-strategy=libcall)
+endif()
+
 # Everything but the command line, so that tests can link it.
 file(GLOB core_sources CONFIGURE_DEPENDS
      src/base/*.c src/clock/*.c src/model/*.c src/analysis/*.c src/store/*.c src/outputs/*.c

@@ -40,8 +40,11 @@ check() {
 
 # shellcheck disable=SC2317 # called through check
 tidy() {
+    # clang does not know this option of GCC's.
+    mkdir -p build/tidy
+    sed 's/ -mstringop-strategy=[a-z]*//' build/compile_commands.json >build/tidy/compile_commands.json
     # The analyzer's default budget for each function is eleven times this, and outlasts the tests.
-    printf '%s\n' "$@" | xargs -n 4 -P "$(getconf _NPROCESSORS_ONLN)" clang-tidy -p build --quiet \
+    printf '%s\n' "$@" | xargs -n 4 -P "$(getconf _NPROCESSORS_ONLN)" clang-tidy -p build/tidy --quiet \
         --extra-arg=-Xclang --extra-arg=-analyzer-config --extra-arg=-Xclang --extra-arg=max-nodes=20000 2>&1 |
         sed '/ generated\.$/d'
 }

@@ -45,3 +45,4 @@ grep '"kind":"served"' messages | grep -o '"verdict":{[^{]*' >verdicts
 expect 8 '"stage":"app[^,]*,"cause":"app_work"' verdicts "trace names planted work"
 expect 8 '"cause":"app_sleep","culprit":"[^"]*doze' verdicts "trace names sleeps, with their stack"
 expect 8 '"cause":"preempted","culprit":"backup' verdicts "trace names the preempting task"
+expect 8 '"cause":"page_fault"' verdicts "trace names page faults"

@@ -10,7 +10,7 @@ import struct
 import time
 from pathlib import Path
 
-from harness import wait_until
+from harness import PATIENCE, wait_until
 from network import SERVER
 from traced import (KERNEL, PORT, REPLY_BYTES, REQUEST_BYTES, TCP, UDP, TracedCase, of_kind,
                     within)
@@ -85,6 +85,20 @@ class Stages(StagesCase):
 
     def test_udp_over_ipv6_unfiltered(self):
         self.check(UDP, address=self.route_ipv6())
+
+    def test_reads_by_splice(self):
+        with within("server"), socket.create_server((SERVER, PORT)) as listener:
+            def echo():
+                peer, (outlet, inlet) = listener.accept()[0], os.pipe()
+                while count := os.splice(peer.fileno(), inlet, 4096):
+                    os.splice(outlet, peer.fileno(), count)
+            trace = self.start_trace("--port", PORT)
+            self.fork("server", echo)
+        with within("client"), socket.create_connection((SERVER, PORT), PATIENCE) as client:
+            self.call(client, CALLS, REPLY_BYTES)
+        served = of_kind(self.messages(trace), "served")
+        self.assertEqual([(each["bytes"], each["reply_bytes"]) for each in served],
+                         [(REPLY_BYTES, REPLY_BYTES)] * CALLS)
 
     def test_read_that_was_already_blocked(self):
         client = self.connect(TCP)

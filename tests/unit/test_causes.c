@@ -199,6 +199,31 @@ TEST(cache_misses_on_a_shared_cpu_are_nobody_s)
     assert_int_equal(charged_us(CAUSE_CACHE_MISS), 0);
 }
 
+static void explain_counted_faults(uint64_t count, int64_t from_us)
+{
+    struct trace_fault faults = {.header = header(TRACE_FAULT, 0, 0, SERVER, 200),
+                                 .since_ns = (uint64_t)at(from_us),
+                                 .count = count};
+    ledger->fault_ns = US;
+    call(SERVER, TURN, 0);
+    ledger_add(ledger, &faults.header);
+    explain(served(0, SERVER));
+}
+
+TEST(counted_faults_get_their_least_cost_and_what_more_they_may_cost_is_no_work)
+{
+    explain_counted_faults(50, 0);
+    assert_int_equal(charged_us(CAUSE_PAGE_FAULT), 50);
+    assert_int_equal(charged_us(CAUSE_APP_WORK), 50);
+}
+
+TEST(faults_counted_over_a_longer_time_only_cast_doubt)
+{
+    explain_counted_faults(150, -900);
+    assert_int_equal(charged_us(CAUSE_PAGE_FAULT), 0);
+    assert_int_equal(charged_us(CAUSE_APP_WORK), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -219,6 +244,8 @@ int main(void)
         WITH_LEDGER(lost_events_void_only_the_turns_that_they_touch),
         WITH_LEDGER(cache_misses_take_their_share_of_work),
         WITH_LEDGER(cache_misses_on_a_shared_cpu_are_nobody_s),
+        WITH_LEDGER(counted_faults_get_their_least_cost_and_what_more_they_may_cost_is_no_work),
+        WITH_LEDGER(faults_counted_over_a_longer_time_only_cast_doubt),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

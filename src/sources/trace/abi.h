@@ -27,8 +27,8 @@ struct trace_config {
     uint16_t output_port; /* if set, reactions are timed, and `port` is their input's */
     uint8_t process_bits; /* a process is selected if it has all of these */
     uint8_t has_task_regs, has_casts, has_cache_counters, reads_nic_stamps;
-    uint8_t padding;
-    uint16_t fields_end; /* 0 without --feed */
+    uint8_t counts_faults; /* no hook shows them */
+    uint16_t fields_end;   /* 0 without --feed */
     struct trace_field fields[TRACE_FIELDS];
 };
 
@@ -264,6 +264,7 @@ struct trace_interrupt {
 struct trace_fault {
     struct trace_header header;
     uint64_t address;
+    uint64_t since_ns, count; /* with `counts_faults`, in place of the address */
 };
 
 enum stack_flag {
@@ -304,9 +305,11 @@ struct trace_cpu {
     uint64_t transmit_socket, transmit_ns, copy_ns, last_skb, queued_skb, stack_credit_ns;
     uint64_t passing_skb; /* just given to a device that may hand it to another */
     uint64_t looped_ns;   /* a send call here queued its packet for a softirq, which comes next */
+    uint64_t counted_ns;  /* when thread `counted_tid` had taken `fault_count` page faults */
+    uint32_t counted_tid, fault_count;
     uint32_t copy_tid, fault_tid, softirq_packets, idle_state;
     uint8_t softirq_vector, sent_in_task, softirq_is_own, passing_is_followed;
-    uint8_t padding[12];
+    uint8_t padding[60];
     struct trace_lane lane;
     /* A segment is reported once it is readable, in one event: in a task, and in a softirq. */
     struct trace_packet arriving[2];

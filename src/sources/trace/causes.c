@@ -16,6 +16,8 @@
 /* An interrupt that ends this soon before a thread loses its CPU brought in the other task. */
 #define IRQ_TO_SWITCH_NS (10 * MICROSECOND)
 #define FAULT_TO_SLEEP_NS (200 * MICROSECOND)
+/* A page fault usually costs no more than this many of the cheapest. */
+#define FAULT_COST_SPREAD 3
 /* Misses overlap, so each is taken to cost well under a trip to memory. */
 #define CACHE_MISS_NS 30
 
@@ -171,11 +173,25 @@ static struct culprit stack_of(struct charges *charges, const struct slice *slic
     return (struct culprit){thread->name, thread->name ? thread->pid : 0};
 }
 
+/* Their least cost is sure only if the slice has most of the span; what more they cost is unknown.
+ */
+static void add_counted_faults(struct charges *charges, struct slice *slice,
+                               const struct fault *faults, struct span shared)
+{
+    int64_t least_ns = faults->count * charges->ledger->fault_ns;
+    int64_t rest_ns = max_i64(slice->left_ns - FAULT_COST_SPREAD * least_ns, 0);
+    if (span_length(shared) * 4 >= span_length(faults->span) * 3)
+        add(charges, slice, CAUSE_PAGE_FAULT, shared, least_ns, named(NULL), true);
+    slice->left_ns = rest_ns;
+}
+
 static void add_faults(struct charges *charges, struct slice *slice)
 {
     const struct cpu_record *cpu = &charges->ledger->cpus[slice->cpu];
     struct walk walk = walk_over(&slice->thread->faults, slice->span.start_ns, slice->span.end_ns);
     const struct fault *first = walk_next(&walk);
+    for (; first && first->count; first = walk_next(&walk))
+        add_counted_faults(charges, slice, first, walk.shared);
     if (!first)
         return;
     struct span window = walk.shared;

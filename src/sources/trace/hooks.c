@@ -29,7 +29,7 @@ const struct sight sights[] = {
     {.view = {"softirqs", TAKEN_FOR_WORK},
      .candidates = {{HOOK("softirq_entry", 2, "softirq_exits", "softirq_enters",
                           "driver_polled")}}},
-    {.view = {"page faults", TAKEN_FOR_WORK},
+    {.view = {"page faults", "they are only counted, and in a span may pass for work"},
      .candidates = {{HOOK("handle_mm_fault", 2, "fault_ends", "fault_starts")},
                     {HOOK("page_fault_user", 1, "user_faults", "kernel_faults", "page_counted")}}},
     {.view = {"TCP state changes", "unanswered requests end only with the trace"},

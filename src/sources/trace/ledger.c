@@ -329,6 +329,14 @@ static void add_fault(struct ledger *ledger, struct thread_record *thread,
     }
 }
 
+static void add_counted_faults(struct thread_record *thread, const struct trace_fault *event)
+{
+    struct fault *faults = timeline_add(&thread->faults, sizeof(*faults), (int64_t)event->since_ns,
+                                        (int64_t)event->header.time_ns);
+    if (faults)
+        faults->count = (uint32_t)event->count;
+}
+
 static void add_stack(struct ledger *ledger, struct thread_record *thread,
                       const struct trace_stack *stack)
 {
@@ -358,6 +366,8 @@ static void add_thread_event(struct ledger *ledger, const struct trace_header *e
         symbols_forget_process(ledger->symbols, event->tid);
         thread->name = NULL;
         thread->has_symbols = false;
+    } else if (event->kind == TRACE_FAULT && ((const struct trace_fault *)event)->count) {
+        add_counted_faults(thread, (const struct trace_fault *)event);
     } else {
         add_fault(ledger, thread, event);
     }

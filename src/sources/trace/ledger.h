@@ -88,6 +88,7 @@ struct socket_call {
 struct fault {
     struct span span;
     uint64_t address;
+    uint32_t count;     /* if not 0, so many came somewhere within the span, at unknown addresses */
     bool is_unfinished; /* no end was seen before the thread next slept */
 };
 

@@ -317,6 +317,9 @@ static int load_accepted(struct probes *probes, struct trace_config *config, con
     probes->has_function_hooks = function_hooks_work(btf);
     config->has_task_regs = btf__find_by_name_kind(btf, "bpf_task_pt_regs", BTF_KIND_FUNC) > 0;
     config->has_casts = btf__find_by_name_kind(btf, "bpf_rdonly_cast", BTF_KIND_FUNC) > 0;
+    config->counts_faults =
+        !probes->has_function_hooks &&
+        btf__find_by_name_kind(btf, "btf_trace_page_fault_user", BTF_KIND_TYPEDEF) <= 0;
     for (;;) {
         int code = try_load(probes, config, btf, &refusals);
         /* A want of memory or permission is no fault of one program's. */

@@ -90,6 +90,22 @@ INLINE void emit_arriving(struct trace_cpu *cpu, struct trace_packet *arriving)
     arriving->socket = 0;
 }
 
+/* Reports the running thread's page faults since the last time that it was here. */
+INLINE void count_faults(struct trace_cpu *cpu, struct task_struct *task, uint32_t tid,
+                         uint64_t now)
+{
+    uint32_t total = BPF_CORE_READ(task, min_flt) + BPF_CORE_READ(task, maj_flt);
+    if (tid && cpu->counted_tid == tid && total != cpu->fault_count) {
+        EVENT(struct trace_fault, faults, now, TRACE_FAULT, tid);
+        faults.since_ns = cpu->counted_ns;
+        faults.count = total - cpu->fault_count;
+        emit(cpu, &faults.header, sizeof(faults));
+    }
+    cpu->counted_ns = now;
+    cpu->counted_tid = tid;
+    cpu->fault_count = total;
+}
+
 INLINE void emit_header(struct trace_cpu *cpu, enum trace_kind kind, uint32_t tid)
 {
     EVENT(struct trace_header, header, bpf_ktime_get_ns(), kind, tid);

@@ -176,7 +176,7 @@ struct sk_buff {
     struct sock *sk;
     unsigned end;
     char cb[48];
-    unsigned len;
+    unsigned len, data_len;
     int skb_iif;
     uint8_t cloned : 1, pkt_type : 3;
     uint32_t mark;
@@ -249,6 +249,7 @@ struct task_struct {
     unsigned __state;
     struct sched_entity se;
     int pid, tgid;
+    unsigned long min_flt, maj_flt;
     struct task_struct *group_leader;
     struct pid *thread_pid;
     struct signal_struct *signal;

@@ -361,8 +361,9 @@ int packet_queued(uint64_t *arguments)
     };
     cpu->transmit_socket = 0;
     cpu->queued_skb = address;
-    if (by_owner && protocol == IPPROTO_UDP)
-        task_change(ids.tid, socket_role(sk, protocol) ? TASK_HOLDING : 0, TASK_WATCHED);
+    /* No hook may have shown the send call. TCP keeps data in pages, so this leaves out ACKs. */
+    if (by_owner && (protocol == IPPROTO_UDP || skb->data_len))
+        note_sender(cpu, ids, socket_role(sk, protocol), stamps->middle_ns);
     return 0;
 }
 

@@ -144,6 +144,18 @@ INLINE bool read_may_batch(void)
     return number == NUMBER_OF_RECVMMSG || number == NUMBER_OF_IO_URING_ENTER;
 }
 
+INLINE void count_own_faults(struct trace_cpu *cpu, struct ids ids, uint64_t now)
+{
+    if (config.counts_faults)
+        count_faults(cpu, (void *)bpf_get_current_task(), ids.tid, now);
+}
+
+INLINE void note_sender(struct trace_cpu *cpu, struct ids ids, bool serves, uint64_t now)
+{
+    count_own_faults(cpu, ids, now);
+    task_change(ids.tid, serves ? TASK_HOLDING : 0, TASK_WATCHED);
+}
+
 /* A call's reply returns the thread to the request that the call was for. */
 INLINE void note_reader(struct ids ids, bool serves)
 {
@@ -185,6 +197,7 @@ INLINE int on_read(struct sock *sk, uint32_t bytes)
             sk->sk_receive_queue.qlen + BPF_CORE_READ((struct udp_sock *)sk, reader_queue.qlen);
     }
     emit(cpu, &call.header, sizeof(call));
+    count_own_faults(cpu, ids, call.header.time_ns);
     note_reader(ids, serves || config.output_port);
     return 0;
 }
@@ -277,7 +290,7 @@ INLINE int on_send(struct sock *sk, struct msghdr *message)
         call.needless_retransmits = tcp->dsack_dups;
     }
     emit(cpu, &call.header, sizeof(call));
-    task_change(ids.tid, socket_role(sk, protocol) ? TASK_HOLDING : 0, TASK_WATCHED);
+    note_sender(cpu, ids, socket_role(sk, protocol), call.header.time_ns);
     return 0;
 }
 

@@ -167,6 +167,10 @@ int threads_switch(uint64_t *arguments)
     cpu->switched_ns = now;
     cpu->queued_skb = cpu->looped_ns = 0;
     cpu->fault_tid = 0;
+    if (config.counts_faults && flags) {
+        count_faults(cpu, left, ids.tid, now);
+        count_faults(cpu, next, (flags & SWITCH_NEXT_WATCHED) ? next_ids.tid : 0, now);
+    }
     if (flags)
         cpu->interest_until_ns = now + INTEREST_NS;
     else if (now > cpu->interest_until_ns)

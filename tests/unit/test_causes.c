@@ -162,6 +162,15 @@ TEST(a_missing_switch_names_no_task)
             assert_null(message.evidence[i].culprit.name);
 }
 
+TEST(under_a_quota_a_missing_switch_is_no_proof_of_preemption)
+{
+    ledger_thread(ledger, SERVER)->cgroup = "limited";
+    swap(0, SERVER, STRANGER, SWITCH_RUNNABLE, -50);
+    call(SERVER, TURN, 40);
+    explain(served(40, SERVER));
+    assert_int_equal(charged_us(CAUSE_PREEMPTED), 0);
+}
+
 TEST(lost_events_void_only_the_turns_that_they_touch)
 {
     call(SERVER, TURN, 0);
@@ -241,6 +250,7 @@ int main(void)
         WITH_LEDGER(a_thread_s_own_timer_is_its_sleep),
         WITH_LEDGER(a_timer_interrupt_lasts_as_long_as_softirqs_have_shown),
         WITH_LEDGER(a_missing_switch_names_no_task),
+        WITH_LEDGER(under_a_quota_a_missing_switch_is_no_proof_of_preemption),
         WITH_LEDGER(lost_events_void_only_the_turns_that_they_touch),
         WITH_LEDGER(cache_misses_take_their_share_of_work),
         WITH_LEDGER(cache_misses_on_a_shared_cpu_are_nobody_s),

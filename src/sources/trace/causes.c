@@ -341,8 +341,11 @@ static void add_runs(struct charges *charges, const struct slice *slice, const s
         if (moved && (is_mover(run) || run->is_idle)) {
             add_rest(charges, &part, CAUSE_MIGRATION, move_of(ledger, wait));
         } else if (!run->is_idle) {
-            /* A thread that sleeps as it is woken is still on the CPU itself. */
-            if (run->tid != slice->thread->tid)
+            /*
+             * A thread that sleeps as it is woken is still on the CPU itself. And with a switch
+             * unseen, one under a quota may have waited beside an idle CPU.
+             */
+            if (run->tid != slice->thread->tid && (run->name[0] || !slice->thread->cgroup))
                 add(charges, &part, CAUSE_PREEMPTED, part.span, part.left_ns, task_of(ledger, run),
                     !run->name[0]);
         } else if (wait->was_woken) {

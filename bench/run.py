@@ -24,7 +24,7 @@ BENCHMARKS: dict[str, Benchmark] = {
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = "".join(f"\n  {name:16}{function.__doc__}" for name, function in BENCHMARKS.items())
+    listing = "".join(f"\n  {name:17} {function.__doc__}" for name, function in BENCHMARKS.items())
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__,
                                      epilog="benchmarks:" + listing,
                                      formatter_class=argparse.RawDescriptionHelpFormatter)

@@ -4,7 +4,6 @@
 
 #include "analysis/ranks.h"
 
-#define SLOW_BLOCK_NS (2 * SECOND)
 #define MARGIN_FLOOR_NS (10 * MICROSECOND)
 /* After this many spikes in a row, they are the new normal. */
 #define SPIKE_RUN_MAX 128

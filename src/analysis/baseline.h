@@ -9,6 +9,7 @@
 #define BLOCK_MESSAGES 1024
 /* The fewest messages that a baseline is trusted on; slow traffic ends its blocks here. */
 #define BLOCK_MESSAGES_MIN 100
+#define SLOW_BLOCK_NS (2 * SECOND)
 
 /*
  * One part's value in each message of the block that has it. A sample would not do: where a block

@@ -75,7 +75,7 @@ static enum side proven_side(const struct inquiry *inquiry, size_t at)
     const struct stage *stage = &inquiry->message->stages[at];
     if ((stage->flags & STAGE_BOUNDED) && inquiry->message->bound_ns > inquiry->stage_excess[at])
         return SIDE_UNKNOWN;
-    return (stage->flags & STAGE_HELD) ? SIDE_UNKNOWN : stage->side;
+    return (stage->flags & (STAGE_HELD | STAGE_MAYBE_STEP)) ? SIDE_UNKNOWN : stage->side;
 }
 
 /* Some stages are their own evidence. */

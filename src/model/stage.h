@@ -49,6 +49,8 @@ enum stage_flag {
     STAGE_BOUNDED = 1 << 2,
     /* For most of it, no thread provably held the message. */
     STAGE_UNATTRIBUTED = 1 << 3,
+    /* It lies between two clocks, and a step of either could account for its excess. */
+    STAGE_MAYBE_STEP = 1 << 4,
 };
 
 /* One stage, or the run of stages `first..last` where the stamps between them are missing. */

@@ -37,6 +37,9 @@ struct rig {
 struct made_up {
     uint64_t sequence;
     int64_t sent_ns, arrival_ns, host_ns;
+    struct stage nic_in, nic_out; /* before and after `host_ns` */
+    int64_t bound_ns;
+    int64_t wall_offset_ns; /* a live source has one */
     uint16_t extra_messages, stream, source_port;
     bool is_heartbeat;
     uint8_t group;
@@ -112,10 +115,17 @@ static inline void rig_send(struct rig *rig, struct made_up made)
                                         TRANSPORT_UDP};
     message.start_ns = rig->now_ns = made.arrival_ns ? made.arrival_ns : rig->now_ns + MILLISECOND;
     message.bytes = made.payload ? made.size : sizeof(payload);
+    message.start_ns -= made.wall_offset_ns;
+    message.bound_ns = made.bound_ns;
+    if (made.nic_in.first)
+        message_add_stage(&message, made.nic_in);
     if (made.host_ns)
         message_add_stage(&message,
                           (struct stage){STAGE_RX_IP, STAGE_RX_COPY, SIDE_LOCAL, 0, made.host_ns});
+    if (made.nic_out.first)
+        message_add_stage(&message, made.nic_out);
     struct feed_packet packet = {.message = &message,
+                                 .wall_offset_ns = made.wall_offset_ns,
                                  .point = made.point,
                                  .payload = made.payload ? made.payload : payload,
                                  .captured = message.bytes,

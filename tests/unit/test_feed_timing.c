@@ -1,6 +1,7 @@
 /* Whose fault a late packet is, with simulated clocks that agree and that do not. */
 #include "feed_rig.h"
 
+#include "sources/feed/held.h"
 #include "sources/feed/reading.h"
 
 #define PLANT (20 * US)
@@ -128,6 +129,158 @@ TEST(a_step_of_the_senders_clock_is_no_spike)
                                 .expects_relative = true});
 }
 
+/* One stage is longer from a third of the way on, and has brief spikes well before and after. */
+struct move {
+    enum clock_crossing where;
+    int64_t period_ns, ns;
+    bool is_regular, is_live;
+    bool is_real;            /* not a clock's step */
+    bool decays;             /* as under a running minimum that may rise by 200 ppm */
+    size_t count, first, at; /* `at` is filled in */
+};
+
+static bool is_planted(const struct move *move, size_t i)
+{
+    return i % 97 == 50 && (i + move->count / 8 < move->at || i > move->count - move->count / 8);
+}
+
+static struct rig *run_move(struct move *move)
+{
+    struct rig *rig = rig_new(move->where == CROSSING_NETWORK ? TIMED : "seq=u64le@0", false);
+    uint64_t seed = 7;
+    int64_t left_ns = EPOCH, flushed_ns = 0, moved_ns = 0;
+    move->at = move->first ? move->first : move->count / 3;
+    for (size_t i = 0; i < move->count; i++) {
+        int64_t gap_ns =
+            move->is_regular ? move->period_ns : 1 + random_below(&seed, 2 * move->period_ns);
+        int64_t drift_ns = move->decays ? gap_ns / 5000 : 0;
+        moved_ns = i == move->at ? move->ns : moved_ns - clamp_i64(moved_ns, 0, drift_ns);
+        left_ns += i == move->at ? max_i64(gap_ns, move->ns) : gap_ns;
+        int64_t extra_ns[CROSSING_COUNT] = {0};
+        extra_ns[move->where] = moved_ns + (is_planted(move, i) ? 2 * PLANT : 0);
+        int64_t behind_ns = move->is_real || move->where != CROSSING_NETWORK ? 0 : moved_ns;
+        uint8_t flags = move->decays ? STAGE_RELATIVE | STAGE_BOUNDED : 0;
+        struct made_up made = {
+            .sequence = i + 1,
+            .sent_ns = left_ns - behind_ns,
+            .arrival_ns = left_ns + 60 * US + random_below(&seed, 1000) +
+                          extra_ns[CROSSING_NETWORK] - behind_ns,
+            .host_ns = 3 * US + random_below(&seed, 1000),
+            .bound_ns = 2 * drift_ns,
+            .wall_offset_ns = move->is_live ? EPOCH - SECOND : 0,
+        };
+        if (move->where != CROSSING_NETWORK) {
+            made.nic_in = (struct stage){STAGE_RX_NIC, STAGE_RX_DRIVER, SIDE_LOCAL, flags,
+                                         30 * US + extra_ns[CROSSING_NIC_IN]};
+            made.nic_out = (struct stage){STAGE_TX_COPY, STAGE_TX_NIC, SIDE_LOCAL, flags,
+                                          30 * US + extra_ns[CROSSING_NIC_OUT]};
+        }
+        if (move->is_live && left_ns - flushed_ns > 20 * MILLISECOND)
+            feed_flush(rig->feed, (flushed_ns = left_ns) - made.wall_offset_ns, &rig->err);
+        rig_send(rig, made);
+    }
+    rig_finish(rig);
+    return rig;
+}
+
+static size_t blamed_on(const struct rig *rig, const struct move *move, bool planted,
+                        enum side side)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < move->count; i++)
+        count += is_planted(move, i) == planted && rig->results[i].is_spike &&
+                 rig->results[i].side == side;
+    return count;
+}
+
+TEST(a_small_step_of_a_senders_or_a_nics_clock_has_no_side)
+{
+    static const int64_t periods[] = {20 * US, MILLISECOND, 20 * MILLISECOND};
+    static const int64_t steps[] = {15 * US, 50 * US, 400 * US};
+    for (size_t i = 0; i < (size_t)CROSSING_COUNT * 3 * 3 * 3; i++) {
+        struct move move = {.where = (enum clock_crossing)(i / 27),
+                            .period_ns = periods[i / 9 % 3],
+                            .ns = steps[i / 3 % 3],
+                            .is_live = i % 3 > 0,
+                            .count = 12000};
+        move.decays = i % 3 == 2 && move.where != CROSSING_NETWORK;
+        struct rig *rig = run_move(&move);
+        enum side side = move.where == CROSSING_NETWORK ? SIDE_NETWORK : SIDE_LOCAL;
+        size_t planted = 0;
+        for (size_t at = 0; at < move.count; at++)
+            planted += is_planted(&move, at);
+        assert_int_equal(blamed_on(rig, &move, false, side), 0);
+        /* After a long gap, a drifting clock may have moved by much of a spike. */
+        size_t percent = move.decays && move.period_ns > MILLISECOND ? 80 : 100;
+        assert_true(blamed_on(rig, &move, true, side) * 100 >= planted * percent);
+        if (!move.decays) {
+            assert_true(blamed_on(rig, &move, false, SIDE_UNKNOWN) > 0);
+            assert_true(rig_said(rig, "have no side"));
+            assert_int_equal(rig->summary.shift_count, 1);
+            assert_int_equal(rig->summary.shifts[0].blame.side, SIDE_UNKNOWN);
+        }
+        rig_free(rig);
+    }
+}
+
+TEST(nor_has_one_in_a_slow_stream_at_the_end_or_in_the_first_block)
+{
+    struct move moves[] = {
+        {.period_ns = 2 * SECOND, .ns = 50 * US, .is_live = true, .count = 600},
+        {.period_ns = MILLISECOND, .ns = 50 * US, .count = 2000, .first = 1997},
+        {.period_ns = MILLISECOND, .ns = -50 * US, .count = 2000, .first = 40},
+    };
+    for (struct move *move = moves; move < moves + ARRAY_SIZE(moves); move++) {
+        struct rig *rig = run_move(move);
+        assert_int_equal(blamed_on(rig, move, false, SIDE_NETWORK), 0);
+        assert_true(blamed_on(rig, move, false, SIDE_UNKNOWN) >= 3);
+        rig_free(rig);
+    }
+}
+
+TEST(a_senders_schedule_proves_a_longer_path_unless_the_arrivals_are_from_a_file)
+{
+    for (int i = 0; i < 4; i++) {
+        struct move move = {.period_ns = i < 2 ? MILLISECOND : SECOND,
+                            .ns = 50 * US,
+                            .is_regular = true,
+                            .is_real = true,
+                            .is_live = i % 2,
+                            .count = i < 2 ? 12000 : 3000};
+        struct rig *rig = run_move(&move);
+        assert_int_equal(blamed_on(rig, &move, false, move.is_live ? SIDE_UNKNOWN : SIDE_NETWORK),
+                         0);
+        assert_int_equal(blamed_on(rig, &move, true, SIDE_UNKNOWN), 0);
+        assert_int_equal(rig->summary.shift_count, 1);
+        assert_int_equal(rig->summary.shifts[0].blame.side,
+                         move.is_live ? SIDE_NETWORK : SIDE_UNKNOWN);
+        rig_free(rig);
+    }
+}
+
+TEST(a_long_queue_is_no_step)
+{
+    /* It fills at once or by half of the time that passes, and empties by a fifth. */
+    for (int64_t filling = 1; filling <= 4000; filling += 3999) {
+        struct rig *rig = rig_new(TIMED, false);
+        uint64_t seed = 9;
+        for (int64_t i = 0; i < 20000; i++) {
+            int64_t queued_ns = min_i64((i - 3000) * 2 * MILLISECOND / filling,
+                                        2 * MILLISECOND - (i - 3000 - filling) * US / 5);
+            int64_t arrival_ns = EPOCH + i * US;
+            rig_send(rig, (struct made_up){.sequence = (uint64_t)i + 1,
+                                           .sent_ns = arrival_ns - max_i64(queued_ns, 0) - 30 * US -
+                                                      random_below(&seed, 500),
+                                           .arrival_ns = arrival_ns});
+        }
+        rig_finish(rig);
+        assert_true(rig->summary.spikes > 100);
+        for (size_t i = 0; i < rig->count; i++)
+            assert_true(!rig->results[i].is_spike || rig->results[i].side != SIDE_UNKNOWN);
+        rig_free(rig);
+    }
+}
+
 TEST(whole_seconds_of_tai_are_taken_out)
 {
     for (int64_t seconds = -37; seconds <= 37; seconds += 73) {
@@ -237,6 +390,11 @@ int main(void)
         cmocka_unit_test(clocks_that_agree_give_absolute_times),
         cmocka_unit_test(offset_drift_slew_and_steps_fool_no_verdict),
         cmocka_unit_test(a_step_of_the_senders_clock_is_no_spike),
+        cmocka_unit_test(a_small_step_of_a_senders_or_a_nics_clock_has_no_side),
+        cmocka_unit_test(nor_has_one_in_a_slow_stream_at_the_end_or_in_the_first_block),
+        cmocka_unit_test(
+            a_senders_schedule_proves_a_longer_path_unless_the_arrivals_are_from_a_file),
+        cmocka_unit_test(a_long_queue_is_no_step),
         cmocka_unit_test(whole_seconds_of_tai_are_taken_out),
         cmocka_unit_test(a_long_gap_in_a_regular_stream_is_remote),
         cmocka_unit_test(other_gaps_get_no_verdict),

@@ -7,6 +7,7 @@
 #define INTERVALS_MIN 16
 #define INTERVALS_SAMPLED 127
 #define MARGIN_MIN_NS (10 * MICROSECOND)
+#define MARGIN_SPREADS 4
 #define OUTAGES_MAX 4
 #define NEIGHBOURS 4
 
@@ -70,7 +71,7 @@ struct cadence cadence_find(const struct sample *samples, size_t count, bool by_
     qsort(media_steps, found, sizeof(media_steps[0]), order_i64);
     cadence.media_step = (uint32_t)media_steps[found / 2];
     cadence.period_ns = period;
-    cadence.margin_ns = max_i64(4 * (high - low), MARGIN_MIN_NS);
+    cadence.margin_ns = max_i64(MARGIN_SPREADS * (high - low), MARGIN_MIN_NS);
     if (is_bursty(&cadence, samples, count))
         cadence.period_ns = 0;
     return cadence;
@@ -102,4 +103,12 @@ int64_t cadence_overdue(const struct cadence *cadence, const struct sample *samp
     /* If the packet did not arrive late as well, only the sender's clock moved. */
     int64_t arrived_late = interval(false, samples, at) - cadence->period_ns;
     return arrived_late > overdue / 2 ? overdue : 0;
+}
+
+int64_t cadence_step_max(const struct cadence *cadence, const struct sample *samples, size_t at)
+{
+    if (!cadence->period_ns || !cadence->by_sender || !has_interval(cadence, samples, at))
+        return DURATION_MAX;
+    return max_i64(cadence->period_ns - interval(true, samples, at), 0) +
+           cadence->margin_ns / MARGIN_SPREADS;
 }

@@ -15,5 +15,7 @@ struct cadence cadence_find(const struct sample *samples, size_t count, bool by_
 /* How late sample `at` is; 0 if it is on time, or if nothing says when it was due. */
 int64_t cadence_overdue(const struct cadence *cadence, const struct sample *samples, size_t count,
                         size_t at);
+/* The most that the sender's clock can have gone back just before sample `at`. */
+int64_t cadence_step_max(const struct cadence *cadence, const struct sample *samples, size_t at);
 
 #endif

@@ -240,6 +240,10 @@ static void sort_next(struct feed *feed)
     sample->has_time = packet->header.has_time && packet->point != ARRIVED_UNTIMED;
     sample->sent_ns = packet->header.sent_ns;
     sample->delay_ns = sample->arrival_ns + packet->wall_offset_ns - sample->sent_ns;
+    bool on_own_nic = received_nic_stage(packet->message, CROSSING_NIC_IN) >= 0;
+    sample->steps_show = packet->wall_offset_ns != 0 && !on_own_nic;
+    stream->survey.has_own_nic |=
+        on_own_nic || received_nic_stage(packet->message, CROSSING_NIC_OUT) >= 0;
     if (stream->has_latest)
         relate_to_latest(packet, stream);
     packet->stream = stream;

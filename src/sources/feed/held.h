@@ -6,6 +6,14 @@
 
 #define HELD_MAX 4096
 
+/* The stages that lie between two clocks. */
+enum clock_crossing {
+    CROSSING_NETWORK,
+    CROSSING_NIC_IN,
+    CROSSING_NIC_OUT,
+    CROSSING_COUNT,
+};
+
 /* What timing needs of a packet. */
 struct sample {
     int64_t arrival_ns;
@@ -15,6 +23,7 @@ struct sample {
     /* It has data, the previous packet had the data before that, and their stamps compare. */
     bool follows;
     bool clock_stepped; /* this host's wall clock, since the previous packet */
+    bool steps_show;    /* a step of the arrival's clock would have been seen */
 };
 
 /* What timing makes of it. */
@@ -22,6 +31,7 @@ struct timing {
     int64_t one_way_ns; /* -1 without one */
     int64_t overdue_ns; /* by the stream's schedule: at the sender if there is a one-way time */
     bool is_relative, is_known;
+    bool maybe_step[CROSSING_COUNT];
 };
 
 struct held {

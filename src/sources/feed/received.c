@@ -41,13 +41,29 @@ static void prepend_late_start(struct message *message, int64_t overdue_ns)
                                                      .end_ns = message->start_ns + overdue_ns});
 }
 
+int received_nic_stage(const struct message *message, enum clock_crossing crossing)
+{
+    if (message->stage_count == 0)
+        return -1;
+    int at = crossing == CROSSING_NIC_IN ? 0 : message->stage_count - 1;
+    const struct stage *stage = &message->stages[at];
+    /* Where whylate converts the stamps itself, it sees the steps too. */
+    bool is_tracked = (stage->flags & (STAGE_BOUNDED | STAGE_RELATIVE)) == STAGE_BOUNDED;
+    bool is_in = stage->first == STAGE_RX_NIC, is_out = stage->last == STAGE_TX_NIC;
+    return !is_tracked && is_in != is_out && is_in == (crossing == CROSSING_NIC_IN) ? at : -1;
+}
+
 void received_complete(struct message *message, const struct held *packet, bool usually_at_nic)
 {
     const struct timing *timing = &packet->timing;
+    for (enum clock_crossing nic = CROSSING_NIC_IN; nic <= CROSSING_NIC_OUT; nic++)
+        if (timing->maybe_step[nic])
+            message->stages[received_nic_stage(message, nic)].flags |= STAGE_MAYBE_STEP;
     if (timing->one_way_ns >= 0) {
         struct stage stage =
             far_stage(message, packet, usually_at_nic, STAGE_NETWORK, SIDE_NETWORK);
         stage.flags |= timing->is_relative ? STAGE_RELATIVE : 0;
+        stage.flags |= timing->maybe_step[CROSSING_NETWORK] ? STAGE_MAYBE_STEP : 0;
         stage.ns = timing->one_way_ns;
         if (prepend_stage(message, stage) && timing->overdue_ns > 0)
             prepend_late_start(message, timing->overdue_ns);

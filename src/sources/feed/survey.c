@@ -3,12 +3,15 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "sources/feed/received.h"
+
 /* TAI has been at least this far ahead of UTC since 1997. */
 #define TAI_SECONDS_MIN 31
 #define TAI_SECONDS_MAX 45
 #define ONE_WAY_MAX_NS SECOND
 #define DAY (86400 * SECOND)
 #define NONSENSE_NS (3600 * SECOND)
+#define NONSENSE (-2) /* in place of a one-way time that long */
 #define REVIEW_EVERY 64
 #define MARK_PERIOD_MIN_NS (50 * MILLISECOND)
 #define MARK_PERIOD_MAX_NS (30 * SECOND)
@@ -44,6 +47,7 @@ static size_t gather(const struct survey *survey, const struct held *first, size
 static void go_relative(struct survey *survey, const struct teller *teller, const char *why)
 {
     survey->is_relative = true;
+    survey->levels[CROSSING_NETWORK] = (struct levels){0};
     sink_note(teller->sink, NOTE_WARNING,
               "%s: the sender's clock and this one disagree (%s), so one-way times are relative: "
               "measured above their running minimum",
@@ -175,19 +179,77 @@ static void judge_clocks(struct survey *survey, const struct teller *teller,
     survey->told_of_step |= step_ns > 0;
 }
 
-static struct timing timing_of(const struct survey *survey, const struct survey_room *room,
-                               size_t at, size_t point)
+static void follow_levels(struct survey *survey, const struct teller *teller,
+                          enum clock_crossing crossing, struct passage *passages, size_t held,
+                          size_t due)
 {
-    const struct sample *sample = &room->samples[at];
-    struct timing timing = {.one_way_ns = -1, .is_relative = survey->is_relative, .is_known = true};
-    if (sample->has_time)
-        timing.one_way_ns = survey->is_relative ? room->floor.above_ns[point]
-                                                : sample->delay_ns - survey->whole_seconds_ns;
-    if (sample->has_time == survey->cadence.by_sender)
+    static const char *const what[CROSSING_COUNT][2] = {
+        {"one-way time", "a change of path"},
+        {"time from the NIC's stamp", "a slower host"},
+        {"time to the NIC's stamp", "a slower host"},
+    };
+    int64_t move_ns = levels_follow(&survey->levels[crossing], passages, held, due);
+    if (move_ns == 0 || survey->told_of_move[crossing])
+        return;
+    survey->told_of_move[crossing] = true;
+    sink_note(teller->sink, NOTE_WARNING,
+              "%s: the least %s moved by %s and stayed there. A clock step and %s look alike, so "
+              "spikes that the move could explain have no side",
+              teller->name, what[crossing][0], format_duration(move_ns).text, what[crossing][1]);
+}
+
+/* For the samples from `past` on. */
+static void find_one_way_times(const struct survey *survey, struct survey_room *room, size_t past)
+{
+    for (size_t at = room->count, point = room->floor.count; at-- > past;) {
+        const struct sample *sample = &room->samples[at];
+        int64_t ns = -1;
+        if (sample->has_time)
+            ns = survey->is_relative ? room->floor.above_ns[--point]
+                                     : sample->delay_ns - survey->whole_seconds_ns;
+        room->passages[at - past] = (struct passage){
+            .ns = ns > NONSENSE_NS ? NONSENSE : ns,
+            .at_ns = sample->arrival_ns,
+            .step_max_ns = sample->steps_show
+                               ? cadence_step_max(&survey->cadence, room->samples, at)
+                               : DURATION_MAX,
+        };
+    }
+}
+
+static struct timing timing_of(const struct survey *survey, const struct survey_room *room,
+                               size_t at, const struct passage *passage)
+{
+    if (passage->ns == NONSENSE)
+        return (struct timing){.one_way_ns = -1, .is_known = true};
+    struct timing timing = {.one_way_ns = passage->ns,
+                            .is_relative = survey->is_relative,
+                            .is_known = true,
+                            .maybe_step[CROSSING_NETWORK] = passage->is_doubted};
+    if (room->samples[at].has_time == survey->cadence.by_sender)
         timing.overdue_ns = cadence_overdue(&survey->cadence, room->samples, room->count, at);
-    if (timing.one_way_ns > NONSENSE_NS)
-        timing = (struct timing){.one_way_ns = -1, .is_known = true};
     return timing;
+}
+
+static void check_nic(struct survey *survey, const struct teller *teller,
+                      enum clock_crossing crossing, struct held *first, size_t due,
+                      struct passage *passages)
+{
+    size_t held = 0;
+    for (const struct held *packet = first; packet; packet = packet->next) {
+        const struct message *message = packet->message;
+        int at = received_nic_stage(message, crossing);
+        passages[held++] = (struct passage){
+            .ns = at < 0 ? -1 : message->stages[at].ns,
+            .at_ns = packet->sample.arrival_ns,
+            .decay_ns =
+                at >= 0 && (message->stages[at].flags & STAGE_BOUNDED) ? message->bound_ns : 0,
+            .step_max_ns = DURATION_MAX,
+        };
+    }
+    follow_levels(survey, teller, crossing, passages, held, due);
+    for (size_t i = 0; first && i < due; i++, first = first->next)
+        first->timing.maybe_step[crossing] = passages[i].is_doubted;
 }
 
 void survey_stream(struct survey *survey, struct held *first, size_t held, struct survey_room *room,
@@ -200,16 +262,21 @@ void survey_stream(struct survey *survey, struct held *first, size_t held, struc
         survey->cadence = cadence_find(room->samples, room->count, has_times);
         survey->unreviewed = 0;
     }
+    struct teller teller = {name, sink};
     if (has_times)
-        judge_clocks(survey, &(struct teller){name, sink}, room, review);
+        judge_clocks(survey, &teller, room, review);
 
-    size_t end = room->count - min_size(held / 2, FLOOR_WINDOW_MAX), point = 0;
-    for (size_t at = 0; at < end; point += room->samples[at++].has_time) {
-        if (at < past)
-            continue;
-        first->timing = timing_of(survey, room, at, point);
-        survey->history[survey->history_count++ % HISTORY_MAX] = first->sample;
-        survey->unreviewed++;
-        first = first->next;
+    size_t due = held - min_size(held / 2, FLOOR_WINDOW_MAX);
+    find_one_way_times(survey, room, past);
+    if (has_times)
+        follow_levels(survey, &teller, CROSSING_NETWORK, room->passages, held, due);
+    struct held *packet = first;
+    for (size_t i = 0; i < due; i++, packet = packet->next) {
+        packet->timing = timing_of(survey, room, past + i, &room->passages[i]);
+        survey->history[survey->history_count++ % HISTORY_MAX] = packet->sample;
     }
+    survey->unreviewed += due;
+    for (enum clock_crossing nic = CROSSING_NIC_IN; survey->has_own_nic && nic < CROSSING_COUNT;
+         nic++)
+        check_nic(survey, &teller, nic, first, due, room->passages);
 }

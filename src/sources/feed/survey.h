@@ -4,6 +4,7 @@
 
 #include "sources/feed/cadence.h"
 #include "sources/feed/floor.h"
+#include "sources/feed/levels.h"
 
 #define HISTORY_MAX (FLOOR_POINTS_MAX - HELD_MAX)
 #define MARKS_MAX 16
@@ -11,6 +12,9 @@
 /* One for each stream. Zero-initialise. */
 struct survey {
     bool has_one_way, is_relative, told_of_step;
+    bool has_own_nic; /* stamps, which whylate did not convert */
+    bool told_of_move[CROSSING_COUNT];
+    struct levels levels[CROSSING_COUNT];
     int64_t whole_seconds_ns; /* between TAI and UTC */
     struct cadence cadence;
     size_t unreviewed; /* packets since the cadence and the drift were looked for */
@@ -27,6 +31,7 @@ struct survey_room {
     size_t count;
     struct sample samples[FLOOR_POINTS_MAX];
     struct floor floor;
+    struct passage passages[HELD_MAX];
 };
 
 /* Of the `held` packets from `first` on, times those that have enough packets after them. */

@@ -133,6 +133,11 @@ static int compare(struct compare_settings *settings, bool json)
     int code = comparison.names ? stop_on_signals(&err) : fail_memory(&err);
     if (!code)
         code = sched_compare(settings, print_notice, &comparison, &err);
+    for (size_t i = 0; i < comparison.warning_count; i++) {
+        struct error warning;
+        error_set(&warning, "warning: %s", comparison.warnings[i]);
+        print_notice(warning.text);
+    }
     int print_code = !code || comparison.row_count
                          ? console_print_once(print, json, &comparison, &print_err)
                          : 0;

@@ -157,11 +157,8 @@ void comparison_print(const struct terminal *terminal, const struct comparison *
     for (size_t i = 0; i < comparison->row_count; i++)
         print_row(terminal, &comparison->rows[i], comparison->command != NULL);
     print_stages(terminal, comparison);
-    buffer_puts(terminal->out, comparison->warning_count || !comparison->is_complete ? "\n" : "");
-    for (size_t i = 0; i < comparison->warning_count; i++)
-        terminal_paragraph(terminal, "Warning: ", comparison->warnings[i]);
     if (!comparison->is_complete)
-        buffer_puts(terminal->out, "The comparison ended before its last trial.\n");
+        buffer_puts(terminal->out, "\nThe comparison ended before its last trial.\n");
 }
 
 static void put_stages(struct buffer *out, const struct comparison_row *row)

@@ -1,9 +1,12 @@
 #include "outputs/patterns.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "outputs/json_writer.h"
 #include "outputs/text.h"
+
+#define TICK_COST_MAX_NS (100 * MICROSECOND)
 
 /* One digit more than other times have, since a period is known that well. */
 static struct label format_period(int64_t ns)
@@ -39,6 +42,19 @@ static void word_rhythm(struct buffer *out, const struct period *period, const c
         buffer_puts(out, ", as a timer tick would (this input does not give the host's)");
 }
 
+/* A guest is not told of its host's tick, so the time looks like the program's own work. */
+static bool may_be_hypervisor_tick(const struct period *period)
+{
+    static const int64_t ticks_ns[] = {MILLISECOND, 4 * MILLISECOND, 10 * MILLISECOND};
+    enum cause cause = period->blame.cause;
+    bool is_like = false;
+    for (size_t i = 0; i < ARRAY_SIZE(ticks_ns); i++)
+        is_like |= llabs(period->period_ns - ticks_ns[i]) <= ticks_ns[i] / 500;
+    return is_like && period->tick == TICK_DIFFERS && !period->every_messages &&
+           (cause == CAUSE_APP_WORK || cause == CAUSE_STEAL) &&
+           period->excess_ns < TICK_COST_MAX_NS;
+}
+
 void patterns_word_period(struct buffer *out, const struct period *period,
                           const struct service_summary *service)
 {
@@ -53,6 +69,8 @@ void patterns_word_period(struct buffer *out, const struct period *period,
         buffer_printf(out, " %s", side_info(period->blame.side)->where);
     if (period->blame.cause != CAUSE_UNKNOWN)
         buffer_printf(out, " (%s)", cause_title(&period->blame).text);
+    if (may_be_hypervisor_tick(period))
+        buffer_puts(out, "; in a virtual machine, suspect the hypervisor's own tick");
 }
 
 void patterns_word_mode(struct buffer *out, const struct mode *mode,

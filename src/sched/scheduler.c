@@ -37,7 +37,8 @@ int scheduler_check(struct error *err)
     if (!os_read_text(SYSFS "/state", state, sizeof(state)))
         return fail(err, -ENOTSUP,
                     "this kernel has no sched_ext; the policies need Linux 6.12 or newer, built "
-                    "with CONFIG_SCHED_CLASS_EXT. 'whylate sched audit' works without it");
+                    "with CONFIG_SCHED_CLASS_EXT. 'whylate sched audit' works without it, as does "
+                    "'sched compare --policy kernel'");
     if (LIBBPF_MAJOR_VERSION * 100 + LIBBPF_MINOR_VERSION < 104)
         return fail(err, -ENOTSUP,
                     "with this whylate's libbpf, a scheduler could outlive it; build it again "

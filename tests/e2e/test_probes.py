@@ -87,6 +87,7 @@ class Functions(ProbeCase):
     def test_a_missing_function_lists_near_matches(self):
         phase = self.whylate("phase", "--function", "decdoe", "--", self.program, code=1)
         self.assertRegex(phase.err, "no function 'decdoe' in probed.*near matches: decode")
+        self.assertIn("run by a child, write PATH:NAME", phase.err)
 
     def test_without_privilege_it_says_so(self):
         phase = self.whylate("phase", "--function", "decode", "--", self.program, code=1,

@@ -79,7 +79,7 @@ function showRun(showWorst) {
   const time = summary.time && `${summary.time.slice(0, 19).replace("T", " ")} UTC`;
   const length = summary.messages && duration(summary.duration_ns);
   const joined = summary.join ? `, joined with its peer ${summary.join.server}` : "";
-  const subject = (title?.replace(/^whylate /, "") || data.files.join(", ")) + joined;
+  const subject = (title ? title.replace(/^whylate /, "") : data.files.join(", ")) + joined;
   document.title = `whylate: ${subject}`;
   byId("subject").textContent = [subject, host, time, length].filter(Boolean).join(" · ");
   showNotices(summary);

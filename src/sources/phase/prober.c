@@ -171,10 +171,12 @@ static int fail_missing(const struct prober *prober, const struct wanted *wanted
     for (size_t i = 0; i < search.near.count; i++)
         buffer_printf(&advice, "%s%s", i ? ", " : "near matches: ", search.near.each[i].name);
     if (search.near.count == 0)
-        buffer_printf(&advice, "%s. For code that is loaded later, put its path first, as PATH:%s",
-                      wanted->provider[0]  ? "it has no markers at all"
-                      : search.is_stripped ? "it is stripped, so only exported functions have names"
-                                           : "it may have been inlined",
+        buffer_puts(&advice, wanted->provider[0] ? "it has no markers at all"
+                             : search.is_stripped
+                                 ? "it is stripped, so only exported functions have names"
+                                 : "it may have been inlined");
+    if (!strchr(wanted->file, '/'))
+        buffer_printf(&advice, ". For code that is loaded later or run by a child, write PATH:%s",
                       wanted->provider[0] ? "PROVIDER:NAME" : "NAME");
     error_set(err, "no %s '%.100s' in %s%s; %.*s", wanted->provider[0] ? "USDT marker" : "function",
               wanted->text, search.first_file, search.file_count > 1 ? " or its libraries" : "",

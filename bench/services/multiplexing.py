@@ -22,7 +22,7 @@ def http2_row(what: str, recording: Recording) -> Row:
 
 
 def trace_callers(bench: Bench, command: list[object], joins_late: bool) -> Recording:
-    """The trace covers the whole network, and judges each end of the connection by itself."""
+    """The trace covers the whole network, so it sees both ends of the connection."""
     with contextlib.ExitStack() as callers:
         if joins_late:
             callers.enter_context(started(*command))

@@ -42,6 +42,17 @@ TEST(four_crossings_withdraw_the_turns_that_were_held_back)
     assert_int_equal(count_of(KIND_SENT), 404);
 }
 
+TEST(the_other_end_of_a_multiplexed_connection_is_multiplexed)
+{
+    struct end caller = end_of(1, SERVED_PORT);
+    for (int64_t us = -900; us < -100; us += 100) {
+        sends(&caller, SERVER, us);
+        takes(&caller, SERVER, us + 50);
+    }
+    cross_every(100, 1000);
+    assert_int_equal(count_of(KIND_CALLED), 0);
+}
+
 TEST(rare_crossings_are_forgotten)
 {
     cross_every(600, 1000);
@@ -191,10 +202,69 @@ TEST(a_reader_that_lags_is_what_holds_a_long_request_up)
     assert_near(charged_us(CAUSE_APP_WORK), 10000, 2);
 }
 
+static void assert_stages_hold_their_evidence(const struct message *checked)
+{
+    int64_t left_ns[MESSAGE_STAGES_MAX];
+    for (size_t i = 0; i < checked->stage_count; i++)
+        left_ns[i] = checked->stages[i].ns;
+    for (size_t i = 0; i < checked->evidence_count; i++)
+        left_ns[checked->evidence[i].stage] -= checked->evidence[i].ns;
+    for (size_t i = 0; i < checked->stage_count; i++)
+        assert_between(left_ns[i], 0, checked->total_ns);
+}
+
+static void step_at_random(uint64_t *seed, struct end *end, int64_t us)
+{
+    uint32_t tid = random_chance(seed, 70) ? SERVER : WORKER;
+    int64_t dice = random_below(seed, 100);
+    if (dice < 20) {
+        falls_asleep(tid, us - 8);
+        wakes(tid, dice < 10 ? SERVER + WORKER - tid : 0, us - 4);
+    }
+    if (dice % 20 == 0)
+        arrives(end, BYTES, us);
+    else if (dice % 2)
+        sends(end, tid, us);
+    else if (end->arrived != end->read)
+        reads(end, tid, end->arrived - end->read, us);
+    else
+        takes(end, tid, us);
+}
+
+TEST(any_traffic_gives_each_byte_once_and_no_more_evidence_than_time)
+{
+    for (uint64_t run = 0; run < 200; run++) {
+        struct end ends[] = {client(1), client(2), client(3), backend(1), backend(2)};
+        uint64_t seed = run;
+        int64_t us = 0, bytes = 0;
+        traffic.pairer.link_mode = run % 4 ? LINKING_AUTO : LINKING_TURNS;
+        for (int step = 0; step < 1000; step++) {
+            us += 20 + random_wide(&seed, 8 + (int)(run % 16));
+            pass_time(us - 10);
+            step_at_random(&seed, &ends[random_below(&seed, ARRAY_SIZE(ends))], us);
+        }
+        for (size_t i = 0; i < ARRAY_SIZE(ends); i++) {
+            takes(&ends[i], SERVER, us += 10);
+            reads(&ends[i], SERVER, ends[i].arrived - ends[i].read, us += 10);
+            bytes += ends[i].read + ends[i].written;
+        }
+        finish(us + 10);
+        for (size_t i = 0; i < emitted_count; i++) {
+            bytes -= (int64_t)(emitted[i].bytes + emitted[i].reply_bytes);
+            assert_stages_hold_their_evidence(&emitted[i]);
+        }
+        assert_int_equal(bytes, 0);
+        assert_int_equal(traffic.pairer.turns_held, 0);
+        tear_down_traffic(NULL);
+        set_up_traffic(NULL);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         WITH_TRAFFIC(four_crossings_withdraw_the_turns_that_were_held_back),
+        WITH_TRAFFIC(the_other_end_of_a_multiplexed_connection_is_multiplexed),
         WITH_TRAFFIC(rare_crossings_are_forgotten),
         WITH_TRAFFIC(rare_crossings_are_forgotten_on_a_slow_connection_too),
         WITH_TRAFFIC(the_rest_of_a_reply_after_a_silence_is_pointed_out),
@@ -207,6 +277,7 @@ int main(void)
         WITH_TRAFFIC(a_call_goes_on_after_a_half_close),
         WITH_TRAFFIC(a_reader_that_keeps_up_leaves_a_long_request_to_its_sender),
         WITH_TRAFFIC(a_reader_that_lags_is_what_holds_a_long_request_up),
+        WITH_TRAFFIC(any_traffic_gives_each_byte_once_and_no_more_evidence_than_time),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -96,12 +96,29 @@ static void release(struct pairer *pairer, struct conversation *conversation)
     trial->ends_ns = 0;
 }
 
+/* The connection's other end, if that is traced too. */
+static struct conversation *far_end_of(struct pairer *pairer, const struct trace_flow *near)
+{
+    struct trace_flow far = *near;
+    memcpy(far.local, near->remote, sizeof(far.local));
+    memcpy(far.remote, near->local, sizeof(far.remote));
+    far.local_port = near->remote_port;
+    far.remote_port = near->local_port;
+    return near->is_udp ? NULL : conversations_find(&pairer->conversations, &far, false);
+}
+
 static void convict(struct pairer *pairer, struct conversation *conversation)
 {
     if (conversation->is_multiplexed)
         return;
     conversation->is_multiplexed = true;
     release(pairer, conversation);
+    /* A caller that shares a CPU with its server may never see their data cross. */
+    struct conversation *far_end = far_end_of(pairer, &conversation->key);
+    if (far_end) {
+        far_end->is_multiplexed = true;
+        release(pairer, far_end);
+    }
     sink_note(&pairer->context->sink, NOTE_WARNING,
               "connections of %s are multiplexed or pipelined: their turns overlap, so %s",
               conversation->service,

@@ -137,6 +137,12 @@ class Stamps(Tables):
         _, messages = self.messages(table(rows), "--spike", "+10us")
         self.assertEqual(verdicts(messages), VERDICTS)
 
+    def test_with_one_clock_a_lasting_rise_after_the_nic_is_this_host(self):
+        rows = [[n * MS, n * MS + 900 + 40_000 * (n > 1500)] for n in range(1, 3000)]
+        summary = self.figures(table(rows, ["hw_ts", "app_ts"]), "--same-clock")
+        self.assertEqual([row["side"] for row in summary["causes"]], ["local"])
+        self.assertEqual(summary["warnings"], [])
+
     def test_a_long_stall_is_not_taken_for_the_clock(self):
         rows = [[n * 1000, max(n * 1000 + 900, 4 * MS + n * 100 if n > 1500 else 0)]
                 for n in range(1, 7000)]

@@ -78,7 +78,10 @@ static void study_crossing(const struct reading *reading, struct crossing *cross
 /* Each is 1 ns late, since a file's clock may start at 0, which would mean "missing". */
 static struct own_stamps stamps_on_host_clock(struct reading *reading, const struct row *row)
 {
-    struct own_stamps stamps = {0};
+    /* A clock that is known to be in step has a bound, so a lasting delay is not taken for a step.
+     */
+    struct own_stamps stamps = {.nic_flags =
+                                    reading->job->settings->same_clock ? STAGE_BOUNDED : 0};
     for (int stamp = reading->feed ? OWN_HW : OWN_SEND; stamp < OWN_STAMP_COUNT; stamp++)
         stamps.ns[stamp] = has(row, stamp) ? row->ns[stamp] + 1 : 0;
     for (size_t i = 0; i < ARRAY_SIZE(reading->crossings); i++) {

@@ -66,6 +66,33 @@ TEST(rare_crossings_are_forgotten_on_a_slow_connection_too)
     assert_int_equal(count_of(KIND_SERVED), 2404);
 }
 
+/* Requests and replies pause by turns before their second part; the others have `usual_parts`. */
+static void pause_by_turns(int usual_parts)
+{
+    struct end end = client(1);
+    int64_t us = 0;
+    for (int turn = 0; turn < 60; turn++) {
+        for (int half = 0; half < 2; half++) {
+            bool pauses = turn % 3 == half;
+            for (int part = 0; part < (pauses ? 2 : usual_parts); part++)
+                (half ? sends : takes)(&end, SERVER, us += pauses ? 2000 : 10);
+        }
+    }
+    finish(us + 10);
+}
+
+TEST(pauses_between_several_messages_show_multiplexing)
+{
+    pause_by_turns(1);
+    assert_int_equal(count_of(KIND_SERVED), 0);
+}
+
+TEST(pauses_between_a_header_and_its_body_do_not)
+{
+    pause_by_turns(2);
+    assert_int_equal(count_of(KIND_SERVED), 60);
+}
+
 TEST(the_rest_of_a_reply_after_a_silence_is_pointed_out)
 {
     struct end end = client(1);
@@ -267,6 +294,8 @@ int main(void)
         WITH_TRAFFIC(the_other_end_of_a_multiplexed_connection_is_multiplexed),
         WITH_TRAFFIC(rare_crossings_are_forgotten),
         WITH_TRAFFIC(rare_crossings_are_forgotten_on_a_slow_connection_too),
+        WITH_TRAFFIC(pauses_between_several_messages_show_multiplexing),
+        WITH_TRAFFIC(pauses_between_a_header_and_its_body_do_not),
         WITH_TRAFFIC(the_rest_of_a_reply_after_a_silence_is_pointed_out),
         WITH_TRAFFIC(a_fin_is_no_request_where_reads_show_only_a_position),
         WITH_TRAFFIC(a_header_and_a_body_with_no_reply_are_a_hung_request),

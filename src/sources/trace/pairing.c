@@ -7,7 +7,6 @@
 #define TURNS_EACH_MAX 4096
 /* Of a measured round trip, this much may be spent after the stamps at the socket. */
 #define RTT_IN_HOST_NS (20 * MICROSECOND)
-#define SHORT_BYTES_MAX 8192
 /* A request or reply that grows for so long, in so many parts, is a stream, as after a
  * subscription. */
 #define STREAM_NS (5 * SECOND)
@@ -148,11 +147,15 @@ static void close_current(struct conversation *conversation, uint32_t written_en
         return;
     turn->out.promised_end = conversation->key.is_udp ? turn->out.left_end : written_end;
     turn->end_known = true;
+    uint32_t written = turn->out.promised_end - turn->out.start;
     /* A send that failed wrote nothing. */
-    if (turn->out.promised_end == turn->out.start) {
+    if (written == 0) {
         turn->has_out = false;
         unpair(turn);
         turn->origin.kind = KIND_RECEIVED;
+    } else if (turn->has_in) {
+        trial_weigh(&conversation->trial, conversation->serves ? turn->in.bytes : written,
+                    conversation->serves ? written : turn->in.bytes);
     }
 }
 
@@ -238,7 +241,6 @@ static void extend_outbound(struct outbound *out, const struct outbound *more)
     }
 }
 
-/* A long message may pause for the network, and its writer may wake on another thread. */
 static bool is_short(const struct conversation *conversation, uint64_t bytes)
 {
     return !conversation->key.is_udp && bytes <= SHORT_BYTES_MAX;

@@ -8,6 +8,8 @@
 /* Callers that come at random leave several requests between two replies, and the reverse. */
 #define PAUSES_OF_64 8
 #define PAUSE_NS MILLISECOND
+/* Several messages are larger than one; one that stalled between its header and body is not. */
+#define PAUSED_SIZE_RATIO 1.25F
 /* Either of these, with no new sign of multiplexing, ends the doubt. */
 #define DOUBT_TURNS 512
 #define DOUBT_NS SECOND
@@ -130,8 +132,8 @@ static void convict(struct pairer *pairer, struct conversation *conversation)
 void trial_begin_turn(struct pairer *pairer, struct conversation *conversation, int64_t now_ns)
 {
     struct trial *trial = &conversation->trial;
-    trial->paused_requests <<= 1;
-    trial->paused_replies <<= 1;
+    trial->requests.turns <<= 1;
+    trial->replies.turns <<= 1;
     if (!trial->has_begun)
         doubt(pairer, conversation, now_ns);
     trial->has_begun = true;
@@ -142,6 +144,26 @@ void trial_begin_turn(struct pairer *pairer, struct conversation *conversation, 
     else
         trial->crossings = 0;
     trial_review(pairer, conversation, now_ns);
+}
+
+static void weigh(struct pauses *pauses, uint64_t bytes)
+{
+    bool paused = pauses->turns & 1;
+    float *mean = paused ? &pauses->paused_bytes : &pauses->other_bytes;
+    if (paused || bytes <= SHORT_BYTES_MAX)
+        *mean += ((float)bytes - *mean) / (*mean > 0 ? 8.0F : 1.0F);
+}
+
+void trial_weigh(struct trial *trial, uint64_t request_bytes, uint64_t reply_bytes)
+{
+    weigh(&trial->requests, request_bytes);
+    weigh(&trial->replies, reply_bytes);
+}
+
+static bool hold_several(const struct pauses *pauses, uint64_t turns)
+{
+    return __builtin_popcountll(turns) >= PAUSES_OF_64 &&
+           pauses->paused_bytes > pauses->other_bytes * PAUSED_SIZE_RATIO;
 }
 
 void trial_count(struct pairer *pairer, struct conversation *conversation, enum overlap overlap,
@@ -167,14 +189,13 @@ void trial_count_pause(struct pairer *pairer, struct conversation *conversation,
     struct trial *trial = &conversation->trial;
     if (pause_ns < PAUSE_NS)
         return;
-    *(in_request ? &trial->paused_requests : &trial->paused_replies) |= 1;
+    *(in_request ? &trial->requests.turns : &trial->replies.turns) |= 1;
     /* A relay may pause both ways in every turn. The current turn's reply may yet pause. */
-    uint64_t requests = trial->paused_requests & ~trial->paused_replies & ~UINT64_C(1);
-    uint64_t replies = trial->paused_replies & ~trial->paused_requests;
+    uint64_t requests = trial->requests.turns & ~trial->replies.turns & ~UINT64_C(1);
+    uint64_t replies = trial->replies.turns & ~trial->requests.turns;
     if (requests && replies)
         doubt(pairer, conversation, now_ns);
-    if (__builtin_popcountll(requests) >= PAUSES_OF_64 &&
-        __builtin_popcountll(replies) >= PAUSES_OF_64)
+    if (hold_several(&trial->requests, requests) && hold_several(&trial->replies, replies))
         convict(pairer, conversation);
 }
 

@@ -10,9 +10,19 @@
 struct pairer;
 struct conversation;
 
+/* A long message may pause for the network, and its writer may wake on another thread. */
+#define SHORT_BYTES_MAX 8192
+
+/* Of a connection's requests, or of its replies. */
+struct pauses {
+    uint64_t turns;                  /* a bit for each of the last 64 */
+    float paused_bytes, other_bytes; /* running means of their sizes */
+};
+
 /* Zero-initialise. */
 struct trial {
-    uint64_t overlaps, paused_requests, paused_replies; /* a bit for each of the last 64 turns */
+    uint64_t overlaps; /* a bit for each of the last 64 turns */
+    struct pauses requests, replies;
     uint16_t turns_since_doubt, turns_since_crossing, crossings;
     bool has_begun;
     int64_t ends_ns; /* 0 while no turns are held back */
@@ -26,6 +36,8 @@ enum overlap {
 };
 
 void trial_begin_turn(struct pairer *pairer, struct conversation *conversation, int64_t now_ns);
+/* For the current turn, as it ends with both of its halves. */
+void trial_weigh(struct trial *trial, uint64_t request_bytes, uint64_t reply_bytes);
 void trial_count(struct pairer *pairer, struct conversation *conversation, enum overlap overlap,
                  int64_t now_ns);
 /* The current turn's request, or its reply, grows again after `pause_ns`. */

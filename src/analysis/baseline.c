@@ -123,7 +123,10 @@ static inline size_t learn_part(struct baseline *baseline, size_t likely, uint32
     if (series->latest != baseline->count) {
         series->before_run = (uint16_t)values_before_run(baseline, series);
         series->latest = (uint16_t)baseline->count;
-        series->stage_flags = stage_flags;
+        if (series->flags_lead == 0)
+            series->stage_flags = stage_flags;
+        series->flags_lead =
+            (uint16_t)(series->flags_lead + (series->stage_flags == stage_flags ? 1 : -1));
         series->values[series->count++] = (float)ns;
     }
     return likely + 1;

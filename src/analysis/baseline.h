@@ -17,7 +17,8 @@
  */
 struct series {
     uint32_t key;
-    uint8_t stage_flags;
+    uint8_t stage_flags; /* those of most values, if any are */
+    uint16_t flags_lead;
     uint16_t count;
     uint16_t latest;     /* the message that gave the last value, counted from 1 */
     uint16_t before_run; /* how many values came before the present run of spikes */

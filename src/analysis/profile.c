@@ -25,11 +25,30 @@ void profile_stage_excess(const struct profile *profile, const struct message *m
     }
 }
 
+/* The time of a normal message's stage that went to some thread, no one knows how. */
+static int64_t usually_unattributed(const struct profile *profile, uint32_t key)
+{
+    const struct part *stage = profile_part(profile, key);
+    if (!stage || !(stage->stage_flags & STAGE_UNATTRIBUTED))
+        return 0;
+    int64_t ns = stage->median_ns;
+    for (const struct part *part = profile->parts; part < profile->parts + profile->part_count;
+         part++)
+        if (part->in_most && key_is_evidence(part->key) && (part->key & 0xffffff) == key)
+            ns -= part->median_ns;
+    return max_i64(ns, 0);
+}
+
 int64_t profile_evidence_excess(const struct profile *profile, const struct message *message,
                                 const struct evidence *evidence)
 {
     const struct part *part = profile_part(profile, evidence_key(message, evidence));
-    return max_i64(evidence->ns - (part && part->in_most ? part->median_ns : 0), 0);
+    int64_t usual_ns = part && part->in_most ? part->median_ns : 0;
+    /* A program's usual work and waits are no excess in the rare message that shows them. */
+    if (evidence->cause == CAUSE_APP_WORK || evidence->cause == CAUSE_APP_SLEEP ||
+        evidence->cause == CAUSE_UPSTREAM)
+        usual_ns += usually_unattributed(profile, stage_key(&message->stages[evidence->stage]));
+    return max_i64(evidence->ns - usual_ns, 0);
 }
 
 static void add_typical_evidence(const struct part *part, struct message *message)

@@ -55,6 +55,24 @@ TEST(work_gets_only_the_excess_that_other_causes_leave)
     expect(&message, SIDE_LOCAL, CAUSE_PAGE_FAULT);
 }
 
+TEST(a_usual_wait_that_is_seldom_attributed_is_no_excess)
+{
+    struct message normal = late_trip(0, 0, 190, 0), seen = normal;
+    normal.stages[AT_PEER].flags = STAGE_UNATTRIBUTED;
+    add_cause(&seen, AT_PEER, CAUSE_APP_SLEEP, 200 * US);
+    struct baseline baseline = {0};
+    for (int i = 1; i <= BLOCK_MESSAGES; i++)
+        baseline_learn(&baseline, &RULE_DEFAULT, i % 8 ? &normal : &seen, false);
+    for (int64_t longer = 0; longer <= 100; longer += 100) {
+        struct verdict verdict;
+        struct message late = late_trip(0, 0, 290, 0);
+        add_cause(&late, AT_PEER, CAUSE_APP_SLEEP, (200 + longer) * US);
+        verdict_make(&verdict, &late, &baseline.profile, 100 * US);
+        assert_int_equal(verdict.main.cause, longer ? CAUSE_APP_SLEEP : CAUSE_UNKNOWN);
+    }
+    baseline_free(&baseline);
+}
+
 TEST(coincidence_is_not_cause)
 {
     struct message message = late_trip(0, 0, 0, 12);
@@ -121,6 +139,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_cause_must_account_for_half_the_excess),
         cmocka_unit_test(work_gets_only_the_excess_that_other_causes_leave),
+        cmocka_unit_test(a_usual_wait_that_is_seldom_attributed_is_no_excess),
         cmocka_unit_test(coincidence_is_not_cause),
         cmocka_unit_test(what_every_message_suffers_explains_no_spike),
         cmocka_unit_test(no_side_is_named_beyond_the_error_bound),

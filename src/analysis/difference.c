@@ -42,6 +42,10 @@ static void compare_fact(struct difference *difference, const char *key)
     const char *a = summary_fact(&difference->a.summary, key);
     const char *b = summary_fact(&difference->b.summary, key);
     bool of_host = strncmp(key, "host.", 5) == 0 || strncmp(key, "peer.", 5) == 0;
+    /* An import says nothing of its host, which is not the same as differing. */
+    if (of_host && !(summary_fact(&difference->a.summary, "host.name") &&
+                     summary_fact(&difference->b.summary, "host.name")))
+        return;
     if (!is_incidental(key) && !same_fact(key, a, b))
         error_set(next_warning(difference), "the %s differ: %.60s is %.180s in A and %.180s in B",
                   of_host ? "hosts" : "settings", key, a ? a : "not set", b ? b : "not set");

@@ -158,6 +158,8 @@ TEST(short_empty_and_foreign_runs_are_said_to_be_so)
     assert_int_equal(difference.warning_count, 1);
     assert_string_equal(difference.warnings[0].text,
                         "the hosts differ: host.name is one in A and two in B");
+    changes((struct scene){7, 10, .host = "one"}, (struct scene){8, .count = 10});
+    assert_int_equal(difference.warning_count, 0);
     assert_int_not_equal(compare((struct scene){7, .count = 10}, (struct scene){0}, &err), 0);
     assert_contains(err.text, "b.wlat has no messages");
 }

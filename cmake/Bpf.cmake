@@ -17,9 +17,17 @@ find_library(LIBELF_LIBRARY NAMES libelf.a elf)
 find_library(LIBZ_LIBRARY NAMES libz.a z)
 find_library(LIBZSTD_LIBRARY NAMES libzstd.a) # newer libelf.a needs it
 
-if(NOT (WHYLATE_TRACING AND BPF_CLANG AND LIBBPF_INCLUDE AND LIBBPF_LIBRARY AND LIBELF_LIBRARY
-        AND LIBZ_LIBRARY))
-  message(STATUS "Building without tracing, which needs clang, libbpf, libelf and zlib")
+# With an older one, as on Debian 11 and Ubuntu 22.04, the rest is still built.
+set(libbpf_version 0)
+if(EXISTS "${LIBBPF_INCLUDE}/bpf/libbpf_version.h")
+  file(STRINGS "${LIBBPF_INCLUDE}/bpf/libbpf_version.h" numbers REGEX "LIBBPF_M(AJ|IN)OR_VERSION")
+  string(REGEX MATCHALL "[0-9]+" numbers "${numbers}")
+  list(JOIN numbers . libbpf_version)
+endif()
+
+if(NOT (WHYLATE_TRACING AND BPF_CLANG AND libbpf_version VERSION_GREATER_EQUAL 1.1
+        AND LIBBPF_LIBRARY AND LIBELF_LIBRARY AND LIBZ_LIBRARY))
+  message(STATUS "Building without tracing, which needs clang, libbpf 1.1 or newer, libelf and zlib")
   set(WHYLATE_HAS_BPF OFF)
   return()
 endif()

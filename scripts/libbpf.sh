@@ -24,6 +24,6 @@ find_libbpf() {
     fi
     want bpf/libbpf.h=libbpf-dev
     if have bpf/libbpf.h && ! system_libbpf_is_recent; then
-        say "found no static libbpf 1.4 or newer; using the system's, which is enough for tracing"
+        say "found no static libbpf 1.4 or newer; using the system's, which traces if it is 1.1 or newer"
     fi
 }

@@ -13,7 +13,8 @@ target_link_libraries(fuzz_support PUBLIC whylate_core)
 if(WHYLATE_FUZZ)
   get_target_property(sources whylate_core SOURCES)
   set(wanted "/(base|clock|model|analysis|store|outputs|feed|import|html)/"
-             "/ping/(net|protocol|report_link)" "/phase/(board_|links|own_feeds|pauses|scribe)")
+             "/sources/host" "/ping/(net|protocol|report_link)"
+             "/phase/(board_|links|own_feeds|pauses|scribe)")
   list(JOIN wanted "|" wanted)
   list(FILTER sources INCLUDE REGEX "${wanted}")
   list(FILTER sources EXCLUDE REGEX

@@ -1,7 +1,5 @@
 #include "sources/feed/layout.h"
 
-#include <byteswap.h>
-#include <endian.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -143,26 +141,31 @@ size_t feed_layout_size(const struct feed_layout *layout)
     return size;
 }
 
+/* Spelt out, so that compilers make it one load. */
+static inline uint32_t load_32(const uint8_t *at, bool big_endian)
+{
+    uint32_t a = at[0], b = at[1], c = at[2], d = at[3];
+    return big_endian ? a << 24 | b << 16 | c << 8 | d : d << 24 | c << 16 | b << 8 | a;
+}
+
 /* A field of more than eight bytes, which can only be a name, is folded into eight. */
 static inline uint64_t read_field(const uint8_t *payload, struct field_place place)
 {
     const uint8_t *at = payload + place.offset;
     if (place.size > 8)
         return load_le(at, 8) + load_le(at + 8, place.size - 8U) * UINT64_C(0x9e3779b97f4a7c15);
-    if (place.size == 0)
-        return 0;
-    uint64_t word;
-    uint32_t half;
-    if (place.size == sizeof(word)) {
-        memcpy(&word, at, sizeof(word));
-        return place.big_endian ? be64toh(word) : le64toh(word);
+    if (place.size == 4)
+        return load_32(at, place.big_endian);
+    if (place.size == 8) {
+        uint64_t first = load_32(at, place.big_endian), second = load_32(at + 4, place.big_endian);
+        return place.big_endian ? first << 32 | second : second << 32 | first;
     }
-    if (place.size == sizeof(half)) {
-        memcpy(&half, at, sizeof(half));
-        return place.big_endian ? be32toh(half) : le32toh(half);
-    }
-    word = load_le(at, place.size);
-    return place.big_endian ? bswap_64(word) >> (64 - 8 * place.size) : word;
+    if (!place.big_endian)
+        return load_le(at, place.size);
+    uint64_t value = 0;
+    for (size_t i = 0; i < place.size; i++)
+        value = value << 8 | at[i];
+    return value;
 }
 
 /* Version 2, and not RTCP on the same port (RFC 5761). */
@@ -188,10 +191,9 @@ bool feed_decode(const struct feed_layout *layout, const uint8_t *payload, size_
     if (layout->format == FEED_MOLDUDP64 && header->count == MOLD_END_OF_SESSION)
         header->count = 0;
     uint64_t time = read_field(payload, fields[FIELD_TIME]);
-    int64_t sent_ns = 0;
-    header->has_time = time > 0 && !__builtin_mul_overflow(time, layout->time_unit_ns, &sent_ns) &&
-                       sent_ns <= TIME_MAX;
-    header->sent_ns = header->has_time ? sent_ns : 0;
+    int64_t unit_ns = layout->time_unit_ns;
+    header->has_time = time > 0 && time <= (uint64_t)(unit_ns > 1 ? TIME_MAX / unit_ns : TIME_MAX);
+    header->sent_ns = header->has_time ? (int64_t)time * unit_ns : 0;
     return true;
 }
 

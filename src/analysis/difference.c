@@ -163,6 +163,15 @@ static void list_stage(struct diffed_service *service, uint32_t key,
         service->figures[service->figure_count++] = figure;
 }
 
+static void list_stages(struct diffed_service *service, const struct percentiles *percentiles)
+{
+    for (size_t i = 0; i < service->a->stage_count; i++)
+        list_stage(service, service->a->stages[i].key, percentiles);
+    for (size_t i = 0; i < service->b->stage_count; i++)
+        if (!batched_stage(service->a, service->b->stages[i].key))
+            list_stage(service, service->b->stages[i].key, percentiles);
+}
+
 static void list_spikes(struct diffed_service *service)
 {
     struct figure figure = {.subject = SUBJECT_SPIKES, .statistic = STATISTIC_SHARE};
@@ -188,11 +197,8 @@ static bool list_figures(struct diffed_service *service, const struct percentile
     if (!service->figures)
         return false;
     list_times(service, (struct figure){.subject = SUBJECT_TOTAL}, percentiles);
-    for (size_t i = 0; i < service->a->stage_count; i++)
-        list_stage(service, service->a->stages[i].key, percentiles);
-    for (size_t i = 0; i < service->b->stage_count; i++)
-        if (!batched_stage(service->a, service->b->stages[i].key))
-            list_stage(service, service->b->stages[i].key, percentiles);
+    if (!service->a->summary->stages_are_pooled && !service->b->summary->stages_are_pooled)
+        list_stages(service, percentiles);
     list_spikes(service);
     return true;
 }

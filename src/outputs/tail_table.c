@@ -68,6 +68,9 @@ static void put_service(const struct terminal *terminal, const struct service_su
     }
     put_row(terminal, "total", "", name_width, both->median.total_ns, tail->total_ns);
     buffer_puts(out, "\n");
+    if (tail->stage_count == 0 && (service->stages.count || service->stages_are_pooled))
+        buffer_puts(out,
+                    "  Its stages were left out to bound memory; filter for fewer services.\n");
 }
 
 void tail_table_print(const struct terminal *terminal, const struct tails *tails,

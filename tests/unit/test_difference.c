@@ -13,6 +13,7 @@ struct scene {
     int64_t stall_lasts;   /* messages in the middle of the run that are all late */
     int preempted_percent; /* of the messages */
     const char *host;
+    bool has_no_stage_table;
 };
 
 static struct difference difference;
@@ -49,6 +50,11 @@ static void study(struct diffed_run *run, const char *title, struct scene scene)
     if (scene.host)
         summary_add_record(&run->summary, &(struct record){.type = RECORD_FACT,
                                                            .fact = {"host.name", scene.host}});
+    if (scene.has_no_stage_table) {
+        struct service_summary *service = must(calloc(1, sizeof(*service)));
+        *service = (struct service_summary){"echo", KIND_ROUNDTRIP, .stages_are_pooled = true};
+        run->summary.services[run->summary.service_count++] = service;
+    }
     read_scene(run, scene, false);
     assert_true(batches_init(&run->batches, &run->summary, &limits.percentiles));
     read_scene(run, scene, true);
@@ -164,6 +170,13 @@ TEST(short_empty_and_foreign_runs_are_said_to_be_so)
     assert_contains(err.text, "b.wlat has no messages");
 }
 
+TEST(stages_given_up_for_memory_are_no_change)
+{
+    struct scene kept = {7, .count = 4000}, pooled = kept;
+    pooled.has_no_stage_table = true;
+    assert_int_equal(changes(kept, pooled), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -174,6 +187,7 @@ int main(void)
         cmocka_unit_test(limits_follow_the_size_and_direction_of_a_sure_change),
         cmocka_unit_test(bad_limits_are_refused),
         cmocka_unit_test(short_empty_and_foreign_runs_are_said_to_be_so),
+        cmocka_unit_test(stages_given_up_for_memory_are_no_change),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     difference_free(&difference);

@@ -27,6 +27,8 @@ void summary_free(struct summary *summary)
         stage_table_free(&summary->services[i]->stages);
         free(summary->services[i]);
     }
+    for (size_t i = 0; i < summary->cause_count; i++)
+        free(summary->causes[i].culprit_name);
     for (size_t i = 0; i < summary->fact_count; i++)
         free(summary->facts[i].key);
     for (size_t i = 0; i < summary->note_count; i++)
@@ -96,10 +98,14 @@ static void add_spike(struct summary *summary, const struct verdict *verdict)
         blame.culprit_unrecorded = false;
         row = find_cause_row(summary, &blame, false);
     }
-    if (!row)
+    if (!row) {
         row = &summary->causes[summary->cause_count++];
+        row->culprit_name = blame.culprit.name ? strdup(blame.culprit.name) : NULL;
+        summary->failed |= blame.culprit.name && !row->culprit_name;
+    }
     if (row->spikes++ == 0 || verdict->excess_ns > row->worst_ns) {
         row->blame = blame;
+        row->blame.culprit.name = row->culprit_name;
         row->worst_ns = verdict->excess_ns;
     }
     row->excess_ns = add_saturating(row->excess_ns, verdict->excess_ns);

@@ -47,6 +47,7 @@ struct service_summary {
 /* The spikes of one side, cause and culprit; with no cause, of one stage too. */
 struct cause_row {
     struct blame blame; /* of the worst of them */
+    char *culprit_name; /* the blame's points here, since a source's may pass */
     uint64_t spikes;
     int64_t excess_ns, worst_ns;
 };

@@ -45,6 +45,13 @@ static const char *read_string_index(const struct decoder *decoder, struct curso
     return index ? decoder->strings[index - 1] : NULL;
 }
 
+/* Services and streams are told apart by name for the whole run, unlike culprits. */
+static const char *read_lasting_name(const struct decoder *decoder, struct cursor *body)
+{
+    const char *name = read_string_index(decoder, body);
+    return name ? names_keep(decoder->names, name) : NULL;
+}
+
 static void read_endpoint(struct cursor *body, struct endpoint *endpoint)
 {
     struct cursor address = cursor_take(body, cursor_at_most(body, sizeof(endpoint->address)));
@@ -61,7 +68,8 @@ static bool define_string(struct decoder *decoder, struct cursor *body)
     if (decoder->string_count == DEFINITIONS_MAX)
         return false;
     cursor_string(body, decoder->text[0], TEXT_MAX);
-    decoder->strings[decoder->string_count++] = names_keep(decoder->names, decoder->text[0]);
+    decoder->strings[decoder->string_count++] =
+        names_keep_passing(decoder->names, decoder->text[0]);
     return true;
 }
 
@@ -73,7 +81,7 @@ static bool define_origin(struct decoder *decoder, struct cursor *body)
     struct origin *origin = &decoder->origins[decoder->origin_count++];
     memset(origin, 0, sizeof(*origin));
     origin->kind = known(cursor_varint(body), KIND_COUNT);
-    origin->service = read_string_index(decoder, body);
+    origin->service = read_lasting_name(decoder, body);
     origin->pid = (uint32_t)cursor_at_most(body, UINT32_MAX);
     origin->tid = (uint32_t)cursor_at_most(body, UINT32_MAX);
     origin->flow.transport = known(cursor_varint(body), TRANSPORT_COUNT);
@@ -203,8 +211,8 @@ static bool read_run_record(struct decoder *decoder, uint64_t type, struct curso
         return true;
     case STORED_STREAM:
         *record = (struct record){.type = RECORD_STREAM, .stream = &decoder->stream};
-        decoder->stream.name = read_string_index(decoder, body);
-        decoder->stream.other_line = read_string_index(decoder, body);
+        decoder->stream.name = read_lasting_name(decoder, body);
+        decoder->stream.other_line = read_lasting_name(decoder, body);
         for (size_t i = 0; i < FIGURE_COUNT; i++)
             decoder->stream.figures[i] = cursor_left(body) ? cursor_varint(body) : 0;
         return decoder->stream.name != NULL;

@@ -164,6 +164,22 @@ TEST(spikes_with_no_cause_are_kept_apart_by_stage)
     end_run(run);
 }
 
+TEST(a_cause_keeps_its_culprit_s_name_after_the_source_lets_it_go)
+{
+    static const struct profile normal;
+    struct run *run = must(calloc(1, sizeof(*run)));
+    struct message message;
+    char name[] = "backup";
+    message_reset(&message);
+    struct verdict verdict = {100, .main = {.cause = CAUSE_PREEMPTED, .culprit = {name, 812}}};
+    summary_add_message(
+        &run->summary,
+        &(struct judged){.message = &message, .normal = &normal, .verdict = &verdict});
+    name[0] = '\0';
+    assert_string_equal(run->summary.causes[0].blame.culprit.name, "backup");
+    end_run(run);
+}
+
 TEST(a_series_loses_nothing_as_it_grows_either_way)
 {
     struct run *run = must(calloc(1, sizeof(*run)));
@@ -258,6 +274,7 @@ int main(void)
         cmocka_unit_test(a_band_has_the_means_of_its_messages),
         cmocka_unit_test(very_varied_services_take_bounded_memory_and_the_figures_left_are_exact),
         cmocka_unit_test(spikes_with_no_cause_are_kept_apart_by_stage),
+        cmocka_unit_test(a_cause_keeps_its_culprit_s_name_after_the_source_lets_it_go),
         cmocka_unit_test(a_series_loses_nothing_as_it_grows_either_way),
         cmocka_unit_test(the_worst_the_rare_and_the_lone_spikes_are_always_chosen),
         cmocka_unit_test(bins_and_percentiles_cover_any_range),

@@ -122,7 +122,7 @@ static void list_if_changed(struct archive *archive)
     if (fstat(archive->fd, &status) != 0 || stat(archive->directory, &named) != 0 ||
         named.st_dev != status.st_dev || named.st_ino != status.st_ino)
         claim(archive); /* somebody moved or removed it */
-    else if (status.st_ctim.tv_sec == archive->changed_at.tv_sec &&
+    else if (!archive->files.failed && status.st_ctim.tv_sec == archive->changed_at.tv_sec &&
              status.st_ctim.tv_nsec == archive->changed_at.tv_nsec)
         return;
     buffer_free(&archive->files);
@@ -134,6 +134,7 @@ static void list_if_changed(struct archive *archive)
         free(entries[i]);
     }
     free(entries);
+    archive->files.failed |= count < 0; /* so it is listed again */
 }
 
 void archive_prune(struct archive *archive, int64_t age_max_ns, int64_t bytes_max)

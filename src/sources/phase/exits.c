@@ -70,6 +70,7 @@ static bool follow(struct survey *survey, const struct instruction *instruction,
         return mark_target(survey, target) ||
                (add_part(survey, target) && mark_target(survey, target));
     case INSTRUCTION_INDIRECT_JUMP:
+        exits->has_calls = true; /* a tail call can look like a switch */
         return may_be_switch;
     case INSTRUCTION_RETURN:
         if (exits->count == EXITS_MAX)

@@ -223,7 +223,13 @@ TEST(counted_faults_get_their_least_cost_and_what_more_they_may_cost_is_no_work)
 {
     explain_counted_faults(50, 0);
     assert_int_equal(charged_us(CAUSE_PAGE_FAULT), 50);
-    assert_int_equal(charged_us(CAUSE_APP_WORK), 50);
+    assert_int_equal(charged_us(CAUSE_APP_WORK), 0);
+}
+
+TEST(one_counted_fault_may_have_been_a_huge_page)
+{
+    explain_counted_faults(1, 0);
+    assert_int_equal(charged_us(CAUSE_APP_WORK), 0);
 }
 
 TEST(faults_counted_over_a_longer_time_only_cast_doubt)
@@ -255,6 +261,7 @@ int main(void)
         WITH_LEDGER(cache_misses_take_their_share_of_work),
         WITH_LEDGER(cache_misses_on_a_shared_cpu_are_nobody_s),
         WITH_LEDGER(counted_faults_get_their_least_cost_and_what_more_they_may_cost_is_no_work),
+        WITH_LEDGER(one_counted_fault_may_have_been_a_huge_page),
         WITH_LEDGER(faults_counted_over_a_longer_time_only_cast_doubt),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -18,6 +18,8 @@
 #define FAULT_TO_SLEEP_NS (200 * MICROSECOND)
 /* A page fault usually costs no more than this many of the cheapest. */
 #define FAULT_COST_SPREAD 3
+/* Any one of them may have cleared a huge page. */
+#define HUGE_FAULT_NS (500 * MICROSECOND)
 /* Misses overlap, so each is taken to cost well under a trip to memory. */
 #define CACHE_MISS_NS 30
 
@@ -179,7 +181,8 @@ static void add_counted_faults(struct charges *charges, struct slice *slice,
                                const struct fault *faults, struct span shared)
 {
     int64_t least_ns = faults->count * charges->ledger->fault_ns;
-    int64_t rest_ns = max_i64(slice->left_ns - FAULT_COST_SPREAD * least_ns, 0);
+    int64_t most_ns = max_i64(FAULT_COST_SPREAD * least_ns, HUGE_FAULT_NS);
+    int64_t rest_ns = max_i64(slice->left_ns - most_ns, 0);
     if (span_length(shared) * 4 >= span_length(faults->span) * 3)
         add(charges, slice, CAUSE_PAGE_FAULT, shared, least_ns, named(NULL), true);
     slice->left_ns = rest_ns;

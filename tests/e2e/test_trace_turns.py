@@ -502,11 +502,18 @@ while True:
         self.assert_serves(process, client)
 
     def test_splice(self):
-        process, client = self.echo_process("""
-import os, select
+        self.assert_sees_splices("select.select([0], [], [])")
+
+    def test_splice_after_a_peek(self):
+        self.assert_sees_splices("peer.recv(1, socket.MSG_PEEK)")
+
+    def assert_sees_splices(self, wait):
+        process, client = self.echo_process(f"""
+import os, select, socket
 os.set_blocking(0, True)
+peer = socket.socket(fileno=0)
 source, sink = os.pipe()
-while select.select([0], [], []) and (size := os.splice(0, sink, 4096)):
+while {wait} and (size := os.splice(0, sink, 4096)):
     os.splice(source, 0, size)
 """)
         trace = self.trace("--pid", process.pid)

@@ -25,6 +25,7 @@
 #define PROGRAM_NAME_SIZE 48
 #define PROGRAM_COMPLAINT "libbpf: prog '%s'"
 #define BTF_PATH "/sys/kernel/btf/vmlinux"
+#define JIT_PATH "/proc/sys/net/core/bpf_jit_enable"
 
 EMBED_OBJECT(tracer_object);
 
@@ -101,6 +102,11 @@ int probes_fail(const struct probes *probes, int code, struct error *err)
         return fail(err, code,
                     "the kernel refused the tracer: a container, seccomp or lockdown forbids BPF; "
                     "run it on the host, or in a privileged container");
+    char jit[8];
+    if (code == NO_VITAL_SIGHT && os_read_text(JIT_PATH, jit, sizeof(jit)) && jit[0] == '0')
+        return fail(err, code,
+                    "tracing needs the kernel's BPF compiler; turn it on with 'sysctl "
+                    "net.core.bpf_jit_enable=1'");
     if (code == NO_VITAL_SIGHT)
         return fail(err, code,
                     "the kernel accepts no program that shows reads, as under lockdown; see "

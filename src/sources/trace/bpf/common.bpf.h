@@ -49,7 +49,11 @@ INLINE uint64_t as_number(const void *pointer)
     return number;
 }
 
-/* With `config.has_casts`: lets a pointer be read through with no call. */
+/* libbpf 1.1 leaves in a call to a missing function, which Linux 5.13 to 5.15 refuse even unused.
+ */
+#define HAS_CASTS (LIBBPF_MAJOR_VERSION * 100 + LIBBPF_MINOR_VERSION >= 102 && config.has_casts)
+
+/* With `HAS_CASTS`: lets a pointer be read through with no call. */
 extern void *bpf_rdonly_cast(const void *pointer, uint32_t type) __ksym __weak;
 #define CAST(type, pointer) ((type *)bpf_rdonly_cast(pointer, bpf_core_type_id_kernel(type)))
 

@@ -11,6 +11,7 @@
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
+#include <bpf/libbpf_version.h>
 
 #define AF_UNIX 1
 #define AF_INET 2

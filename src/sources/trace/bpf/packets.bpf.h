@@ -372,7 +372,7 @@ INLINE int segment_range(struct sk_buff *skb, struct sock *sk, uint32_t *sequenc
 {
     struct tcp_header tcp;
     unsigned char *start = skb->head + skb->transport_header;
-    if (config.has_casts) {
+    if (HAS_CASTS) {
         const volatile struct tcp_header *header = (void *)CAST(struct tcphdr, start);
         tcp = (struct tcp_header){header->source, header->destination, header->sequence, 0,
                                   header->offset, header->flags};

@@ -37,7 +37,7 @@ INLINE struct tcp_sock *as_tcp(struct sock *sk, int protocol)
 {
     if (protocol != IPPROTO_TCP)
         return 0;
-    return config.has_casts ? CAST(struct tcp_sock, sk) : (void *)bpf_skc_to_tcp_sock(sk);
+    return HAS_CASTS ? CAST(struct tcp_sock, sk) : (void *)bpf_skc_to_tcp_sock(sk);
 }
 
 INLINE uint32_t socket_netns(struct sock *sk)
@@ -251,9 +251,18 @@ INLINE void on_unix_readable(struct trace_cpu *cpu, struct sock *sk)
 
 INLINE int on_read_returned(struct sock *sk, int result, int flags)
 {
-    if (result <= 0 || (flags & (MSG_PEEK | MSG_ERRQUEUE)))
+    if (result <= 0)
         return 0;
-    return sk->__sk_common.skc_family == AF_UNIX ? on_unix_read(sk) : on_read(sk, result);
+    bool consumes = !(flags & (MSG_PEEK | MSG_ERRQUEUE));
+    if (consumes && sk->__sk_common.skc_family == AF_UNIX)
+        on_unix_read(sk);
+    else if (consumes)
+        on_read(sk, result);
+    /* A copy that stayed on record would hide this thread's later splices. */
+    struct trace_cpu *cpu = this_cpu();
+    if (cpu)
+        cpu->copy_tid = 0;
+    return 0;
 }
 
 INLINE enum hold_reason hold_reason(struct tcp_sock *tcp, uint32_t bytes, unsigned flags)

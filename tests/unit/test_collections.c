@@ -155,6 +155,19 @@ TEST(a_collector_that_its_own_helper_preempted_is_still_collecting)
     assert_int_equal(charged_us(CAUSE_GC_PAUSE), 160);
 }
 
+TEST(a_helper_that_the_collector_waits_for_is_not_handed_the_message)
+{
+    call(SERVER, TURN, 0);
+    swap(1, WORKER, IDLE, 0, 5);
+    wake(WORKER, SERVER, 30);
+    swap(1, IDLE, WORKER, 0, 30);
+    sleep_between(35, 170, WORKER);
+    collect(SERVER, true, 0, 20, 180);
+    explain(served(0, SERVER));
+    assert_int_equal(charged_us(CAUSE_GC_PAUSE), 160);
+    assert_int_equal(charged_us(CAUSE_APP_WORK), 40);
+}
+
 TEST(collections_may_be_told_out_of_order)
 {
     call(SERVER, TURN, 0);
@@ -181,6 +194,7 @@ int main(void)
         WITH_LEDGER(a_collection_of_one_thread_does_not_hold_one_that_waits_for_a_cpu),
         WITH_LEDGER(a_collection_that_another_program_preempted_names_that_program),
         WITH_LEDGER(a_collector_that_its_own_helper_preempted_is_still_collecting),
+        WITH_LEDGER(a_helper_that_the_collector_waits_for_is_not_handed_the_message),
         WITH_LEDGER(collections_may_be_told_out_of_order),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

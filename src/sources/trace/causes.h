@@ -53,6 +53,9 @@ void charge_packet(struct charges *charges, uint16_t cpu, struct span window);
 void charge_thread(struct charges *charges, uint32_t tid, enum duty duty, struct span window);
 /* The same, blind to garbage collections. */
 void charge_stretches(struct charges *charges, uint32_t tid, enum duty duty, struct span window);
+/* Whether the thread was then running a garbage collection. */
+bool is_collecting(const struct ledger *ledger, const struct thread_record *thread,
+                   int64_t time_ns);
 /* Moves part of the stage's `app_work` to `cache_miss`. */
 void charge_cache_misses(struct charges *charges, uint64_t misses);
 

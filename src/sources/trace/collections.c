@@ -126,6 +126,19 @@ static void charge_bystander(struct sweep *sweep, const struct pause *pause, str
     }
 }
 
+bool is_collecting(const struct ledger *ledger, const struct thread_record *thread, int64_t time_ns)
+{
+    const struct thread_record *process =
+        ledger->has_pauses ? ledger_thread(ledger, thread->pid) : NULL;
+    if (!process)
+        return false;
+    struct walk walk = walk_over(&process->pauses, time_ns, time_ns + 1);
+    for (const struct pause *pause; (pause = walk_next(&walk)) != NULL;)
+        if (pause->collector_tid == thread->tid)
+            return true;
+    return false;
+}
+
 void charge_thread(struct charges *charges, uint32_t tid, enum duty duty, struct span window)
 {
     const struct ledger *ledger = charges->ledger;

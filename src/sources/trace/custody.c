@@ -173,7 +173,8 @@ static bool follow_back(const struct charges *charges, const struct thread_recor
         struct span held = {stretch->span.start_ns, window.end_ns};
         if (held.start_ns < window.start_ns)
             break;
-        if (!is_hand_over(thread, stretch))
+        /* The helpers that wake a collector share its collection, not the message. */
+        if (!is_hand_over(thread, stretch) || is_collecting(charges->ledger, thread, held.start_ns))
             continue;
         if (!is_undivided(charges, thread, held))
             return false;

@@ -6,6 +6,11 @@
 
 /* Our stamps and the kernel's come from clocks that are tied this closely, or better. */
 #define TIE_ERROR_NS 200
+/*
+ * A stage is charged with its first delays only. Every message of a backlog spans most of them,
+ * and analysing them all would take far longer than the run.
+ */
+#define STAGE_DELAYS_MAX 256
 
 /* One message on one host. Times are 0 until their event comes. */
 struct leg {

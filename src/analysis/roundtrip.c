@@ -103,7 +103,8 @@ static void add_delays(struct build *build, const struct end *end, uint8_t stage
                        int64_t to_ns)
 {
     const struct history *history = &end->log->delays[end->leg->thread];
-    for (uint64_t at = history_seek(history, from_ns); at < history->count; at++) {
+    uint64_t first = history_seek(history, from_ns);
+    for (uint64_t at = first; at < history->count && at < first + STAGE_DELAYS_MAX; at++) {
         const struct event *delay = history_at(history, at);
         if (delay->start_ns >= to_ns)
             break;

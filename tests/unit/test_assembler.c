@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "analysis/assembler.h"
+#include "analysis/leg.h"
 #include "sources/ping/protocol.h"
 
 #define PEER_AHEAD_NS (7000 * SECOND)
@@ -241,6 +242,19 @@ TEST(a_delay_counts_only_while_the_reply_waited)
     assert_int_equal(rig.last.evidence[0].ns, 8 * US);
 }
 
+TEST(a_stage_is_charged_with_a_bounded_number_of_delays)
+{
+    struct rig rig;
+    rig_open(&rig, UINT64_MAX);
+    int64_t arrived_ns = start_of(0) + 40 * US;
+    for (int64_t at = arrived_ns; at < arrived_ns + 10 * US; at += 2)
+        local_event(&rig, EVENT_DELAY, 1, at, at + 1);
+    local_trip(&rig, 0);
+    rig_close(&rig, 1);
+    assert_int_equal(rig.last.evidence_count, 1);
+    assert_int_equal(rig.last.evidence[0].ns, STAGE_DELAYS_MAX);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -251,6 +265,7 @@ int main(void)
         cmocka_unit_test(the_wait_for_a_report_is_bounded),
         cmocka_unit_test(a_clock_step_voids_only_the_stamps_near_it),
         cmocka_unit_test(a_delay_counts_only_while_the_reply_waited),
+        cmocka_unit_test(a_stage_is_charged_with_a_bounded_number_of_delays),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,7 +1,5 @@
 #include "sources/feed/reading.h"
 
-#define PIECES_MAX 256
-
 static bool is_own_doing(struct hindrances *hindrances, const struct event *delay)
 {
     const struct history history = {hindrances->work, hindrances->work_count, WORK_KEPT};
@@ -42,7 +40,7 @@ static void charge_delays(struct message *message, uint8_t stage, int64_t from_n
 {
     const struct history history = {hindrances->delays, hindrances->delay_count, DELAYS_KEPT};
     uint64_t first = hindrances->last_found = seek_near(&history, hindrances->last_found, from_ns);
-    for (uint64_t at = first; at < history.count && at < first + PIECES_MAX; at++) {
+    for (uint64_t at = first; at < history.count && at < first + STAGE_DELAYS_MAX; at++) {
         const struct event *delay = history_at(&history, at);
         if (delay->start_ns >= to_ns)
             break;

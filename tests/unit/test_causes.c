@@ -239,6 +239,32 @@ TEST(faults_counted_over_a_longer_time_only_cast_doubt)
     assert_int_equal(charged_us(CAUSE_APP_WORK), 0);
 }
 
+/* More faults than a timeline keeps fill the program's 200 µs. */
+static void explain_many_faults(uint64_t stride)
+{
+    ledger->fault_ns = 2;
+    call(SERVER, TURN, 0);
+    for (uint64_t ns = 0; ns < 200 * US; ns += 2) {
+        struct trace_fault fault = {header(TRACE_FAULT, 0, 0, SERVER, 0), .address = ns * stride};
+        fault.header.time_ns += ns;
+        ledger_add(ledger, &fault.header);
+    }
+    explain(served(0, SERVER));
+}
+
+TEST(a_long_run_of_faults_is_charged_whole)
+{
+    explain_many_faults(4096);
+    assert_int_equal(charged_us(CAUSE_PAGE_FAULT), 200);
+}
+
+TEST(forgotten_faults_are_no_work)
+{
+    explain_many_faults(1 << 20);
+    assert_between(charged_us(CAUSE_PAGE_FAULT), 1, 199);
+    assert_int_equal(charged_us(CAUSE_APP_WORK), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -263,6 +289,8 @@ int main(void)
         WITH_LEDGER(counted_faults_get_their_least_cost_and_what_more_they_may_cost_is_no_work),
         WITH_LEDGER(one_counted_fault_may_have_been_a_huge_page),
         WITH_LEDGER(faults_counted_over_a_longer_time_only_cast_doubt),
+        WITH_LEDGER(a_long_run_of_faults_is_charged_whole),
+        WITH_LEDGER(forgotten_faults_are_no_work),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -20,6 +20,8 @@
 #define FAULT_COST_SPREAD 3
 /* Any one of them may have cleared a huge page. */
 #define HUGE_FAULT_NS (500 * MICROSECOND)
+/* Forgotten events may have been this much denser than the oldest that remain. */
+#define FORGOTTEN_MARGIN 2
 /* Misses overlap, so each is taken to cost well under a trip to memory. */
 #define CACHE_MISS_NS 30
 
@@ -239,6 +241,16 @@ static void add_naps(struct charges *charges, struct slice *slice)
     }
 }
 
+/* What may have gone to faults and interrupts that the ledger has forgotten is nobody's work. */
+static void withhold_forgotten(const struct charges *charges, struct slice *slice)
+{
+    const struct cpu_record *cpu = &charges->ledger->cpus[slice->cpu];
+    int64_t ns = timeline_forgotten_ns(&slice->thread->faults, slice->span) +
+                 timeline_forgotten_ns(&cpu->irqs, slice->span) +
+                 timeline_forgotten_ns(&cpu->softirqs, slice->span);
+    slice->left_ns = max_i64(slice->left_ns - FORGOTTEN_MARGIN * ns, 0);
+}
+
 static void add_running(struct charges *charges, struct slice *slice, enum duty duty)
 {
     if (duty == DUTY_PROGRAM)
@@ -247,6 +259,8 @@ static void add_running(struct charges *charges, struct slice *slice, enum duty 
     if (duty != DUTY_BACKLOG)
         add_faults(charges, slice);
     add_thefts(charges, slice, duty != DUTY_KERNEL);
+    if (duty == DUTY_PROGRAM)
+        withhold_forgotten(charges, slice);
     if (duty == DUTY_BACKLOG)
         add_rest(charges, slice, CAUSE_APP_BACKLOG, message_ahead(charges, slice));
     else if (duty == DUTY_PROGRAM)

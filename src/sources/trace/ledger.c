@@ -11,6 +11,8 @@
 #define EARLY_WAKE_NS (20 * MICROSECOND)
 /* An end later than this belongs to something else. */
 #define FAULT_MAX_NS (5 * MILLISECOND)
+/* The largest base page, and what the kernel maps around a fault in a file. */
+#define FAULT_STRIDE_MAX 65536
 /* A timer that fired later than this was held up by more than its own delivery. */
 #define TIMER_DELIVERY_MAX_NS (150 * MICROSECOND)
 #define TIMER_TAIL_MAX_NS (40 * MICROSECOND)
@@ -311,22 +313,29 @@ static void add_fault(struct ledger *ledger, struct thread_record *thread,
     if (event->kind == TRACE_FAULT_END) {
         /* The way into the kernel and back is outside the hooks, and costs about as much again. */
         const struct stretch *running = timeline_last(&thread->stretches);
-        if (last && (!running || running->span.start_ns <= last->span.start_ns) &&
-            (ledger->sees_fault_ends || now - last->span.start_ns < FAULT_MAX_NS)) {
+        if (last && (!running || running->span.start_ns <= last->latest_ns) &&
+            (ledger->sees_fault_ends || now - last->latest_ns < FAULT_MAX_NS)) {
             last->span.end_ns = max_i64(last->span.end_ns, now + ledger->fault_ns / 2);
             last->is_unfinished = false;
         }
         return;
     }
+    uint64_t address = ((const struct trace_fault *)event)->address;
     /* Faults in quick succession leave no time for anything else between them. */
-    if (last && now - last->span.end_ns < 2 * ledger->fault_ns)
+    bool follows = last && now - last->span.end_ns < 2 * ledger->fault_ns;
+    if (follows)
         last->span.end_ns = now;
-    struct fault *fault =
-        timeline_add(&thread->faults, sizeof(*fault), now, now + ledger->fault_ns);
-    if (fault) {
-        fault->address = ((const struct trace_fault *)event)->address;
-        fault->is_unfinished = true;
+    /* Apart, the faults of one large buffer would outnumber what a timeline keeps. */
+    if (!follows || llabs((int64_t)(address - last->latest_address)) > FAULT_STRIDE_MAX) {
+        last = timeline_add(&thread->faults, sizeof(*last), now, now);
+        if (!last)
+            return;
+        last->address = address;
     }
+    last->span.end_ns = now + ledger->fault_ns;
+    last->latest_ns = now;
+    last->latest_address = address;
+    last->is_unfinished = true;
 }
 
 static void add_counted_faults(struct thread_record *thread, const struct trace_fault *event)

@@ -85,9 +85,11 @@ struct socket_call {
     enum call_kind kind;
 };
 
+/* One page fault, or an unbroken run of them through memory. */
 struct fault {
     struct span span;
-    uint64_t address;
+    int64_t latest_ns; /* when the run's latest began */
+    uint64_t address, latest_address;
     uint32_t count;     /* if not 0, so many came somewhere within the span, at unknown addresses */
     bool is_unfinished; /* no end was seen before the thread next slept */
 };

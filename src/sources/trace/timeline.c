@@ -82,3 +82,19 @@ uint64_t timeline_seek(const struct timeline *timeline, int64_t time_ns)
     *timeline->last_found = low;
     return low;
 }
+
+int64_t timeline_forgotten_ns(const struct timeline *timeline, struct span window)
+{
+    if (timeline_reaches(timeline, window.start_ns))
+        return 0;
+    struct span sample = *(const struct span *)timeline_at(timeline, timeline->first);
+    int64_t filled_ns = 0;
+    for (uint64_t at = timeline->first; at < timeline->first + CAPACITY_MIN; at++) {
+        const struct span *item = timeline_at(timeline, at);
+        filled_ns += span_length(*item);
+        sample.end_ns = item->end_ns;
+    }
+    window.end_ns = min_i64(window.end_ns, sample.start_ns);
+    double density = (double)filled_ns / (double)max_i64(span_length(sample), filled_ns + 1);
+    return (int64_t)(density * (double)span_length(window));
+}

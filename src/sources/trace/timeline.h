@@ -22,6 +22,9 @@ void timeline_free(struct timeline *timeline);
 void *timeline_add(struct timeline *timeline, size_t item_size, int64_t start_ns, int64_t end_ns);
 /* The position of the first item that ends after `time_ns`; `count` if there is none. */
 uint64_t timeline_seek(const struct timeline *timeline, int64_t time_ns);
+/* How much of the window forgotten items filled, if they were as dense as the oldest that remain.
+ */
+int64_t timeline_forgotten_ns(const struct timeline *timeline, struct span window);
 
 static inline void *timeline_at(const struct timeline *timeline, uint64_t position)
 {

@@ -120,6 +120,21 @@ static bool read_functions(struct image *image, GElf_Word table_type)
     return true;
 }
 
+/* Without this section libdw reads the whole file, and libelf then leaks the sections it had. */
+static bool has_sections_but_no_frames(Elf *elf)
+{
+    GElf_Shdr header;
+    size_t names = 0;
+    elf_getshdrstrndx(elf, &names);
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section)) != NULL;) {
+        const char *name =
+            gelf_getshdr(section, &header) ? elf_strptr(elf, names, header.sh_name) : NULL;
+        if (names && name && strcmp(name, ".eh_frame") == 0)
+            return false;
+    }
+    return elf_nextscn(elf, NULL) != NULL;
+}
+
 /* Takes over both arguments. */
 static struct image *image_from(Elf *elf, void *memory)
 {
@@ -137,7 +152,7 @@ static struct image *image_from(Elf *elf, void *memory)
     read_segments(image);
     if (!read_functions(image, SHT_SYMTAB))
         read_functions(image, SHT_DYNSYM);
-    image->cfi = dwarf_getcfi_elf(elf);
+    image->cfi = has_sections_but_no_frames(elf) ? NULL : dwarf_getcfi_elf(elf);
     elf_cntl(elf, ELF_C_FDDONE);
     return image;
 }

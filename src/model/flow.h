@@ -5,6 +5,11 @@
 
 #include "base/units.h"
 
+enum party {
+    CLIENT,
+    SERVER,
+};
+
 /* Free of padding, so that flows compare and hash as bytes. */
 struct endpoint {
     uint8_t address[16]; /* IPv4 uses the first four */

@@ -3,6 +3,7 @@
 
 #include "model/cause.h"
 #include "model/flow.h"
+#include "model/operation.h"
 #include "model/stage.h"
 #include "model/stream.h"
 
@@ -122,6 +123,7 @@ struct message {
     uint64_t serial;   /* unique in its run, where others' evidence may refer to it; else 0 */
     uint64_t bytes, reply_bytes;
     struct stream_place place;
+    struct operation operation;
     uint8_t outcome; /* enum outcome */
     uint8_t link;    /* enum link */
     uint8_t flags;   /* enum message_flag */

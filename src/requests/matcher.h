@@ -27,12 +27,19 @@ enum crossing {
     CROSSING_SEEN,
 };
 
+/* A part of a chunk's payload. */
+struct seen_bytes {
+    uint64_t offset; /* from the chunk's start */
+    const uint8_t *bytes;
+    size_t size;
+};
+
 /* What one read, send call or captured segment carried. */
 struct chunk {
     enum party from;
     struct byte_range range;
-    const uint8_t *bytes; /* the first `bytes_seen` of it */
-    size_t bytes_seen;
+    const struct seen_bytes *seen; /* in order, and apart */
+    size_t seen_count;
     int64_t first_ns, last_ns; /* when it was written, or when its packets came */
     int64_t now_ns;
     int64_t pause_ns; /* for how long its sender had surely had nothing to send */

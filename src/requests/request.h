@@ -6,11 +6,6 @@
 #include "base/names.h"
 #include "model/message.h"
 
-enum party {
-    CLIENT,
-    SERVER,
-};
-
 /* Positions in what one party has sent. They never wrap. */
 struct byte_range {
     uint64_t start, end;
@@ -39,6 +34,7 @@ struct request {
     struct request_ref whole; /* if this may prove to be a later part of that one */
     const char *service;
     struct half halves[2]; /* by enum party */
+    struct operation operation;
     int64_t active_ns;     /* of its latest event */
     int64_t end_ns;        /* when it was given up, if it never finished */
     uint8_t link, outcome;

@@ -336,11 +336,12 @@ static void add_chunk(struct connection *connection, struct sender *from,
     const struct transfer *before = latest_transfer(connection, from);
     const struct sender *other = other_end(connection, from);
     int64_t now_ns = connection->now_ns;
+    struct seen_bytes seen = {0, segment->payload, segment->captured};
     struct chunk chunk = {
         .from = party_of(connection, from),
         .range = {from->position, from->position + new_bytes},
-        .bytes = segment->payload,
-        .bytes_seen = segment->sequence == from->next ? segment->captured : 0,
+        .seen = &seen,
+        .seen_count = segment->sequence == from->next && segment->captured,
         .first_ns = now_ns,
         .last_ns = now_ns,
         .now_ns = now_ns,

@@ -1,0 +1,5 @@
+#include "protocols/parser.h"
+
+const struct parser *const all_parsers[] = {
+    NULL,
+};

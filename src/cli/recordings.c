@@ -40,67 +40,67 @@ int recordings_make_rewindable(struct reading *reading, struct error *err)
 }
 
 /* One of the two recordings that might join. */
-struct party {
+struct member {
     struct reading reading;
     struct join_sample *sample;
-    struct party *other;
+    struct member *other;
     bool has_messages, is_ping;
 };
 
 static void on_first_look(void *context, const struct record *record)
 {
-    struct party *party = context;
+    struct member *member = context;
     if (record->type != RECORD_MESSAGE)
         return;
-    party->has_messages = true;
-    party->is_ping = record->message->origin.kind == KIND_ROUNDTRIP;
-    join_sample_add(party->sample, record->message);
+    member->has_messages = true;
+    member->is_ping = record->message->origin.kind == KIND_ROUNDTRIP;
+    join_sample_add(member->sample, record->message);
 }
 
 static void on_second_look(void *context, const struct record *record)
 {
-    struct party *party = context;
+    struct member *member = context;
     if (record->type != RECORD_MESSAGE)
         return;
-    join_sample_match(party->sample, record->message, true);
-    join_sample_match(party->other->sample, record->message, false);
+    join_sample_match(member->sample, record->message, true);
+    join_sample_match(member->other->sample, record->message, false);
 }
 
 /* Whatever is wrong with the file is said by the reading that counts. */
-static bool look(struct party *party, void (*put)(void *context, const struct record *record))
+static bool look(struct member *member, void (*put)(void *context, const struct record *record))
 {
     struct reader *reader;
     struct error ignored;
-    party->reading.sink = (struct sink){put, party};
-    rewind(party->reading.file);
-    if (recording_open(&party->reading, &reader, &ignored) != 0)
+    member->reading.sink = (struct sink){put, member};
+    rewind(member->reading.file);
+    if (recording_open(&member->reading, &reader, &ignored) != 0)
         return false;
-    while (!party->is_ping && recording_step(reader))
+    while (!member->is_ping && recording_step(reader))
         continue;
     return recording_close(reader, &ignored) == 0;
 }
 
 /* A pipe can be read only once, so it is not even opened. */
-static bool meet(struct party *party, const char *path)
+static bool meet(struct member *member, const char *path)
 {
     struct stat status;
     return strcmp(path, "-") != 0 && stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
-           recordings_open(path, &party->reading, &(struct error){""}) == 0 &&
-           (party->sample = join_sample_new()) != NULL && look(party, on_first_look);
+           recordings_open(path, &member->reading, &(struct error){""}) == 0 &&
+           (member->sample = join_sample_new()) != NULL && look(member, on_first_look);
 }
 
-static bool has_calls(const struct party *party)
+static bool has_calls(const struct member *member)
 {
-    return join_sample_calls(party->sample) > 0;
+    return join_sample_calls(member->sample) > 0;
 }
 
-static bool has_served(const struct party *party)
+static bool has_served(const struct member *member)
 {
-    return join_sample_served(party->sample) > 0;
+    return join_sample_served(member->sample) > 0;
 }
 
 /* Two runs of one program, or two traces that each saw both ends, are meant to be pooled. */
-static bool are_alike(const struct party *a, const struct party *b)
+static bool are_alike(const struct member *a, const struct member *b)
 {
     if (has_calls(a) != has_calls(b) || has_served(a) != has_served(b))
         return false;
@@ -108,7 +108,7 @@ static bool are_alike(const struct party *a, const struct party *b)
            (join_sample_own_matches(a->sample) && join_sample_own_matches(b->sample));
 }
 
-static void explain_no_join(const struct party *a, const struct party *b, const struct sink *sink)
+static void explain_no_join(const struct member *a, const struct member *b, const struct sink *sink)
 {
     if (!a->has_messages || !b->has_messages)
         sink_note(sink, NOTE_WARNING, "%s has no messages, so there is nothing to join",
@@ -120,20 +120,20 @@ static void explain_no_join(const struct party *a, const struct party *b, const 
                   a->reading.title, b->reading.title);
 }
 
-/* The party with more of its calls served by the other; NULL if neither has any. */
-static struct party *find_client(struct party parties[2], const struct reading *reading)
+/* The member with more of its calls served by the other; NULL if neither has any. */
+static struct member *find_client(struct member members[2], const struct reading *reading)
 {
     uint64_t answered[2];
     for (size_t i = 0; i < 2; i++)
-        if (has_served(&parties[i]) && has_calls(parties[i].other))
-            look(&parties[i], on_second_look);
-    bool alike = are_alike(&parties[0], &parties[1]);
+        if (has_served(&members[i]) && has_calls(members[i].other))
+            look(&members[i], on_second_look);
+    bool alike = are_alike(&members[0], &members[1]);
     for (size_t i = 0; i < 2; i++)
-        answered[i] = join_sample_finish(parties[i].sample, has_calls(parties[i].other));
+        answered[i] = join_sample_finish(members[i].sample, has_calls(members[i].other));
     if (answered[0] || answered[1])
-        return &parties[answered[1] > answered[0]];
+        return &members[answered[1] > answered[0]];
     if (!alike && !(reading->should_stop && reading->should_stop()))
-        explain_no_join(&parties[0], &parties[1], &reading->sink);
+        explain_no_join(&members[0], &members[1], &reading->sink);
     return NULL;
 }
 
@@ -161,12 +161,13 @@ static bool is_downstream(const struct tier *tier, const struct tier *of)
 /* Returns whether one of the two became the other's client. */
 static bool pair_up(struct tier *a, struct tier *b, const struct reading *reading)
 {
-    struct party parties[2] = {{.reading = *reading, .other = &parties[1]},
-                               {.reading = *reading, .other = &parties[0]}};
-    struct party *found = meet(&parties[0], a->reading.title) && meet(&parties[1], b->reading.title)
-                              ? find_client(parties, reading)
-                              : NULL;
-    struct tier *client = found == parties ? a : b, *server = found == parties ? b : a;
+    struct member members[2] = {{.reading = *reading, .other = &members[1]},
+                                {.reading = *reading, .other = &members[0]}};
+    struct member *found =
+        meet(&members[0], a->reading.title) && meet(&members[1], b->reading.title)
+            ? find_client(members, reading)
+            : NULL;
+    struct tier *client = found == members ? a : b, *server = found == members ? b : a;
     bool pairs = found && !server->client && !is_downstream(client, server);
     if (pairs) {
         server->client = client;
@@ -174,8 +175,8 @@ static bool pair_up(struct tier *a, struct tier *b, const struct reading *readin
         found->sample = NULL;
     }
     for (size_t i = 0; i < 2; i++) {
-        recordings_close(&parties[i].reading);
-        join_sample_free(parties[i].sample);
+        recordings_close(&members[i].reading);
+        join_sample_free(members[i].sample);
     }
     return pairs;
 }

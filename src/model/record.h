@@ -16,6 +16,7 @@ enum tally {
     TALLY_SOCKET_DROP, /* packets that found the receiving socket full */
     TALLY_LOST_HERE,   /* the part of TALLY_LOST that those packets held */
     TALLY_LISTEN_OVERFLOW,
+    TALLY_FRAMING_LOST, /* times that a protocol's boundaries could not be followed */
     TALLY_COUNT,
 };
 

@@ -177,6 +177,7 @@ void json_summary_fields(struct buffer *out, const struct summary *summary)
     json_number(out, "socket_drops", summary->tallies[TALLY_SOCKET_DROP]);
     json_number(out, "lost_here", summary->tallies[TALLY_LOST_HERE]);
     json_number(out, "listen_overflows", summary->tallies[TALLY_LISTEN_OVERFLOW]);
+    json_number(out, "framing_lost", summary->tallies[TALLY_FRAMING_LOST]);
     json_count(out, "unfinished", summary->unfinished.total);
     json_number(out, "dropped_events", summary->tallies[TALLY_DROPPED]);
     double seen = (double)summary->messages, left_out = (double)summary->messages_left_out;

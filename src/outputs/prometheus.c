@@ -236,6 +236,8 @@ void prometheus_summary(struct buffer *out, const struct summary *summary)
     }
     family(&page, "listen_overflows_total", "counter", "Packets dropped by full accept queues.");
     count(&page, "", (uint64_t)summary->tallies[TALLY_LISTEN_OVERFLOW]);
+    family(&page, "framing_lost_total", "counter", "Times that a protocol's framing was lost.");
+    count(&page, "", (uint64_t)summary->tallies[TALLY_FRAMING_LOST]);
     family(&page, "dropped_events_total", "counter", "Kernel events that whylate itself lost.");
     count(&page, "", (uint64_t)summary->tallies[TALLY_DROPPED]);
     family(&page, "sample_ratio", "gauge", "The share of flows that is followed now.");

@@ -261,6 +261,7 @@ static void put_tallies(const struct terminal *terminal, const struct summary *s
         [TALLY_CLOCK_STEP] = "steps of the wall clock or a NIC's (stamps near them were not used)",
         [TALLY_SOCKET_DROP] = "packets dropped here, by a full socket",
         [TALLY_LISTEN_OVERFLOW] = "listen overflows (packets dropped by a full accept queue)",
+        [TALLY_FRAMING_LOST] = "losses of framing (those requests went by turns, or were left out)",
     };
     bool any = false;
     for (size_t what = 0; what < TALLY_COUNT; what++) {

@@ -38,7 +38,7 @@ enum frame_flag {
     /* Without any of the next four, it is more of the request or reply that is under way. */
     FRAME_BEGINS = 1 << 0, /* a client's: it opens a request, and so ends the one before in order */
     FRAME_ENDS = 1 << 1,   /* the last of a request, or of its reply */
-    FRAME_ASIDE = 1 << 2,  /* it is no request's: a ping, a push, a window update, a goodbye */
+    FRAME_ASIDE = 1 << 2,  /* it is no request's: a ping, a window update, a goodbye */
     FRAME_RESETS = 1 << 3, /* either party gives the request up */
     /* The request gets no reply. A server's frame, of size 0, says so of the awaited one. */
     FRAME_NO_REPLY = 1 << 4,
@@ -48,6 +48,8 @@ enum frame_flag {
     FRAME_LEAVES = 1 << 6,
     /* With FRAME_LEAVES: what follows is multiplexed, so turns would be false. */
     FRAME_MULTIPLEXES = 1 << 7,
+    /* Like FRAME_ASIDE, but the program's own data, as an event is: it is timed, unpaired. */
+    FRAME_PUSHES = 1 << 8,
 };
 
 /* Not terminated. It must last until the parser's next call. */

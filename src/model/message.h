@@ -121,6 +121,12 @@ struct message {
     uint64_t sequence; /* its place in the flow: a message number or a first byte */
     uint64_t id;       /* the program's own, with MESSAGE_HAS_ID */
     uint64_t serial;   /* unique in its run, where others' evidence may refer to it; else 0 */
+    /*
+     * Of a call: the serial of the request that it was made for. That request has its own serial
+     * here, whether or not it has one above. Else 0.
+     */
+    uint64_t on_behalf_of;
+    uint64_t parent; /* that request's number, or 0; only analysis/parents.c sets it */
     uint64_t bytes, reply_bytes;
     struct stream_place place;
     struct operation operation;
@@ -189,6 +195,18 @@ bool message_is_timed(const struct message *message);
 static inline bool message_has_total(const struct message *message)
 {
     return message->total_ns > 0 || message_is_timed(message);
+}
+
+/* It waits by design or sets up a connection, so its time says nothing of its service's speed. */
+static inline bool message_is_apart(const struct message *message)
+{
+    return message->operation.flags & (OPERATION_WAITS | OPERATION_SETS_UP);
+}
+
+/* Whether its time is in its service's percentiles. */
+static inline bool message_is_in_totals(const struct message *message)
+{
+    return !message_is_apart(message) && message_is_timed(message);
 }
 
 bool same_culprit(const struct culprit *a, const struct culprit *b);

@@ -24,3 +24,24 @@ bool trace_context_is_set(const struct trace_context *trace)
     static const struct trace_context none;
     return memcmp(trace->trace_id, none.trace_id, sizeof(none.trace_id)) != 0;
 }
+
+static void put_id(char *text, const uint8_t *id, size_t size)
+{
+    static const char digits[] = "0123456789abcdef";
+    bool is_set = false;
+    for (size_t i = 0; i < size; i++)
+        is_set |= id[i] != 0;
+    for (size_t i = 0; is_set && i < size; i++) {
+        *text++ = digits[id[i] >> 4];
+        *text++ = digits[id[i] & 15];
+    }
+    *text = '\0';
+}
+
+struct trace_text trace_context_text(const struct trace_context *trace)
+{
+    struct trace_text text;
+    put_id(text.trace_id, trace->trace_id, sizeof(trace->trace_id));
+    put_id(text.span_id, trace->span_id, sizeof(trace->span_id));
+    return text;
+}

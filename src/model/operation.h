@@ -5,6 +5,8 @@
 
 /* Of a name, with its final zero. */
 #define OPERATION_SIZE 160
+/* For what is too rare to have a name of its own. */
+#define OTHER_OPERATIONS "(other)"
 
 enum protocol {
     PROTOCOL_NONE,
@@ -45,3 +47,10 @@ struct operation {
 /* NULL for none. */
 const char *protocol_name(enum protocol protocol);
 bool trace_context_is_set(const struct trace_context *trace);
+
+struct trace_text {
+    char trace_id[33], span_id[17];
+};
+
+/* In hexadecimal; an id that is not set is empty. */
+struct trace_text trace_context_text(const struct trace_context *trace);

@@ -395,17 +395,16 @@ struct trace_cpu {
     uint64_t looped_ns;     /* a send call here queued its packet for a softirq, which comes next */
     uint64_t counted_ns;    /* when thread `counted_tid` had taken `fault_count` page faults */
     uint64_t sample_due_ns; /* when our timer was last set to fire */
-    uint64_t wanted_ns;     /* when setting it ahead was last wanted */
-    uint32_t setting_ns;    /* what that usually costs */
-    uint32_t allowance_ns;  /* overdue work that has not yet been spent on that */
-    uint32_t settings_wanted; /* since the last overdue stretch */
+    struct periodic {       /* that timer runs by itself for now */
+        uint64_t until_ns, every_ns;
+    } periodic;
     uint32_t counted_tid, fault_count;
     uint32_t copy_tid, fault_tid, softirq_packets, idle_state;
     uint32_t switched_to; /* by the kernel's own id */
     uint8_t softirq_vector, sent_in_task, softirq_is_own, passing_is_followed;
-    uint8_t softirq_is_sampling, sets_ahead;
+    uint8_t softirq_is_sampling;
     uint8_t fault_flags; /* of the page fault that is beginning */
-    uint8_t padding[1];
+    uint8_t padding[6];
     /* A segment is reported once it is readable, in one event: in a task, and in a softirq. */
     struct trace_packet arriving[2];
     struct trace_lane lane;

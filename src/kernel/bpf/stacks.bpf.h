@@ -4,8 +4,8 @@
  * work is overdue. A stretch runs from one socket call, or idle sleep, to the next.
  *
  * Timer interrupts that come anyway find an overdue stretch, and our own timer then follows it.
- * Shorter ones need the timer set ahead, as work on a request begins. In a VM that costs each
- * request microseconds, so no more time is spent on it than overdue stretches themselves take.
+ * Shorter ones would be missed, so after one of those the timer runs periodically for a while.
+ * Setting it at each request instead would cost every request microseconds in a VM.
  */
 #pragma once
 
@@ -26,7 +26,11 @@
 #define FOUND_BY_TICKS_NS 10000000ULL
 #define PATIENCE_MAX_NS 2000000ULL
 #define LATELY_NS 1000000000ULL
-#define ALLOWANCE_MAX_NS 20000000
+/* An interrupt takes about 10 µs in a VM, so this is 2% of a CPU at most. */
+#define PERIOD_MIN_NS 500000
+#define PERIOD_MAX_NS 2000000
+/* A short overdue stretch keeps the periodic timer running for so many times its own length. */
+#define PERIODIC_TIMES 256
 #define STRETCH_SLOTS 4096
 
 struct stretch {
@@ -41,6 +45,7 @@ struct stretch {
     uint64_t sampled_ns; /* how far into the stretch its last sample was */
     uint64_t paused_ns;  /* when it last slept or replied, as one that polls for input never does */
     uint64_t sleep_sampled_ns;
+    struct periodic periodic; /* taken along to whichever CPU it runs on */
     uint64_t idle_site; /* of a pool's worker: where it slept when it was last handed a request */
 };
 
@@ -211,13 +216,15 @@ INLINE bool may_interrupt(const struct stretch *stretch, uint64_t now)
     return stretch->serves && now - stretch->paused_ns < LATELY_NS;
 }
 
-/* In a timer interrupt, ours or not. */
-INLINE void sample_if_overdue(void *context, struct trace_cpu *cpu, uint64_t now)
+INLINE void keep_periodic(struct trace_cpu *cpu, uint64_t now)
 {
-    struct ids ids = current_ids();
-    struct stretch *stretch = thread_watched(ids) ? stretch_of(ids.tid, now) : 0;
-    if (!stretch || stretch->is_off_cpu || stretch->began_ns > now)
-        return;
+    if (now < cpu->periodic.until_ns && cpu->sample_due_ns <= now)
+        set_timer(cpu, now, cpu->periodic.every_ns);
+}
+
+INLINE void sample_stretch(void *context, struct trace_cpu *cpu, struct stretch *stretch,
+                           struct ids ids, uint64_t now)
+{
     uint64_t ran_ns = now - stretch->began_ns, gap_ns = stretch->sampled_ns / 8;
     uint64_t least_ns = patience(stretch);
     gap_ns = gap_ns < least_ns / 4 ? least_ns / 4 : gap_ns;
@@ -233,17 +240,40 @@ INLINE void sample_if_overdue(void *context, struct trace_cpu *cpu, uint64_t now
     }
     /* Unless this is our timer, only a stretch that is overdue already is worth setting it for. */
     uint64_t next_ns = stretch->sampled_ns + gap_ns;
-    if (ran_ns >= least_ns / 2 && may_interrupt(stretch, now) && cpu->sample_due_ns <= now)
-        set_timer(cpu, now, (next_ns > least_ns ? next_ns : least_ns) - ran_ns);
+    uint64_t after_ns = (next_ns > least_ns ? next_ns : least_ns) - ran_ns;
+    bool is_set = cpu->sample_due_ns > now && cpu->sample_due_ns <= now + after_ns;
+    if (ran_ns >= least_ns / 2 && may_interrupt(stretch, now) && !is_set)
+        set_timer(cpu, now, after_ns);
 }
 
-/* An allowance that would not last until the next such stretch is saved up. */
-INLINE void note_overdue(struct trace_cpu *cpu, uint64_t ran_ns)
+/* In a timer interrupt, ours or not. */
+INLINE void sample_if_overdue(void *context, struct trace_cpu *cpu, uint64_t now)
 {
-    uint64_t ns = cpu->allowance_ns + ran_ns;
-    cpu->allowance_ns = ns < ALLOWANCE_MAX_NS ? ns : ALLOWANCE_MAX_NS;
-    cpu->sets_ahead = cpu->allowance_ns >= (uint64_t)cpu->settings_wanted * cpu->setting_ns;
-    cpu->settings_wanted = 0;
+    struct ids ids = current_ids();
+    struct stretch *stretch = thread_watched(ids) ? stretch_of(ids.tid, now) : 0;
+    if (stretch && !stretch->is_off_cpu && stretch->began_ns <= now) {
+        sample_stretch(context, cpu, stretch, ids, now);
+        if (stretch->serves && !may_interrupt(stretch, now))
+            cpu->periodic.until_ns = 0;
+    }
+    keep_periodic(cpu, now);
+}
+
+/* The next stretch like this one should be found early enough to sample most of it. */
+INLINE void note_overdue(struct trace_cpu *cpu, struct stretch *stretch, uint64_t ran_ns,
+                         uint64_t now)
+{
+    struct periodic *periodic = &cpu->periodic;
+    uint64_t ns = ran_ns * PERIODIC_TIMES, most_ns = PERIOD_MAX_NS;
+    if (periodic->until_ns > now) {
+        ns += periodic->until_ns - now;
+        /* Shorter ones may still be coming. */
+        most_ns = 2 * periodic->every_ns < most_ns ? 2 * periodic->every_ns : most_ns;
+    }
+    periodic->until_ns = now + (ns < LATELY_NS ? ns : LATELY_NS);
+    ns = ran_ns / 3 < most_ns ? ran_ns / 3 : most_ns;
+    periodic->every_ns = ns > PERIOD_MIN_NS ? ns : PERIOD_MIN_NS;
+    stretch->periodic = *periodic;
 }
 
 INLINE void begin_stretch(struct stretch *stretch, uint64_t now, bool has_request)
@@ -262,36 +292,12 @@ INLINE void end_stretch(struct trace_cpu *cpu, struct stretch *stretch, uint64_t
     if (ran_ns < OVERDUE_NS / 2 && *usual_ns < OVERDUE_NS / 2)
         return;
     if (stretch->has_request && ran_ns >= patience(stretch) && ran_ns < FOUND_BY_TICKS_NS)
-        note_overdue(cpu, ran_ns);
+        note_overdue(cpu, stretch, ran_ns, now);
     uint32_t step_ns = *usual_ns / 32 + 1000;
     if (ran_ns < *usual_ns)
         *usual_ns -= *usual_ns > step_ns ? step_ns : *usual_ns;
     else if (*usual_ns < FOUND_BY_TICKS_NS)
         *usual_ns += 3 * step_ns;
-}
-
-/* The thread starts, or resumes, work on a request. */
-INLINE void set_timer_ahead(struct trace_cpu *cpu, const struct stretch *stretch, uint64_t now)
-{
-    if (!config.has_timers || !cpu->allowance_ns || !stretch->has_request ||
-        !may_interrupt(stretch, now))
-        return;
-    /* One that is due at nearly the right time will do. */
-    uint64_t after_ns = patience(stretch);
-    if (now - cpu->wanted_ns < after_ns / 2)
-        return;
-    cpu->wanted_ns = now;
-    cpu->settings_wanted++;
-    if (!cpu->sets_ahead)
-        return;
-    uint64_t before = bpf_ktime_get_ns();
-    set_timer(cpu, now, after_ns);
-    uint32_t cost_ns = bpf_ktime_get_ns() - before, usual_ns = cpu->setting_ns;
-    /* An interrupt in between must not count. */
-    cost_ns = usual_ns && cost_ns > 2 * usual_ns ? 2 * usual_ns : cost_ns;
-    cpu->setting_ns = usual_ns ? usual_ns - usual_ns / 8 + cost_ns / 8 : cost_ns;
-    cpu->sets_ahead = cpu->allowance_ns > cost_ns;
-    cpu->allowance_ns -= cpu->sets_ahead ? cost_ns : cpu->allowance_ns;
 }
 
 /* After a read or a send, once TASK_HOLDING says what it did. */
@@ -306,7 +312,10 @@ INLINE void stacks_note_call(struct trace_cpu *cpu, struct ids ids, uint64_t now
     stretch->serves |= stretch->has_request && task_has(ids.tid, TASK_SERVES);
     if (replies)
         stretch->paused_ns = now;
-    set_timer_ahead(cpu, stretch, now);
+    if (stretch->periodic.until_ns > cpu->periodic.until_ns)
+        cpu->periodic = stretch->periodic;
+    if (may_interrupt(stretch, now))
+        keep_periodic(cpu, now);
 }
 
 /* A thread that holds a request wakes another of its process. */
@@ -388,15 +397,4 @@ INLINE void stacks_note_arrival(uint32_t tid, uint64_t now)
         stretch->paused_ns = now;
     stretch->is_off_cpu = false;
     stretch->has_request = !stretch->is_resting && task_has(tid, TASK_HOLDING);
-}
-
-/* Just after that, in the thread, where a timer can be set: a pool's worker has no read. */
-INLINE void stacks_note_resuming(struct trace_cpu *cpu, struct ids ids)
-{
-    if (!thread_watched(ids))
-        return;
-    uint64_t now = bpf_ktime_get_ns();
-    struct stretch *stretch = stretch_of(ids.tid, now);
-    if (stretch)
-        set_timer_ahead(cpu, stretch, now);
 }

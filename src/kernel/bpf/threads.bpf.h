@@ -205,8 +205,6 @@ int thread_resumes(uint64_t *arguments)
     struct task_struct *task = bpf_get_current_task_btf();
     if (!cpu || !(bool)arguments[0])
         return 0;
-    if (cpu->allowance_ns)
-        stacks_note_resuming(cpu, task_ids(task));
     if (cpu->switched_to == (uint32_t)task->pid)
         return 0;
     struct ids ids = task_ids(task);

@@ -119,6 +119,11 @@ bool connection_is_used(const struct connection *connection)
     return connection->is_used;
 }
 
+bool connection_is_awaited(const struct connection *connection)
+{
+    return upstream_is_awaited(connection->context->holders, &connection->calls.upstream);
+}
+
 int64_t connection_active_ns(const struct connection *connection)
 {
     return connection->active_ns;
@@ -538,8 +543,7 @@ bool connection_expire(struct connection *connection, const struct ending *endin
         request_table_end(table, ending, !is_gone);
     if (table)
         request_table_review(table, now_ns);
-    bool is_awaited =
-        is_call && upstream_is_awaited(connection->context->holders, &connection->calls.upstream);
+    bool is_awaited = is_call && connection_is_awaited(connection);
     if (!is_gone && !skipped &&
         ((table && request_table_next(table, NULL)) || is_awaited || silent_ns < kept_ns))
         return false;

@@ -35,6 +35,8 @@ void connection_free(struct connection *connection);
 bool connection_serves(const struct connection *connection);
 /* Whether a traced thread has read or written it. */
 bool connection_is_used(const struct connection *connection);
+/* Whether a request that has not been answered waits for a call on it. */
+bool connection_is_awaited(const struct connection *connection);
 int64_t connection_active_ns(const struct connection *connection);
 /* NULL until it has data. */
 struct request_table *connection_requests(const struct connection *connection);

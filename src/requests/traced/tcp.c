@@ -90,7 +90,8 @@ static bool expire_connecting(const struct traffic_context *context, void *entry
 {
     struct connection *connection = ((struct tcp_socket *)entry)->connection;
     (void)context;
-    if (!is_last && now_ns - connection_active_ns(connection) < UNREAD_KEPT_NS)
+    if (!is_last && (now_ns - connection_active_ns(connection) < IDLE_KEPT_NS ||
+                     connection_is_awaited(connection)))
         return false;
     connection_fail(connection, OUTCOME_PENDING, now_ns);
     return true;

@@ -365,11 +365,14 @@ TEST(a_connection_that_waits_for_its_accept_inherits_too)
     assert_true(piece_of(second, CAUSE_ACCEPT_BACKLOG, false).ns < 10 * US);
 }
 
+#define FIRST_BYTE 123456789
+
 /* MAIN calls port 80, where WORKER serves `far`. */
 static struct end call_through(struct end *far)
 {
-    struct end near = end_of(far->flow.remote_port, SERVED_PORT);
+    struct end near = end_of(40000, SERVED_PORT);
     near.flow.is_udp = far->flow.is_udp;
+    near.written = far->flow.is_udp ? 0 : FIRST_BYTE;
     takes(first, MAIN, 0);
     sends(&near, MAIN, 10);
     falls_asleep(MAIN, 15);
@@ -381,9 +384,10 @@ static struct end call_through(struct end *far)
     return near;
 }
 
-static void assert_linked(bool is_udp)
+static void assert_linked(bool is_udp, uint16_t seen_port)
 {
-    struct end far = client(40000);
+    struct end far = client(seen_port);
+    far.arrived = far.read = FIRST_BYTE;
     far.flow.is_udp = is_udp;
     struct end near = call_through(&far);
     assert_refers(first, piece_of(first, CAUSE_UPSTREAM, false), &far);
@@ -392,12 +396,17 @@ static void assert_linked(bool is_udp)
 
 TEST(a_call_is_linked_to_the_request_that_served_it)
 {
-    assert_linked(false);
+    assert_linked(false, 40000);
 }
 
 TEST(and_so_is_a_datagram)
 {
-    assert_linked(true);
+    assert_linked(true, 40000);
+}
+
+TEST(and_a_call_whose_port_was_translated)
+{
+    assert_linked(false, 50000);
 }
 
 TEST(a_request_from_the_same_port_of_another_host_is_not_the_call)
@@ -494,6 +503,7 @@ int main(void)
         WITH_ENDS(a_connection_that_waits_for_its_accept_inherits_too),
         WITH_ENDS(a_call_is_linked_to_the_request_that_served_it),
         WITH_ENDS(and_so_is_a_datagram),
+        WITH_ENDS(and_a_call_whose_port_was_translated),
         WITH_ENDS(a_request_from_the_same_port_of_another_host_is_not_the_call),
         WITH_ENDS(a_holder_has_a_message_only_while_it_serves_one),
         WITH_ENDS(a_queue_of_seconds_on_a_busy_thread_is_covered_whole),

@@ -11,7 +11,8 @@ struct calls {
     bool has_served; /* until then, no call can be for a request */
     /* By thread: the call whose reply it last read, if that was not surely some request's. */
     struct request_ref orphans[ORPHAN_SLOTS];
-    struct request_ref served[UINT16_MAX + 1]; /* the latest, by its client's port */
+    struct request_ref served[UINT16_MAX + 1];      /* the latest, by its client's port */
+    struct request_ref by_sequence[UINT16_MAX + 1]; /* for where translation changed that port */
 };
 
 struct calls *calls_new(void)
@@ -79,13 +80,40 @@ static struct request_ref explainer_of(struct traced_request *call)
     return call->far_end.serial ? call->far_end : ref_to(&call->request);
 }
 
+static void note_served(struct calls *calls, struct traced_request *traced)
+{
+    struct request_ref whole = whole_of(traced);
+    calls->served[traced->flow.remote.port] = whole;
+    if (traced->flow.transport != TRANSPORT_TCP)
+        return;
+    /* Many requests share a slot, and a late one must keep it. */
+    struct request_ref *slot = &calls->by_sequence[(uint16_t)traced->in.position];
+    if (calls_look_up(*slot).state != REQUEST_UNANSWERED)
+        *slot = whole;
+}
+
+/* The request that served the call, if that is traced. */
+static struct traced_request *find_served(const struct calls *calls,
+                                          const struct traced_request *call)
+{
+    struct traced_request *served = as_traced(request_of(calls->served[call->flow.local.port]));
+    if (served && is_same_request(call, served))
+        return served;
+    /* Without the port, the size must agree too. */
+    served = as_traced(request_of(calls->by_sequence[(uint16_t)call->out.start]));
+    return served && call->flow.transport == TRANSPORT_TCP && is_same_request(call, served) &&
+                   served->in.bytes == sent_half(call)->bytes
+               ? served
+               : NULL;
+}
+
 void calls_link(const struct traffic_context *context, struct socket_calls *socket,
                 struct traced_request *call, int64_t now_ns)
 {
-    struct request_ref ref = context->calls->served[call->flow.local.port];
-    const struct traced_request *served = as_traced(request_of(ref));
-    if (served && has_out(call) && !call->far_end.serial && is_same_request(call, served)) {
-        call->far_end = ref;
+    struct traced_request *served =
+        has_out(call) && !call->far_end.serial ? find_served(context->calls, call) : NULL;
+    if (served) {
+        call->far_end = ref_to(&served->request);
         call->far_end_ns = (has_out(served) ? served->out.call_ns : now_ns) -
                            max_i64(arrival_start(&served->in.first), call->out.call_ns);
     }
@@ -132,7 +160,7 @@ void calls_read(const struct traffic_context *context, struct socket_calls *sock
             call.request = whole_of(traced);
         call.is_served = kind == KIND_SERVED && !is_reply;
         if (call.is_served) {
-            context->calls->served[traced->flow.remote.port] = call.request;
+            note_served(context->calls, traced);
             traced->is_shared = socket->is_shared |=
                 socket->reader_tid && socket->reader_tid != read->tid;
             socket->reader_tid = read->tid;

@@ -1,4 +1,4 @@
-"""Debian's Redis, nginx and PostgreSQL, each on a free loopback port with files of its own.
+"""Debian's servers, each on a free loopback port with files of its own.
 
     with servers.redis() as server:
         load = server.load(1000)
@@ -134,7 +134,8 @@ def _home() -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def _running(command: Sequence[str], home: Path, ready: str, **options: Any) -> Iterator[int]:
+def _running(command: Sequence[str], home: Path, ready: str, stop: int = signal.SIGINT,
+             **options: Any) -> Iterator[int]:
     """Yields the pid once the log matches `ready`. A trial connection would show in a trace."""
     log = home / "log"
     with log.open("wb") as out:
@@ -148,7 +149,7 @@ def _running(command: Sequence[str], home: Path, ready: str, **options: Any) -> 
             time.sleep(0.01)
         yield process.pid
     finally:
-        process.send_signal(signal.SIGINT)  # a quick, orderly end for all three
+        process.send_signal(stop)
         process.wait(PATIENCE)
 
 
@@ -199,3 +200,29 @@ def postgres(prefix: Sequence[str] = (), options: Sequence[str] = ()) -> Iterato
             server = Postgres(pid, port)
             server.pgbench("--initialize", "--quiet", "--init-steps=dtGvp")
             yield server
+
+
+@contextlib.contextmanager
+def mariadb(prefix: Sequence[str] = (), options: Sequence[str] = ()) -> Iterator[Server]:
+    """With no databases, no passwords, and no waits for the disk."""
+    port = _free_port()
+    with _home() as home:
+        command = [*prefix, _find("mariadbd"), "--no-defaults", f"--datadir={home}",
+                   f"--bind-address={LOOPBACK}", f"--port={port}", f"--socket={home}/socket",
+                   f"--user={pwd.getpwuid(os.geteuid()).pw_name}", "--skip-grant-tables",
+                   "--innodb-log-file-size=16M", "--innodb-flush-log-at-trx-commit=0", *options]
+        with _running(command, home, "ready for connections", signal.SIGKILL) as pid:
+            yield Server(pid, port)
+
+
+@contextlib.contextmanager
+def memcached(prefix: Sequence[str] = (), options: Sequence[str] = ()) -> Iterator[Server]:
+    port = _free_port()
+    command = [*prefix, _find("memcached"), "-l", LOOPBACK, "-p", str(port), "-u", "nobody",
+               *options]
+    with _home() as home:
+        # It writes this file once it listens, and logs nothing unless it logs every request.
+        home.chmod(0o777)
+        ready = {**os.environ, "MEMCACHED_PORT_FILENAME": str(home / "log")}
+        with _running(command, home, "TCP INET", signal.SIGKILL, env=ready) as pid:
+            yield Server(pid, port)

@@ -371,6 +371,7 @@ static void add_stack(struct activity *activity, struct thread_record *thread,
     thread->pid = stack->pid;
     if (!thread->has_symbols)
         meet_thread(activity, thread);
+    activity->host->note_stack(activity->host->context, stack);
     stacks_add(activity, thread, stack);
 }
 

@@ -50,6 +50,8 @@ struct lookups {
     void (*forget_process)(void *context, uint32_t pid);
     void (*unwind)(void *context, const struct trace_stack *stack, struct found_stack *out);
     struct found_name (*mapping_name)(void *context, uint32_t pid, uint64_t address);
+    /* Of every sample, as it arrives; see runtimes.h. */
+    void (*note_stack)(void *context, const struct trace_stack *stack);
 
     /* See socket_asked(). 0 too if the kernel cannot say. */
     uint32_t (*ask_socket)(void *context, uint64_t socket, const struct trace_flow *flow);

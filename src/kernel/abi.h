@@ -343,21 +343,30 @@ struct trace_fault {
 };
 
 enum stack_flag {
-    STACK_ASLEEP = 1 << 0,  /* else running */
-    STACK_IS_COPY = 1 << 1, /* else `data` is a list of return addresses */
+    STACK_ASLEEP = 1 << 0,     /* else running */
+    STACK_IS_COPY = 1 << 1,    /* else `data` is a list of return addresses */
+    STACK_COLLECTING = 1 << 2, /* it has been collecting garbage since its last sample */
 };
 
 struct trace_stack {
     struct trace_header header;
     uint32_t pid, size;
     uint64_t ip, sp, frame_pointer, link;
-    uint64_t since_ns;   /* running: when its stretch of work began */
-    uint8_t call;        /* enum system_call */
-    uint8_t below;       /* so many bytes of a copy lie below `sp` */
-    uint16_t upper;      /* so many at its end are from `frame_pointer` on, past a large frame */
-    uint32_t parent_pid; /* if the process still runs the program that it was forked with */
+    uint64_t since_ns;      /* running: when its stretch of work began */
+    uint8_t call;           /* enum system_call */
+    uint8_t below;          /* so many bytes of a copy lie below `sp` */
+    uint16_t upper;         /* so many at its end are from `frame_pointer` on, past a large frame */
+    uint32_t parent_pid;    /* if the process still runs the program that it was forked with */
+    uint32_t holder_tid;    /* asleep on its runtime's own lock: the thread that has it; or 0 */
+    uint32_t runtime_bytes; /* so many at the very end of `data` were read from its runtime */
     uint8_t data[];
 };
+
+/* How many bytes of `data` are of the stack itself. */
+static inline uint32_t stack_own_bytes(const struct trace_stack *stack)
+{
+    return stack->runtime_bytes < stack->size ? stack->size - stack->runtime_bytes : 0;
+}
 
 /* The same for two stacks that end at one instruction, at one depth. */
 static inline uint64_t stack_site(const struct trace_stack *stack)

@@ -351,6 +351,16 @@ uint32_t probes_runnable(const struct probes *probes)
     return bpf_prog_test_run_opts(probes->run_queue_fd, &run) == 0 ? run.retval : 0;
 }
 
+void probes_set_runtime(const struct probes *probes, uint32_t pid,
+                        const struct runtime_offsets *offsets)
+{
+    int map = loader_map_fd(&probes->loader, "runtimes");
+    if (offsets)
+        bpf_map_update_elem(map, &pid, offsets, BPF_ANY);
+    else
+        bpf_map_delete_elem(map, &pid);
+}
+
 void probes_close(struct probes *probes)
 {
     loader_close(&probes->loader);

@@ -34,11 +34,6 @@ void maps_free(struct process_maps *maps)
     maps_init(maps, 0);
 }
 
-static size_t mapping_count(const struct process_maps *maps)
-{
-    return maps->mappings.size / sizeof(struct mapping);
-}
-
 static char *after_field(char *at)
 {
     at += strcspn(at, " ");
@@ -63,7 +58,7 @@ static void add_line(struct process_maps *maps, char *line)
     if (deleted)
         *deleted = '\0';
     size_t share = mapping.is_code ? 2 : 1;
-    if (mapping_count(maps) >= share * MAPPINGS_MAX || maps->paths.size >= share * PATH_BYTES_MAX)
+    if (maps_count(maps) >= share * MAPPINGS_MAX || maps->paths.size >= share * PATH_BYTES_MAX)
         return;
     buffer_add(&maps->paths, path, strlen(path) + 1);
     buffer_add(&maps->mappings, &mapping, sizeof(mapping));
@@ -161,8 +156,8 @@ static struct mapping *search(const struct process_maps *maps, uint64_t address,
 {
     if (!maps->mappings.size)
         return NULL;
-    struct mapping *mapping = bsearch(&address, maps->mappings.data, mapping_count(maps),
-                                      sizeof(*mapping), compare_address);
+    struct mapping *mapping =
+        bsearch(&address, maps->mappings.data, maps_count(maps), sizeof(*mapping), compare_address);
     return mapping && (mapping->is_code || !wants_code) ? mapping : NULL;
 }
 

@@ -19,6 +19,17 @@ struct process_maps {
     char program_name[64]; /* the one that it was started by, which may be a link's; or empty */
 };
 
+static inline size_t maps_count(const struct process_maps *maps)
+{
+    return maps->mappings.size / sizeof(struct mapping);
+}
+
+/* In order of address. */
+static inline const struct mapping *maps_at(const struct process_maps *maps, size_t index)
+{
+    return (const struct mapping *)maps->mappings.data + index;
+}
+
 void maps_init(struct process_maps *maps, uint32_t pid);
 void maps_free(struct process_maps *maps);
 /* Reads /proc again if the last reading is a second old. */

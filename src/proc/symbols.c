@@ -105,6 +105,11 @@ void symbols_note_process(struct symbols *symbols, uint32_t pid)
     process_of(symbols, pid);
 }
 
+struct process_maps *symbols_maps(struct symbols *symbols, uint32_t pid)
+{
+    return process_of(symbols, pid);
+}
+
 void symbols_forget_process(struct symbols *symbols, uint32_t pid)
 {
     for (size_t i = 0; i < PROCESSES_MAX; i++) {
@@ -344,8 +349,9 @@ size_t symbols_unwind(struct symbols *symbols, const struct stack_sample *sample
             (frame.in_libc && strcmp(frame.name, "start_main") == 0))
             break;
         count -= count && is_hidden_by(&callee, &frame);
-        memcpy(frames[count].name, frame.name, sizeof(frame.name));
-        frames[count++].in_libc = frame.in_libc;
+        frames[count] =
+            (struct stack_frame){.in_libc = frame.in_libc, .address = address, .sp = walk.sp};
+        memcpy(frames[count++].name, frame.name, sizeof(frame.name));
         own_end = frame.in_libc ? own_end : count;
         callee = frame;
         if (strcmp(frame.name, "main") == 0 || !step(&walk, &frame))

@@ -20,14 +20,19 @@ struct stack_sample {
 struct stack_frame {
     char name[FRAME_NAME_MAX]; /* a function, "file+0x1f30" or "[generated code]" */
     bool in_libc;
+    uint64_t address; /* in its code */
+    uint64_t sp;      /* its own data lies from here up to its caller's; only from a copy */
 };
 
+struct process_maps;
 struct symbols;
 
 struct symbols *symbols_new(void);
 void symbols_free(struct symbols *symbols);
 /* Reads its mappings now, so that it can be named after it exits. Cheap if done lately. */
 void symbols_note_process(struct symbols *symbols, uint32_t pid);
+/* The same, and gives them. They are valid until the next call here. */
+struct process_maps *symbols_maps(struct symbols *symbols, uint32_t pid);
 /* After exec, or when a pid is reused. */
 void symbols_forget_process(struct symbols *symbols, uint32_t pid);
 /* Innermost first. Returns how many it found. */

@@ -109,6 +109,13 @@ static struct found_name mapping_name(void *context, uint32_t pid, uint64_t addr
     return settled(context, answer).name;
 }
 
+static void note_stack(void *context, const struct trace_stack *stack)
+{
+    const struct lookups *live = live_of(context);
+    if (live)
+        live->note_stack(live->context, stack);
+}
+
 static uint32_t ask_socket(void *context, uint64_t socket, const struct trace_flow *flow)
 {
     const struct lookups *live = live_of(context);
@@ -187,8 +194,8 @@ static struct wall_clock wall_clock(void *context)
 struct lookups answers_lookups(struct answers *answers)
 {
     /* With no names, so that a new lookup does not compile until it is here too. */
-    return (struct lookups){answers,      thread_name,    container,   idle_state_name,
-                            note_process, forget_process, unwind,      mapping_name,
-                            ask_socket,   list_sockets,   nic_arrival, nic_departure,
-                            wall_clock};
+    return (struct lookups){answers,       thread_name,    container,    idle_state_name,
+                            note_process,  forget_process, unwind,       mapping_name,
+                            note_stack,    ask_socket,     list_sockets, nic_arrival,
+                            nic_departure, wall_clock};
 }

@@ -115,7 +115,8 @@ const struct record_layout record_layouts[] = {
           HEADER, FIELD(trace_stack, pid), GONE("size"), FIELD(trace_stack, ip),
           FIELD(trace_stack, sp), FIELD(trace_stack, frame_pointer), FIELD(trace_stack, link),
           TIME(trace_stack, since_ns), FIELD(trace_stack, call), FIELD(trace_stack, parent_pid),
-          FIELD(trace_stack, below), FIELD(trace_stack, upper), GONE("data")),
+          FIELD(trace_stack, below), FIELD(trace_stack, upper), GONE("data"),
+          FIELD(trace_stack, holder_tid), FIELD(trace_stack, runtime_bytes)),
     EVENT("exit", TRACE_EXIT, trace_header, HEADER),
     EVENT("exec", TRACE_EXEC, trace_header, HEADER),
 };

@@ -37,11 +37,18 @@ static inline void no_sockets(void *context UNUSED,
 {
 }
 
+static void ignore_stack(void *context, const struct trace_stack *stack)
+{
+    (void)context;
+    (void)stack;
+}
+
 static const struct lookups silent_host = {.list_sockets = no_sockets,
                                            .thread_name = no_name,
                                            .container = no_container,
                                            .idle_state_name = no_name,
                                            .note_process = ignore_process,
                                            .forget_process = ignore_process,
+                                           .note_stack = ignore_stack,
                                            .unwind = no_frames,
                                            .mapping_name = anonymous};

@@ -2,6 +2,7 @@
 /* What happens to traced threads: sleeps, wake-ups, waits for a CPU, faults, forks and exits. */
 #pragma once
 
+#include "kernel/bpf/runtimes.bpf.h"
 #include "kernel/bpf/stacks.bpf.h"
 
 #define CGROUP_DEPTH_MAX 16
@@ -326,6 +327,8 @@ int task_forks(uint64_t *arguments)
     uint8_t inherited = bits && child.pid == child.tid ? *bits & (TASK_BY_PID | TASK_BY_CGROUP) : 0;
     /* This also clears whatever an earlier holder of the pid left. */
     task_change(child.tid, 0xff, inherited);
+    if (child.pid == child.tid)
+        runtimes_note_fork(parent.pid, child.pid);
     /* A thread's first wake-up passes no other hook, and may hand it a request. */
     struct trace_cpu *cpu = this_cpu();
     if (cpu && child.pid == parent.pid && task_has(parent.tid, TASK_HOLDING)) {
@@ -350,6 +353,7 @@ int task_execs(uint64_t *arguments)
 {
     struct ids ids = task_ids((struct task_struct *)arguments[0]);
     struct trace_cpu *cpu = this_cpu();
+    runtimes_forget(ids.pid);
     if (cpu && thread_watched(ids))
         emit_header(cpu, TRACE_EXEC, ids.tid);
     return 0;

@@ -36,27 +36,32 @@ static struct found_name container(void *context, uint32_t pid, int64_t now_ns)
 
 static void note_process(void *context, uint32_t pid)
 {
-    symbols_note_process(((struct live_host *)context)->symbols, pid);
+    struct live_host *host = context;
+    symbols_note_process(host->symbols, pid);
+    runtimes_note_process(host->runtimes, pid);
 }
 
 static void forget_process(void *context, uint32_t pid)
 {
-    symbols_forget_process(((struct live_host *)context)->symbols, pid);
+    struct live_host *host = context;
+    symbols_forget_process(host->symbols, pid);
+    runtimes_forget_process(host->runtimes, pid);
+}
+
+static void note_stack(void *context, const struct trace_stack *stack)
+{
+    runtimes_note_stack(((struct live_host *)context)->runtimes, stack);
 }
 
 static void unwind(void *context, const struct trace_stack *stack, struct found_stack *out)
 {
     struct live_host *host = context;
-    struct stack_sample sample = {
-        stack->pid,           stack->ip,   stack->sp,
-        stack->frame_pointer, stack->link, stack->header.flags & STACK_IS_COPY,
-        stack->size,          stack->data, stack->parent_pid,
-        stack->below,         stack->upper};
-    struct stack_frame frames[STACK_FRAMES_MAX];
+    struct frame_list list;
+    const struct stack_frame *frames = list.each;
     _Static_assert(sizeof(frames->name) < FRAME_LINE_MAX, "it must fit with its mark");
-    size_t count = symbols_unwind(host->symbols, &sample, frames, ARRAY_SIZE(frames));
+    runtimes_unwind(host->runtimes, stack, &list);
     char *end = out->text;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < list.count; i++) {
         if (frames[i].in_libc)
             *end++ = LIBC_MARK;
         /* A symbol can hold any byte. */
@@ -110,6 +115,30 @@ static struct wall_clock wall_clock(void *context)
     return now;
 }
 
+static void tell_offsets(void *context, uint32_t pid, const struct runtime_offsets *offsets)
+{
+    probes_set_runtime(((struct live_host *)context)->probes, pid, offsets);
+}
+
+static void tell_unsupported(void *context, const char *cause, const char *remedy)
+{
+    sink_note(((struct live_host *)context)->sink, NOTE_WARNING, "%s; %s", cause, remedy);
+}
+
+bool live_host_open(struct live_host *host)
+{
+    host->symbols = symbols_new();
+    host->runtimes = runtimes_new(all_runtimes, host->symbols,
+                                  (struct runtimes_listener){tell_offsets, tell_unsupported, host});
+    return host->symbols && host->runtimes;
+}
+
+void live_host_close(struct live_host *host)
+{
+    runtimes_free(host->runtimes);
+    symbols_free(host->symbols);
+}
+
 struct lookups live_host_lookups(struct live_host *host)
 {
     return (struct lookups){.context = host,
@@ -120,6 +149,7 @@ struct lookups live_host_lookups(struct live_host *host)
                             .forget_process = forget_process,
                             .unwind = unwind,
                             .mapping_name = mapping_name,
+                            .note_stack = note_stack,
                             .ask_socket = ask_socket,
                             .list_sockets = list_sockets,
                             .nic_arrival = nic_arrival,

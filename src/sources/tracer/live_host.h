@@ -4,18 +4,23 @@
 
 #include "kernel/probes.h"
 #include "proc/container.h"
-#include "proc/symbols.h"
+#include "runtimes/runtimes.h"
 #include "sources/tracer/nics.h"
 
 /* Zero-initialise, and set the first group. */
 struct live_host {
-    struct symbols *symbols;
+    const struct sink *sink;
     const struct probes *probes;
     uint8_t process_bits; /* as in struct trace_config */
     struct nics *nics;
     struct timebase clock;
 
+    struct symbols *symbols;
+    struct runtimes *runtimes;
     struct containers containers;
 };
 
+/* False without memory. Close it whatever the result. */
+bool live_host_open(struct live_host *host);
+void live_host_close(struct live_host *host);
 struct lookups live_host_lookups(struct live_host *host);

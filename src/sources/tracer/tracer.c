@@ -67,14 +67,14 @@ static int prepare(struct tracer *tracer, const struct trace_settings *settings,
         code = probes_load(probes, &config, err);
     if (code)
         return code;
-    host->symbols = symbols_new();
+    host->sink = &tracer->context->sink;
     host->probes = probes;
     host->process_bits = config.process_bits;
     if (settings->feed.format)
         host->clock = *tracer->context->timebase;
     tracer->drops_told = calloc(probes->cpu_count, sizeof(*tracer->drops_told));
     tracer->used_ns = calloc(probes->cpu_count, sizeof(*tracer->used_ns));
-    if (!host->symbols || !tracer->drops_told || !tracer->used_ns)
+    if (!live_host_open(host) || !tracer->drops_told || !tracer->used_ns)
         return fail_memory(err);
     struct correlator_setup *setup = &tracer->setup;
     *setup = (struct correlator_setup){.clock_offset_ns = clock_offset_ns,
@@ -288,7 +288,7 @@ void tracer_close(struct tracer *tracer)
     probes_close(&tracer->probes);
     correlator_free(tracer->correlator);
     nics_close(tracer->host.nics);
-    symbols_free(tracer->host.symbols);
+    live_host_close(&tracer->host);
     free(tracer->drops_told);
     free(tracer->used_ns);
     free(tracer);

@@ -41,6 +41,7 @@ void list_add(char *list, size_t capacity, const char *format, ...) PRINTF_LIKE(
 
 void check_measuring(struct doctor *doctor);
 void check_tracing(struct doctor *doctor);
+void check_runtimes(struct doctor *doctor);
 void check_settings(struct doctor *doctor);
 void check_interfaces(struct doctor *doctor);
 int ask_ethtool(const char *name, void *request);

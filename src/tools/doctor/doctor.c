@@ -13,6 +13,7 @@ void doctor_check(const struct machine *machine, struct checkup *checkup)
     struct doctor doctor = {.machine = machine, .checkup = checkup};
     check_measuring(&doctor);
     check_tracing(&doctor);
+    check_runtimes(&doctor);
     check_settings(&doctor);
     check_interfaces(&doctor);
 }

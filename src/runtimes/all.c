@@ -1,0 +1,5 @@
+#include "runtimes/runtime.h"
+
+const struct runtime *const all_runtimes[] = {
+    NULL,
+};

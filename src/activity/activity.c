@@ -495,7 +495,9 @@ void activity_add_pause(struct activity *activity, uint32_t pid, const struct pa
             break;
         *(struct pause *)timeline_at(pauses, at) = *before;
     }
-    *(struct pause *)timeline_at(pauses, at) = *pause;
+    struct pause *kept = timeline_at(pauses, at);
+    *kept = *pause;
+    kept->runtime = names_keep(activity->names, pause->runtime);
     activity->has_pauses = true;
 }
 

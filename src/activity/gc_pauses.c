@@ -1,6 +1,6 @@
 /* Charges a thread's time to the garbage collections that provably held it up. */
 #include "activity/causes.h"
-#include "activity/records.h"
+#include "activity/slice.h"
 
 /* A thread that waits for CPython's lock tries again every 5 ms. */
 #define RETRY_MAX_NS (6 * MILLISECOND)
@@ -49,10 +49,12 @@ static void charge_held(struct gc_pass *pass, const struct pause *pause, struct 
                       (struct span){pass->left.start_ns, held.start_ns});
     const struct thread_record *collector =
         activity_thread(charges->activity, pause->collector_tid);
+    struct slice slice = slice_of(charges, held);
     if (collector && was_starved(charges->activity, collector, pause->span))
         charge_without_gc(charges, collector->tid, CHARGE_OUTSIDE, held);
     else
-        charge(charges, CAUSE_GC_PAUSE, held, pause->runtime);
+        add_rest_why(&slice, (struct why){CAUSE_GC_PAUSE, pause->reason, NULL},
+                     named(pause->runtime));
     pass->left.start_ns = held.end_ns;
 }
 

@@ -95,6 +95,11 @@ static const struct reason_info reasons[] = {
     [REASON_DEVICE] = {"device", CAUSE_IRQ, NULL},
     [REASON_IRQ_TIMER] = {"timer", CAUSE_IRQ, NULL},
     [REASON_IPI] = {"ipi", CAUSE_IRQ, NULL},
+    [REASON_STOP] = {"stop", CAUSE_GC_PAUSE, NULL},
+    [REASON_ASSIST] = {"assist", CAUSE_GC_PAUSE, NULL},
+    [REASON_SAFEPOINT] = {"safepoint", CAUSE_GC_PAUSE,
+                          "find what asks the JVM for that, such as a thread dump, a profiler or "
+                          "an agent; -Xlog:safepoint lists each one"},
 };
 _Static_assert(ARRAY_SIZE(reasons) == REASON_COUNT, "a reason has no row");
 

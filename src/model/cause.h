@@ -52,6 +52,9 @@ enum reason {
     REASON_DEVICE,
     REASON_IRQ_TIMER,
     REASON_IPI,
+    REASON_STOP,
+    REASON_ASSIST,
+    REASON_SAFEPOINT,
     REASON_COUNT,
 };
 

@@ -68,7 +68,8 @@ const struct record_layout record_layouts[] = {
            FIELD(collection, pid), FIELD(collection, runtime),
            FIELD(collection, pause.span.start_ns),
            TIME(collection, pause.span.end_ns), FIELD(collection, pause.collector_tid),
-           FIELD(collection, pause.stops_all), FIELD(collection, pause.margin_ns)),
+           FIELD(collection, pause.stops_all), FIELD(collection, pause.margin_ns),
+           FIELD(collection, pause.reason)),
 
     EVENT("arrived", TRACE_ARRIVED, trace_packet, PACKET),
     EVENT("datagram", TRACE_ARRIVED, trace_datagram,

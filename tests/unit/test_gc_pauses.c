@@ -3,7 +3,7 @@
 
 static void collect(uint32_t tid, bool stops_all, int64_t margin_us, int64_t from_us, int64_t to_us)
 {
-    struct pause pause = {{at(from_us), at(to_us)}, "runtime", tid, stops_all, margin_us * US};
+    struct pause pause = {{at(from_us), at(to_us)}, "runtime", tid, stops_all, margin_us * US, 0};
     activity_add_pause(activity, MAIN, &pause);
 }
 

@@ -305,10 +305,13 @@ static void take_hit(void *context, const struct uprobe_hit *hit)
     int64_t end_ns = max_i64((int64_t)hit->time_ns, start_ns), offset = prober->clock_offset_ns;
     if (start_ns && hit->slot >= PROBE_SPECS_MAX) {
         const struct runtime *runtime = runtime_of(hit->slot);
-        activity_add_pause(
-            prober->settings.activity, hit->pid,
-            &(struct pause){
-                {start_ns, end_ns}, runtime->markers.text, hit->tid, true, runtime->margin_ns});
+        activity_add_pause(prober->settings.activity, hit->pid,
+                           &(struct pause){{start_ns, end_ns},
+                                           runtime->markers.text,
+                                           hit->tid,
+                                           true,
+                                           runtime->margin_ns,
+                                           REASON_STOP});
     } else if (start_ns) {
         /* A slow probe on a return instruction costs its time after the span. */
         const struct probe_cost *cost = &prober->cost[hit->slot];

@@ -170,8 +170,9 @@ static void add_span(void *explainer, const struct shm_entry *entry)
         return;
     int64_t offset_ns = watch->view.clock_offset_ns;
     struct span span = {entry->start_ns - offset_ns, entry->end_ns - offset_ns};
-    activity_add_pause(watch->view.activity, entry->pid,
-                       &(struct pause){span, entry->name, entry->tid, entry->role == ROLE_GC, 0});
+    activity_add_pause(
+        watch->view.activity, entry->pid,
+        &(struct pause){span, entry->name, entry->tid, entry->role == ROLE_GC, 0, REASON_NONE});
 }
 
 /* Returns whether symbols would name some culprit better. */

@@ -61,7 +61,7 @@ static void on_entry(void *context, const struct shm_entry *entry)
         struct span span = {entry->start_ns - offset, entry->end_ns - offset};
         activity_add_pause(
             app->view.activity, entry->pid,
-            &(struct pause){span, entry->name, entry->tid, entry->role == ROLE_GC, 0});
+            &(struct pause){span, entry->name, entry->tid, entry->role == ROLE_GC, 0, REASON_NONE});
     }
 }
 

@@ -39,7 +39,7 @@ enum frame_flag {
     FRAME_BEGINS = 1 << 0, /* a client's: it opens a request, and so ends the one before in order */
     FRAME_ENDS = 1 << 1,   /* the last of a request, or of its reply */
     FRAME_ASIDE = 1 << 2,  /* it is no request's: a ping, a window update, a goodbye */
-    FRAME_RESETS = 1 << 3, /* either party gives the request up */
+    FRAME_RESETS = 1 << 3, /* either party gives the request up; the size may be 0 */
     /* The request gets no reply. A server's frame, of size 0, says so of the awaited one. */
     FRAME_NO_REPLY = 1 << 4,
     /* With FRAME_BEGINS: if one with this id and memo is open, this only asks again. */

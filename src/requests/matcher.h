@@ -15,9 +15,10 @@ struct connection_facts {
     const struct sink *sink; /* for warnings */
     const char *service;
     enum link_mode link_mode;
-    bool is_new;      /* its handshake was seen */
-    bool is_udp;      /* so each chunk is a whole datagram */
-    bool takes_turns; /* its protocol is known to */
+    bool is_new;         /* its handshake was seen */
+    bool is_udp;         /* so each chunk is a whole datagram */
+    bool takes_turns;    /* its protocol is known to */
+    struct names *names; /* for operations */
 };
 
 /* Whether data set out before its sender could have had all that the other party had sent. */
@@ -50,17 +51,23 @@ struct chunk {
 
 /* Why a connection's open requests get no more bytes. */
 struct ending {
-    enum outcome outcome; /* for those that are unfinished */
+    enum outcome outcome; /* for those that are unfinished; OUTCOME_OK if bytes were missed */
     int64_t end_ns;
     int64_t closed_ns; /* when `closer` closed its end; 0 if neither has */
     enum party closer;
 };
 
+/* How much of a connection's payload its matcher can use. */
+enum appetite {
+    APPETITE_NONE,  /* it is encrypted, or of no known protocol */
+    APPETITE_TASTE, /* enough to recognise a protocol by */
+    APPETITE_FRAMES,
+    APPETITE_MORE, /* boundaries have lain in bytes that were not seen */
+};
+
 struct matcher {
     /* Of zeroed memory: for each connection, and for what all of them learn together. */
     size_t state_size, shared_size;
-    /* By a connection's first chunk. */
-    bool (*recognises)(const struct chunk *first);
     /* Its arguments last as long as `state`. */
     void (*begin)(void *state, void *shared, struct request_table *table,
                   const struct connection_facts *facts);
@@ -71,4 +78,8 @@ struct matcher {
     bool (*expects_replies)(void *state);
     /* The table closes whatever this leaves open. More chunks may follow. */
     void (*end)(void *state, const struct ending *ending);
+    /* These may be NULL. */
+    enum appetite (*appetite)(void *state);
+    void (*clean_up)(void *state);
+    void (*clean_up_shared)(void *shared);
 };

@@ -10,31 +10,22 @@
 struct request_pool {
     const struct request_source *source;
     void *context;
-    const struct matcher *const *matchers;
+    const struct matcher *matcher;
     struct request_list spare, finished;
     uint64_t serial, refusals;
-    size_t allocated, held, matcher_count;
-    void *shared[]; /* by matcher */
+    size_t allocated, held;
+    max_align_t shared[];
 };
 
 struct request_pool *request_pool_new(const struct request_source *source, void *context,
-                                      const struct matcher *const *matchers)
+                                      const struct matcher *matcher)
 {
-    size_t count = 0;
-    while (matchers[count])
-        count++;
-    struct request_pool *pool = calloc(1, sizeof(*pool) + count * sizeof(void *));
+    struct request_pool *pool = calloc(1, sizeof(*pool) + matcher->shared_size);
     if (!pool)
         return NULL;
-    *pool = (struct request_pool){source, context, matchers, .matcher_count = count};
+    *pool = (struct request_pool){source, context, .matcher = matcher};
     TAILQ_INIT(&pool->spare);
     TAILQ_INIT(&pool->finished);
-    for (size_t i = 0; i < count; i++) {
-        if (!(pool->shared[i] = calloc(1, max_size(matchers[i]->shared_size, 1)))) {
-            request_pool_free(pool);
-            return NULL;
-        }
-    }
     return pool;
 }
 
@@ -56,8 +47,8 @@ void request_pool_free(struct request_pool *pool)
         next = TAILQ_NEXT(request, in_list);
         free(request);
     }
-    for (size_t i = 0; i < pool->matcher_count; i++)
-        free(pool->shared[i]);
+    if (pool->matcher->clean_up_shared)
+        pool->matcher->clean_up_shared(pool->shared);
     free(pool);
 }
 
@@ -159,12 +150,8 @@ const struct request_source *request_pool_source(const struct request_pool *pool
     return pool->source;
 }
 
-const struct matcher *request_pool_matcher(const struct request_pool *pool,
-                                           const struct chunk *first, void **shared)
+const struct matcher *request_pool_matcher(struct request_pool *pool, void **shared)
 {
-    size_t i = 0;
-    while (i + 1 < pool->matcher_count && !pool->matchers[i]->recognises(first))
-        i++;
-    *shared = pool->shared[i];
-    return pool->matchers[i];
+    *shared = pool->shared;
+    return pool->matcher;
 }

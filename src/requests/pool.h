@@ -32,7 +32,7 @@ TAILQ_HEAD(request_list, request);
 
 /* NULL when memory runs out. */
 struct request_pool *request_pool_new(const struct request_source *source, void *context,
-                                      const struct matcher *const *matchers);
+                                      const struct matcher *matcher);
 /* After its tables. What was not emitted is dropped. */
 void request_pool_free(struct request_pool *pool);
 /* Emits in order of finishing, up to the first request that was active after `time_ns`. */
@@ -53,6 +53,5 @@ bool request_pool_hold(struct request_pool *pool, struct request *request);
 void request_pool_release(struct request_pool *pool, struct request *request);
 
 const struct request_source *request_pool_source(const struct request_pool *pool);
-/* The first that recognises the chunk, and the memory that its connections share. */
-const struct matcher *request_pool_matcher(const struct request_pool *pool,
-                                           const struct chunk *first, void **shared);
+/* With the memory that its connections share. */
+const struct matcher *request_pool_matcher(struct request_pool *pool, void **shared);

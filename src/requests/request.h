@@ -35,15 +35,17 @@ struct request {
     const char *service;
     struct half halves[2]; /* by enum party */
     struct operation operation;
-    int64_t active_ns;     /* of its latest event */
-    int64_t end_ns;        /* when it was given up, if it never finished */
+    uint64_t id, memo; /* as in struct frame */
+    int64_t active_ns; /* of its latest event */
+    int64_t end_ns;    /* when it was given up, if it never finished */
     uint8_t link, outcome;
-    bool is_paired;    /* if not, it has one half, and nobody waits for the other */
-    bool is_closed;    /* it takes no more bytes */
-    bool is_hidden;    /* it gives no message */
-    bool is_withdrawn; /* its halves proved to be unrelated, so each gives a message */
-    bool is_resumed;   /* its reply went on after a silence, so it has given a message before */
-    bool is_explained; /* the source has its message ready; any change clears this */
+    bool is_paired;      /* if not, it has one half, and nobody waits for the other */
+    bool is_closed;      /* it takes no more bytes */
+    bool is_hidden;      /* it gives no message */
+    bool may_have_ended; /* in bytes that were not seen */
+    bool is_withdrawn;   /* its halves proved to be unrelated, so each gives a message */
+    bool is_resumed;     /* its reply went on after a silence, so it has given a message before */
+    bool is_explained;   /* the source has its message ready; any change clears this */
     bool is_finished, is_held, is_due; /* the last: it would have been emitted, but is held */
 };
 

@@ -64,6 +64,8 @@ void request_table_free(struct request_table *table)
     for (struct request *request; (request = request_table_next(table, NULL)) != NULL;)
         drop(table, request);
     free(table->lapsed);
+    if (table->matcher && table->matcher->clean_up)
+        table->matcher->clean_up(table->state);
     free(table->state);
     free(table);
 }
@@ -72,7 +74,7 @@ void request_table_add(struct request_table *table, const struct chunk *chunk)
 {
     if (!table->state) {
         void *shared;
-        const struct matcher *matcher = request_pool_matcher(table->pool, chunk, &shared);
+        const struct matcher *matcher = request_pool_matcher(table->pool, &shared);
         if (!(table->state = calloc(1, matcher->state_size)))
             return;
         table->matcher = matcher;
@@ -139,6 +141,28 @@ void request_take(struct request_table *table, struct request *request, uint64_t
     table->source->take(table->owner, request, range, how);
 }
 
+void request_table_take_again(struct request_table *table, uint64_t end)
+{
+    const struct chunk *chunk = table->chunk;
+    end = end < chunk->range.end ? end : chunk->range.end;
+    for (struct request *request = NULL;
+         table->taken < end && (request = request_table_next(table, request)) != NULL;) {
+        struct half *half = &request->halves[chunk->from];
+        struct byte_range range = {half->range.start > table->taken ? half->range.start
+                                                                    : table->taken,
+                                   half->range.end < end ? half->range.end : end};
+        if (!half->has_data || range.start >= range.end)
+            continue;
+        table->latest[chunk->from] = ref_to(request);
+        half->last_ns = chunk->last_ns;
+        request->active_ns = chunk->now_ns;
+        request->is_explained = false;
+        table->source->take(table->owner, request, range, TAKING_MORE);
+        table->taken = range.end;
+    }
+    table->taken = end;
+}
+
 void request_join(struct request_table *table, struct request *whole, struct request *part,
                   bool restarts)
 {
@@ -187,7 +211,7 @@ void request_close(struct request_table *table, struct request *request)
 
 static void withdraw(const struct request_table *table, struct request *request)
 {
-    if (!request->is_paired)
+    if (!request->is_paired || request->link == LINK_EXACT)
         return;
     if (table->facts.link_mode == LINKING_TURNS || request->is_resumed) {
         request_set_link(request, LINK_GUESSED);
@@ -239,8 +263,8 @@ bool request_table_is_overdue(const struct request_table *table, int64_t silent_
 static void keep_lapsed(struct request_table *table)
 {
     const struct request *last = request_table_newest(table);
-    if (!last || !last->is_paired || lacks_reply(last) || last->is_resumed || table->facts.is_udp ||
-        !has_left(table, last, true))
+    if (!last || !last->is_paired || last->link == LINK_EXACT || lacks_reply(last) ||
+        last->is_resumed || table->facts.is_udp || !has_left(table, last, true))
         return;
     forget_lapsed(table);
     if ((table->lapsed = malloc(table->source->copied_size)) != NULL)
@@ -283,6 +307,12 @@ void request_table_abandon(struct request_table *table)
 bool request_table_expects_replies(const struct request_table *table)
 {
     return !table->matcher || table->matcher->expects_replies(table->state);
+}
+
+enum appetite request_table_appetite(const struct request_table *table)
+{
+    return table->matcher && table->matcher->appetite ? table->matcher->appetite(table->state)
+                                                      : APPETITE_TASTE;
 }
 
 struct request *request_table_latest(const struct request_table *table, enum party party)
@@ -328,11 +358,31 @@ void request_table_release(struct request_table *table)
     table->held_until_ns = 0;
 }
 
-void request_table_review(struct request_table *table, int64_t now_ns)
+static size_t hide_pair(struct request *request)
+{
+    bool was_shown = request->is_paired && !request->is_hidden;
+    request->is_hidden |= request->is_paired;
+    return was_shown;
+}
+
+size_t request_table_take_back(struct request_table *table)
+{
+    size_t count = 0;
+    for (struct request *held = table->held; held; held = held->next_held)
+        count += hide_pair(held);
+    for (struct request *closed = TAILQ_FIRST(&table->closed); closed;
+         closed = TAILQ_NEXT(closed, in_list))
+        count += hide_pair(closed);
+    request_table_release(table);
+    return count;
+}
+
+bool request_table_review(struct request_table *table, int64_t now_ns)
 {
     if (table->held_until_ns && (now_ns >= table->held_until_ns ||
                                  (table->held && now_ns - table->held->active_ns >= HELD_NS_MAX)))
         request_table_release(table);
+    return table->held_until_ns != 0;
 }
 
 void request_table_set_multiplexed(struct request_table *table)

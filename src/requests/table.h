@@ -14,6 +14,8 @@
 
 /* No matcher ends a request sooner. */
 #define SILENCE_NS SECOND
+/* The connection's close may have been missed. */
+#define REPLY_WAIT_NS (600 * SECOND)
 #define TABLE_REQUESTS_MAX 4096
 
 /* For sources: */
@@ -34,9 +36,10 @@ bool request_table_is_overdue(const struct request_table *table, int64_t silent_
 void request_table_end(struct request_table *table, const struct ending *ending, bool may_resume);
 /* For when some of its bytes were missed: finishes whole requests, and drops the rest. */
 void request_table_abandon(struct request_table *table);
-/* Ends a hold that has lasted long enough. */
-void request_table_review(struct request_table *table, int64_t now_ns);
+/* Ends a hold that has lasted long enough. Returns whether one goes on. */
+bool request_table_review(struct request_table *table, int64_t now_ns);
 bool request_table_expects_replies(const struct request_table *table);
+enum appetite request_table_appetite(const struct request_table *table);
 /* The request that has the party's latest bytes, unless it is finished. */
 struct request *request_table_latest(const struct request_table *table, enum party party);
 /* Goes through the unfinished requests, closed ones first. Start with NULL. */
@@ -51,6 +54,8 @@ struct request *request_resume(struct request_table *table);
 /* Gives the chunk's next `size` bytes to the request, or with NULL to none. */
 void request_take(struct request_table *table, struct request *request, uint64_t size,
                   bool restarts);
+/* The chunk's bytes before `end` have owners already: a send that wrote less is being repeated. */
+void request_table_take_again(struct request_table *table, uint64_t end);
 void request_join(struct request_table *table, struct request *whole, struct request *part,
                   bool restarts);
 void request_set_link(struct request *request, enum link link);
@@ -62,6 +67,8 @@ size_t request_table_open_count(const struct request_table *table);
 /* Holds the requests that finish from now on. */
 void request_table_hold(struct request_table *table, int64_t until_ns);
 void request_table_release(struct request_table *table);
-/* Its pairing is false. Withdraws the requests that are held, and all that finish later. */
+/* The pairs that are held or closed were false, and give no message. Returns how many. */
+size_t request_table_take_back(struct request_table *table);
+/* Its turns are false. Withdraws those that are held, and all that finish later. */
 void request_table_set_multiplexed(struct request_table *table);
 bool request_table_is_multiplexed(const struct request_table *table);

@@ -46,21 +46,14 @@ static void end(void *state __attribute__((unused)),
 {
 }
 
-static bool starts_with_three(const struct chunk *first)
-{
-    return first->range.end - first->range.start == UINT64_C(3) * BYTES;
-}
-
 static void use_ids(const char *of_requests, const char *of_replies, int frames)
 {
     static const struct matcher by_id = {
-        sizeof(struct framing), 0, starts_with_three, begin, add, patience_ns, always, end};
-    static const struct matcher *matchers[3] = {&by_id};
-    matchers[1] = all_matchers[0];
+        sizeof(struct framing), 0, begin, add, patience_ns, always, .end = end};
     ids[CLIENT] = of_requests;
     ids[SERVER] = of_replies;
     frames_in_reply = frames;
-    start_traffic(matchers);
+    start_traffic(&by_id);
 }
 
 static void assert_emitted(size_t index, uint64_t sequence, int64_t start_us, int64_t end_us)
@@ -126,23 +119,12 @@ TEST(a_caller_s_requests_in_one_send_end_with_their_own_replies)
     assert_emitted(2, 0, 0, 300);
 }
 
-TEST(a_connection_that_no_other_matcher_recognises_takes_turns)
-{
-    struct end socket = client(1);
-    use_ids("", "", 1);
-    exchange(&socket, 0);
-    finish(100);
-    assert_int_equal(emitted_count, 1);
-    assert_int_equal(emitted[0].link, LINK_TURN);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         WITH_TRAFFIC(each_request_of_a_read_has_its_own_arrival_and_its_own_reply),
         WITH_TRAFFIC(replies_that_interleave_keep_their_own_bytes_and_ends),
         WITH_TRAFFIC(a_caller_s_requests_in_one_send_end_with_their_own_replies),
-        WITH_TRAFFIC(a_connection_that_no_other_matcher_recognises_takes_turns),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,7 +5,7 @@
 
 #include <netinet/tcp.h>
 
-#include "requests/matchers/all.h"
+#include "requests/matchers/content.h"
 #include "requests/traced/sockets.h"
 #include "requests/traced/tcp.h"
 #include "requests/traced/traffic.h"
@@ -41,21 +41,21 @@ static inline bool is_late(void *context __attribute__((unused)), const struct m
     return asked->total_ns > late_ns;
 }
 
-static inline void start_traffic(const struct matcher *const *matchers)
+static inline void start_traffic(const struct matcher *matcher)
 {
     static struct source_context context = {.sink.put = collect, .may_be_spike = is_late};
     static struct trace_tables tables;
     context.names = names;
     traffic_free(traffic);
-    traffic = must(traffic_new(&(struct traffic_context){&settings, &context, &silent_host,
-                                                         matchers, activity, .tables = &tables}));
+    traffic = must(traffic_new(&(struct traffic_context){&settings, &context, &silent_host, matcher,
+                                                         activity, .tables = &tables}));
 }
 
 static inline int set_up_traffic(void **state)
 {
     set_up(state);
     settings = (struct trace_settings){0};
-    start_traffic(all_matchers);
+    start_traffic(&content_matcher);
     emitted = must(calloc(MESSAGES_MAX, sizeof(*emitted)));
     emitted_count = 0;
     late_ns = DURATION_MAX;

@@ -1,6 +1,7 @@
 #include "requests/matchers/turns.h"
 
-#include "requests/matchers/certainty.h"
+#include <stdlib.h>
+
 #include "requests/matchers/multiplexing.h"
 
 /* So many writes in a second with nothing the other way make a stream one-way. */
@@ -11,8 +12,6 @@
 #define STREAM_PARTS 16
 /* A download or upload pauses less often than this, and keeps its whole time. */
 #define STREAM_PART_BYTES 8192
-/* The connection's close may have been missed. */
-#define REPLY_WAIT_NS (600 * SECOND)
 /* For a first request in many parts, which may be a one-way stream. */
 #define DOUBTFUL_REPLY_WAIT_NS (10 * SECOND)
 
@@ -43,12 +42,19 @@ struct turns {
     } current;
 };
 
-static void begin(void *state, void *shared, struct request_table *table,
-                  const struct connection_facts *facts)
+struct turns *turns_new(struct request_table *table, const struct connection_facts *facts,
+                        struct service_histories *services, bool is_under_way)
 {
-    *(struct turns *)state = (struct turns){
-        table, facts, shared, .history.is_new = facts->is_new,
-        .multiplexing = {.table = table, .may_hold = !facts->is_udp && !facts->takes_turns}};
+    struct turns *turns = malloc(sizeof(*turns));
+    if (turns)
+        *turns = (struct turns){
+            table,
+            facts,
+            services,
+            .history.is_new = facts->is_new && !is_under_way,
+            .multiplexing = {.table = table, .may_hold = !facts->is_udp && !facts->takes_turns},
+            .is_answered = is_under_way};
+    return turns;
 }
 
 static struct service_history *service(const struct turns *turns)
@@ -310,9 +316,8 @@ static void notice_one_way(struct turns *turns, int64_t now_ns)
     }
 }
 
-static void add(void *state, const struct chunk *chunk)
+void turns_add(struct turns *turns, const struct chunk *chunk)
 {
-    struct turns *turns = state;
     struct request *turn = request_table_newest(turns->table);
     uint64_t size = chunk->range.end - chunk->range.start;
     bool is_anew = false;
@@ -332,9 +337,19 @@ static void add(void *state, const struct chunk *chunk)
     notice_one_way(turns, chunk->now_ns);
 }
 
-static int64_t patience_ns(void *state)
+struct request *turns_stop(struct turns *turns, const struct chunk *chunk, bool keeps_current)
 {
-    const struct turns *turns = state;
+    struct request *current = keeps_current && !turns->is_answered
+                                  ? join_parts(turns)
+                                  : request_table_newest(turns->table);
+    if (keeps_current && current && lacks_reply(current))
+        return current;
+    close_current(turns, chunk);
+    return NULL;
+}
+
+int64_t turns_patience_ns(const struct turns *turns)
+{
     const struct request *turn = request_table_newest(turns->table);
     if (!turn || !turn->is_paired || turns->facts->is_udp)
         return SILENCE_NS;
@@ -344,15 +359,13 @@ static int64_t patience_ns(void *state)
                             : SILENCE_NS;
 }
 
-static bool expects_replies(void *state)
+bool turns_expect_replies(const struct turns *turns)
 {
-    const struct turns *turns = state;
     return turns->is_answered || may_be_answered(turns);
 }
 
-static void end(void *state, const struct ending *ending)
+void turns_end(struct turns *turns, const struct ending *ending)
 {
-    struct turns *turns = state;
     struct request *first = request_table_oldest(turns->table);
     struct request *last = request_table_newest(turns->table);
     /* Reads that all came from one packet are one request in any case. */
@@ -372,13 +385,3 @@ static void end(void *state, const struct ending *ending)
                                   .ended_ns = ending->closed_ns});
     multiplexing_end(&turns->multiplexing);
 }
-
-const struct matcher turn_matcher = {
-    .state_size = sizeof(struct turns),
-    .shared_size = sizeof(struct service_histories),
-    .begin = begin,
-    .add = add,
-    .patience_ns = patience_ns,
-    .expects_replies = expects_replies,
-    .end = end,
-};

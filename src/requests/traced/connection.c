@@ -169,7 +169,8 @@ static struct request_table *table_of(struct connection *connection)
                                      pairs ? settings->link_mode : LINKING_NONE,
                                      connection->setup.is_new,
                                      is_udp,
-                                     settings->replies_are_prompt};
+                                     settings->replies_are_prompt,
+                                     context->names};
     return connection->table = request_table_new(context->pool, &facts, connection);
 }
 

@@ -10,7 +10,7 @@ struct traffic_context {
     const struct trace_settings *settings;
     const struct source_context *source;
     const struct lookups *host;
-    const struct matcher *const *matchers;
+    const struct matcher *matcher;
     struct activity *activity;
     struct consumer *consumer; /* NULL without --feed */
     struct trace_tables *tables;

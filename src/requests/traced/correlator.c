@@ -3,7 +3,7 @@
 #include <netinet/tcp.h>
 #include <stdlib.h>
 
-#include "requests/matchers/all.h"
+#include "requests/matchers/content.h"
 #include "requests/traced/connection.h"
 #include "requests/traced/consumer.h"
 #include "requests/traced/packets.h"
@@ -57,7 +57,7 @@ struct correlator *correlator_new(const struct trace_settings *settings,
         .settings = settings,
         .source = context,
         .host = host,
-        .matchers = all_matchers,
+        .matcher = &content_matcher,
         .activity = activity,
         .consumer = correlator->consumer,
         .tables = tables,

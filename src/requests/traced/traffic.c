@@ -22,7 +22,7 @@ struct traffic_context *traffic_new(const struct traffic_context *given)
     traffic->sink = &given->source->sink;
     traffic->names = given->source->names;
     bool reacts = given->settings->output.port;
-    if (!(traffic->pool = request_pool_new(&traced_source, traffic, given->matchers)) ||
+    if (!(traffic->pool = request_pool_new(&traced_source, traffic, given->matcher)) ||
         !(traffic->holders = calloc(1, sizeof(*traffic->holders))) ||
         (!given->settings->has_plain_stages && !roots_begin(traffic->holders, traffic->sink)) ||
         !(traffic->listeners = listeners_new()) || !(traffic->sockets = sockets_new()) ||

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/hash_table.h"
-#include "requests/matchers/all.h"
+#include "requests/matchers/content.h"
 #include "requests/table.h"
 #include "sources/import/roles.h"
 #include "sources/import/transfer.h"
@@ -157,7 +157,7 @@ struct tcp_capture *tcp_capture_new(const struct job *job)
     capture->job = job;
     TAILQ_INIT(&capture->by_age);
     capture->roles = roles_new(job->settings);
-    capture->pool = request_pool_new(&source, capture, all_matchers);
+    capture->pool = request_pool_new(&source, capture, &content_matcher);
     if (capture->roles && capture->pool)
         return capture;
     tcp_capture_free(capture);
@@ -368,7 +368,7 @@ static void make_table(struct tcp_capture *capture, struct connection *connectio
     struct connection_facts facts = {
         job->sink,
         names_keep(job->context->names, endpoint_name(&connection->server->endpoint).text),
-        job->settings->link_mode, .is_new = connection->is_new};
+        job->settings->link_mode, .is_new = connection->is_new, .names = job->context->names};
     connection->table = request_table_new(capture->pool, &facts, connection);
 }
 

@@ -71,6 +71,7 @@ static void begin(const struct captured_request *captured, enum message_kind kin
     message->start_ns = captured->transfers[from].first_ns;
     message->sequence = (uint32_t)half->range.start;
     message->bytes = half->bytes;
+    message->operation = captured->request.operation;
 }
 
 void captured_half_message(const struct captured_request *captured, enum party from,
@@ -96,7 +97,7 @@ void captured_pair_message(const struct captured_request *captured, struct messa
     begin(captured, captured->local == SERVER ? KIND_SERVED : KIND_CALLED, CLIENT, message);
     message->reply_bytes = pair->halves[SERVER].bytes;
     message->link = pair->link;
-    message->outcome = lacks_reply(pair) ? pair->outcome : OUTCOME_OK;
+    message->outcome = lacks_reply(pair) || pair->link == LINK_EXACT ? pair->outcome : OUTCOME_OK;
 
     int64_t answered_ns = lacks_reply(pair) ? pair->end_ns : reply->first_ns;
     if (captured->local == SERVER) {

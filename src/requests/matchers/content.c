@@ -1,0 +1,247 @@
+#include "requests/matchers/content.h"
+
+#include <stdlib.h>
+
+#include "requests/matchers/framed.h"
+#include "requests/matchers/turns.h"
+#include "requests/table.h"
+
+/* A connection gets this many tries. Any write may begin a request, but a turn is likelier to. */
+#define TRIES 512
+#define TRIES_FOR_TURN 32
+
+struct shared {
+    struct naming *naming;
+    struct service_histories histories;
+};
+
+struct content {
+    struct request_table *table;
+    const struct connection_facts *facts;
+    struct shared *shared;
+    struct framed *framed; /* it is kept while the framing is lost */
+    struct turns *turns;   /* NULL while there is framing, and before the first chunk */
+    bool is_framed;
+    bool is_multiplexed; /* as the last protocol said */
+
+    /* For recognising: */
+    struct frame_reader reader;
+    enum party last_from;
+    bool is_first[2]; /* the party has sent nothing since the connection, or its protocol, began */
+    bool has_sent;
+    int tries;
+};
+
+static void begin(void *state, void *shared, struct request_table *table,
+                  const struct connection_facts *facts)
+{
+    bool has_protocol = facts->link_mode != LINKING_NONE && !facts->takes_turns;
+    *(struct content *)state =
+        (struct content){table, facts, shared, .is_first = {facts->is_new, facts->is_new},
+                         .tries = has_protocol ? TRIES : 0};
+}
+
+static enum parsed try_parser(struct content *content, const struct parser *parser,
+                              const struct frame_input *input)
+{
+    struct shared *shared = content->shared;
+    enum parsed parsed =
+        input->is_udp && !parser->takes_udp ? PARSED_BAD : parser->recognise(input);
+    if (parsed != PARSED_OK)
+        return parsed;
+    if (!shared->naming && !(shared->naming = naming_new(content->facts->names)))
+        return PARSED_BAD;
+    struct framed *framed = framed_new(parser, content->table, content->facts, shared->naming);
+    parsed = !framed                            ? PARSED_BAD
+             : input->is_first || input->is_udp ? PARSED_OK
+                                                : framed_resume(framed, input);
+    framed_free(parsed == PARSED_OK ? content->framed : framed);
+    if (parsed == PARSED_OK)
+        content->framed = framed;
+    return parsed;
+}
+
+static enum parsed try_parsers(struct content *content, const struct frame_input *input)
+{
+    enum parsed best =
+        content->framed && !input->is_udp ? framed_resume(content->framed, input) : PARSED_BAD;
+    for (const struct parser *const *parser = all_parsers; *parser && best != PARSED_OK; parser++) {
+        enum parsed parsed = try_parser(content, *parser, input);
+        best = parsed > best ? parsed : best;
+    }
+    return best;
+}
+
+/* With `may_wait`, the reader keeps bytes that are too few to tell by. */
+static bool recognise_from_reader(struct content *content, const struct chunk *chunk, bool may_wait)
+{
+    struct frame_reader *reader = &content->reader;
+    struct frame_input input;
+    while (frame_reader_look(reader, chunk, content->facts->is_udp, &input)) {
+        enum parsed parsed = try_parsers(content, &input);
+        if (parsed == PARSED_OK) {
+            /* Only what came before this chunk counts as kept. */
+            reader->kept.size =
+                reader->next < chunk->range.start ? (size_t)(chunk->range.start - reader->next) : 0;
+            return true;
+        }
+        if (parsed == PARSED_BAD || input.is_cut)
+            break;
+        if (frame_reader_keep(reader, chunk, &input))
+            continue;
+        if (may_wait)
+            return false;
+        break;
+    }
+    frame_reader_move_to(reader, 0);
+    return false;
+}
+
+static bool recognise(struct content *content, const struct chunk *chunk)
+{
+    struct frame_reader *reader = &content->reader;
+    bool begins_turn = !content->has_sent || chunk->from != content->last_from;
+    if (reader->kept.size && !begins_turn &&
+        reader->next + reader->kept.size == chunk->range.start) {
+        if (recognise_from_reader(content, chunk, true))
+            return true;
+        if (reader->kept.size)
+            return false;
+    }
+    frame_reader_move_to(reader, chunk->range.start);
+    reader->is_first = content->is_first[chunk->from];
+    bool greets = reader->is_first && !content->has_sent;
+    if (!chunk->seen_count || (chunk->from == SERVER && !greets))
+        return false;
+    content->tries -= begins_turn ? TRIES_FOR_TURN : 1;
+    return recognise_from_reader(content, chunk, begins_turn);
+}
+
+static void start_framing(struct content *content, const struct chunk *chunk)
+{
+    bool began_before = content->reader.kept.size && chunk->from == CLIENT;
+    struct request *begun = content->turns ? turns_stop(content->turns, chunk, began_before) : NULL;
+    free(content->turns);
+    content->turns = NULL;
+    content->is_framed = true;
+    framed_start(content->framed, &content->reader, chunk->from, begun,
+                 content->is_first[chunk->from == CLIENT ? SERVER : CLIENT]);
+}
+
+static void start_turns(struct content *content, bool is_under_way)
+{
+    if (content->is_multiplexed)
+        request_table_set_multiplexed(content->table);
+    content->turns =
+        turns_new(content->table, content->facts, &content->shared->histories, is_under_way);
+}
+
+/* The next protocol may begin in the same chunk. Returns whether it does. */
+static bool leave_protocol(struct content *content, const struct chunk *chunk)
+{
+    uint64_t position = framed_position(content->framed, chunk->from);
+    framed_free(content->framed);
+    content->framed = NULL;
+    content->has_sent = position < chunk->range.end;
+    content->is_first[CLIENT] = content->is_first[SERVER] = content->reader.is_first = true;
+    content->is_first[chunk->from] = !content->has_sent;
+    frame_reader_move_to(&content->reader, position);
+    if (content->has_sent && recognise_from_reader(content, chunk, true))
+        return true;
+    if (content->has_sent)
+        request_take(content->table, NULL, chunk->range.end - position, false);
+    return false;
+}
+
+static void add_frames(struct content *content, const struct chunk *chunk)
+{
+    for (enum framing framing; (framing = framed_add(content->framed, chunk)) != FRAMING_GOES_ON;
+         start_framing(content, chunk)) {
+        content->is_framed = false;
+        content->is_multiplexed = framed_is_multiplexed(content->framed);
+        content->tries = TRIES;
+        if (framing == FRAMING_LOST)
+            start_turns(content, true);
+        if (framing == FRAMING_LOST || !leave_protocol(content, chunk))
+            return;
+    }
+}
+
+static void add(void *state, const struct chunk *chunk)
+{
+    struct content *content = state;
+    if (!content->is_framed && (content->tries > 0 || content->reader.kept.size) &&
+        recognise(content, chunk))
+        start_framing(content, chunk);
+    content->is_first[chunk->from] = false;
+    content->has_sent = true;
+    content->last_from = chunk->from;
+    if (!content->is_framed && !content->turns)
+        start_turns(content, false);
+    if (content->is_framed)
+        add_frames(content, chunk);
+    else if (content->turns)
+        turns_add(content->turns, chunk);
+}
+
+static int64_t patience_ns(void *state)
+{
+    const struct content *content = state;
+    return content->is_framed ? framed_patience_ns(content->framed)
+           : content->turns   ? turns_patience_ns(content->turns)
+                              : SILENCE_NS;
+}
+
+static bool expects_replies(void *state)
+{
+    const struct content *content = state;
+    return !content->turns || turns_expect_replies(content->turns);
+}
+
+static enum appetite appetite(void *state)
+{
+    const struct content *content = state;
+    if (!content->is_framed && content->tries <= 0)
+        return APPETITE_NONE;
+    return !content->framed                       ? APPETITE_TASTE
+           : framed_lacked_bytes(content->framed) ? APPETITE_MORE
+                                                  : APPETITE_FRAMES;
+}
+
+static void end(void *state, const struct ending *ending)
+{
+    struct content *content = state;
+    frame_reader_move_to(&content->reader, 0);
+    if (ending->outcome == OUTCOME_OK)
+        content->is_first[CLIENT] = content->is_first[SERVER] = false;
+    if (content->is_framed)
+        framed_end(content->framed, ending);
+    else if (content->turns)
+        turns_end(content->turns, ending);
+}
+
+static void clean_up(void *state)
+{
+    struct content *content = state;
+    framed_free(content->framed);
+    free(content->turns);
+    buffer_free(&content->reader.kept);
+}
+
+static void clean_up_shared(void *shared)
+{
+    naming_free(((struct shared *)shared)->naming);
+}
+
+const struct matcher content_matcher = {
+    .state_size = sizeof(struct content),
+    .shared_size = sizeof(struct shared),
+    .begin = begin,
+    .add = add,
+    .patience_ns = patience_ns,
+    .expects_replies = expects_replies,
+    .end = end,
+    .appetite = appetite,
+    .clean_up = clean_up,
+    .clean_up_shared = clean_up_shared,
+};

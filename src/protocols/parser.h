@@ -84,7 +84,7 @@ enum parsed {
 struct parser {
     enum protocol protocol;
     bool answers_by_id; /* or else in order */
-    bool takes_udp;
+    bool takes_udp, has_replies_like_requests;
     size_t state_size; /* of zeroed memory for each connection */
     /*
      * Whether these bytes, which begin a read or write on a connection of unknown protocol, are

@@ -299,6 +299,12 @@ static struct frame_text error_status(struct frame_text error)
     return (struct frame_text){"ERR", 3};
 }
 
+static bool is_unknown_command(struct frame_text error)
+{
+    static const char start[] = "ERR unknown ";
+    return error.length > strlen(start) && memcmp(error.start, start, strlen(start)) == 0;
+}
+
 static bool ends_with(struct frame_text word, const char *known)
 {
     size_t length = strlen(known);
@@ -348,6 +354,9 @@ static enum parsed begin_reply(struct redis *redis, const struct frame_input *in
     }
     redis->has_just_confirmed &= token.count > 0;
     frame->status = is_error ? error_status(token.text) : (struct frame_text){"OK", 2};
+    /* What was taken for its name may then be anything that was typed. */
+    if (is_error && is_unknown_command(token.text))
+        frame->name = (struct frame_text){"(unknown)", 9};
     frame->operation_flags = is_error ? OPERATION_FAILED : 0;
     frame->size = token.size;
     redis->values[SERVER] = (struct value){token.count, flags};
@@ -391,6 +400,7 @@ static enum parsed resume(void *state, const struct frame_input *input)
 
 const struct parser redis_parser = {
     .protocol = PROTOCOL_REDIS,
+    .has_replies_like_requests = true,
     .state_size = sizeof(struct redis),
     .recognise = recognise,
     .parse = parse,

@@ -72,7 +72,10 @@ class Conversation:
         self.now, self.packets = EPOCH, []
 
     def send(self, side, after, size=0, flags=ACK, back=0, seen=True, unacked=0, dsack=False):
-        """`back` starts it that far before the next byte. The capture misses it unless `seen`."""
+        """`size` may be the bytes themselves. `back` starts them that far before the next byte.
+        The capture misses them unless `seen`."""
+        data = bytes(size)
+        size = len(data)
         self.now += after * 1000
         source, destination = self.ends[side], self.ends[1 - side]
         sequence, acked = self.next[side] - back, (self.next[1 - side] - unacked) % 2**32
@@ -81,8 +84,7 @@ class Conversation:
                              (5 + len(options) // 4) << 4, flags, 65535, 0)
         self.next[side] = max(self.next[side], sequence + size + bool(flags & (SYN | FIN)))
         if seen:
-            datagram = ip(source[0], destination[0], 6, header + options + bytes(size),
-                          self.now // 1000)
+            datagram = ip(source[0], destination[0], 6, header + options + data, self.now // 1000)
             self.packets.append((self.now, datagram))
         return self
 

@@ -297,3 +297,35 @@ class Turns(Captures):
         done = self.run_on(pcap(flood + Conversation().open().turns(3).packets))
         self.assertEqual(done.summary["messages"], 3)
         self.assertIn("65,536 TCP connections", done.err)
+
+
+class Protocols(Captures):
+    GET, VALUE = b"*2\r\n$3\r\nGET\r\n$1\r\nk\r\n", b"$1\r\nv\r\n"
+
+    def pipelines(self, talk, count):
+        for _ in range(count):
+            talk.send(CLIENT, 1000, self.GET * 2).send(SERVER, 100, self.VALUE * 2)
+        return talk
+
+    def test_each_request_of_a_pipeline_has_its_own_time(self):
+        talk = Conversation().open().send(CLIENT, 9, self.GET * 2).send(CLIENT, 50, self.GET)
+        talk.send(SERVER, 100, self.VALUE).send(SERVER, 300, self.VALUE * 2)
+        _, messages = self.messages(talk.packets)
+        self.assertEqual([(m["total_ns"], m["link"], m["bytes"]) for m in messages],
+                         [(us * 1000, "exact", 20) for us in (150, 450, 400)])
+
+    def test_a_retransmit_delays_every_request_behind_it(self):
+        talk = self.pipelines(Conversation().open(by_server=5, by_client=100), 150)
+        talk.send(CLIENT, 900, self.GET * 3)
+        for _ in range(3):
+            talk.send(SERVER, 30, self.VALUE)
+        talk.send(CLIENT, 100, unacked=14).send(SERVER, 200_000, self.VALUE, back=14)
+        _, messages = self.messages(self.pipelines(talk, 5).packets)
+        self.assertEqual(len(messages), 313)
+        self.assertEqual(verdicts(messages), [("remote", "retransmit")] * 2)
+
+    def test_an_old_connection_s_server_is_known_by_content(self):
+        talk = Conversation().send(SERVER, 0, b"*1\r\n$6\r\nsecret\r\n")
+        _, messages = self.messages(self.pipelines(talk, 4).packets)
+        self.assertEqual([(m["service"], m["total_ns"]) for m in messages if m["kind"] == "called"],
+                         [("10.0.0.2:50000", 100_000)] * 6)

@@ -79,9 +79,10 @@ TEST(some_commands_get_no_reply_and_a_goodbye_is_no_request)
         ASKS("PING\r\nsecret word\r\n\r\n*1\r\n$4\r\nQUIT\r\n"),
         ANSWERS("+PONG\r\n-ERR unknown command 'secret'\r\n+OK\r\n"),
     };
-    assert_requests_however_cut(steps, 0,
-                                "redis CLIENT REPLY [unpaired]\nredis SET [unpaired]\n"
-                                "redis GET -> OK\nredis PING -> OK\nredis ? -> ERR [failed]\n");
+    assert_requests_however_cut(
+        steps, 0,
+        "redis CLIENT REPLY [unpaired]\nredis SET [unpaired]\n"
+        "redis GET -> OK\nredis PING -> OK\nredis (unknown) -> ERR [failed]\n");
 }
 
 TEST(bodies_are_skipped_by_length_without_being_seen)

@@ -233,6 +233,22 @@ static void clean_up_shared(void *shared)
     naming_free(((struct shared *)shared)->naming);
 }
 
+enum likeness content_likeness(const uint8_t *bytes, size_t size, uint64_t sent)
+{
+    struct frame_input input = {CLIENT, bytes, min_size(size, FRAME_SEEN_MAX), sent,
+                                .is_cut = size < sent || size >= FRAME_SEEN_MAX};
+    for (const struct parser *const *parser = all_parsers; *parser && size; parser++) {
+        input.from = CLIENT;
+        if ((*parser)->recognise(&input) != PARSED_OK)
+            continue;
+        input.from = SERVER;
+        return (*parser)->recognise(&input) == PARSED_OK ? UNLIKE_REQUEST
+               : (*parser)->has_replies_like_requests    ? LIKE_REQUEST
+                                                         : ONLY_REQUEST;
+    }
+    return UNLIKE_REQUEST;
+}
+
 const struct matcher content_matcher = {
     .state_size = sizeof(struct content),
     .shared_size = sizeof(struct shared),

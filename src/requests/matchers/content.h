@@ -7,3 +7,12 @@
 #include "requests/matcher.h"
 
 extern const struct matcher content_matcher;
+
+enum likeness {
+    UNLIKE_REQUEST,
+    LIKE_REQUEST, /* but so are some of its protocol's replies */
+    ONLY_REQUEST,
+};
+
+/* Of a TCP write of `sent` bytes that begins with these. It can show which end is the client. */
+enum likeness content_likeness(const uint8_t *bytes, size_t size, uint64_t sent);

@@ -1,5 +1,5 @@
 /*
- * Pairs requests with replies by a protocol's own frames, in order or by id.
+ * Cuts a connection's chunks into its protocol's frames, and gives each to its request.
  *
  * Where a boundary was not seen, a protocol with ids goes on from the next frame that it can find,
  * and leaves out the requests whose end it may have missed. One that answers in order cannot tell

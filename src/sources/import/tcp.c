@@ -32,9 +32,10 @@ struct connection {
     struct hash_link link;
     TAILQ_ENTRY(connection) by_age;
     struct sender senders[2];
-    struct sender *server;        /* NULL until it is known which is which */
-    struct request_table *table;  /* NULL until it has data too */
-    const struct sender *writing; /* whose segment is being added */
+    struct sender *server;               /* NULL until it is known which is which */
+    const struct sender *may_have_asked; /* until then: whose latest data looked like a request */
+    struct request_table *table;         /* NULL until it has data too */
+    const struct sender *writing;        /* whose segment is being added */
     enum vantage vantage;
     int64_t now_ns, data_ns, handshake_ns;
     int64_t closed_ns; /* by its first FIN */
@@ -68,6 +69,14 @@ static struct request *latest_request(const struct connection *connection,
 {
     return connection->table ? request_table_latest(connection->table, party_of(connection, sender))
                              : NULL;
+}
+
+/* How far its data has been acknowledged. */
+static uint64_t acknowledged_position(const struct sender *sender)
+{
+    return sender->position - (sequence_before(sender->acknowledged, sender->next)
+                                   ? sender->next - sender->acknowledged
+                                   : 0);
 }
 
 static struct transfer *latest_transfer(const struct connection *connection,
@@ -115,6 +124,9 @@ static void join(struct request *whole, const struct request *part, enum taking 
 static bool has_left(void *owner, const struct request *request, bool surely)
 {
     const struct connection *connection = owner;
+    const struct half *reply = &request->halves[SERVER];
+    if (request->link == LINK_EXACT && reply->has_data)
+        return surely || acknowledged_position(connection->server) >= reply->range.end;
     for (const struct sender *from = connection->senders; from < connection->senders + 2; from++)
         if ((surely || !request->is_paired) && latest_request(connection, from) == request &&
             sequence_before(from->acknowledged, from->next))
@@ -207,14 +219,15 @@ static void close_connection(struct tcp_capture *capture, struct connection *con
     free_connection(connection);
 }
 
-/* What was missed may have been the end of the open request, or the start of another. */
+/* What was missed may have been the end of an open request, or the start of another. */
 static void leave_out_open(struct tcp_capture *capture, struct connection *connection)
 {
-    struct request *open = connection->table ? request_table_newest(connection->table) : NULL;
+    struct request_table *table = connection->table;
     connection->missed_data = true;
-    if (open && open->is_paired && !open->is_hidden) {
-        open->is_hidden = true;
-        capture->unseen++;
+    for (struct request *open = table ? request_table_oldest(table) : NULL; open;
+         open = request_table_next(table, open)) {
+        capture->unseen += open->is_paired && !open->is_hidden && !open->whole.serial;
+        open->is_hidden |= open->is_paired;
     }
 }
 
@@ -266,14 +279,44 @@ static void take_acknowledgement(struct tcp_capture *capture, struct connection 
     if (sequence_before(of->acknowledged, segment->acknowledged))
         of->acknowledged = segment->acknowledged;
     struct transfer *transfer = latest_transfer(connection, of);
-    if (transfer && segment->reports_duplicate)
-        transfer_undo_wait(transfer);
+    for (struct request *request = NULL;
+         segment->reports_duplicate && connection->table &&
+         (request = request_table_next(connection->table, request)) != NULL;)
+        if (request->link == LINK_EXACT || request == latest_request(connection, of))
+            transfer_undo_wait(
+                &((struct captured_request *)request)->transfers[party_of(connection, of)]);
     if (transfer)
         transfer->met_closed_window |= segment->window == 0;
     if (sequence_before(of->next + of->has_finished, segment->acknowledged)) {
         leave_out_open(capture, connection);
         move_on(of, segment->acknowledged);
     }
+}
+
+static void delay(struct request *request, enum party party, bool was_overtaken, int64_t now_ns)
+{
+    struct transfer *transfer = &((struct captured_request *)request)->transfers[party];
+    if (now_ns < transfer_end(transfer))
+        return;
+    if (was_overtaken) {
+        transfer_extend(transfer, &(struct transfer){.last_ns = now_ns});
+    } else {
+        transfer->latest_wait_ns = now_ns - transfer_end(transfer);
+        transfer->waited_after_ns += transfer->latest_wait_ns;
+    }
+}
+
+/* All that was sent from there on is held behind the hole. A request that has a reply was not. */
+static void delay_from(struct connection *connection, const struct sender *from, uint64_t position,
+                       bool was_overtaken)
+{
+    enum party party = party_of(connection, from);
+    for (struct request *request = NULL;
+         (request = request_table_next(connection->table, request)) != NULL;)
+        if (request->link == LINK_EXACT && request->halves[party].has_data &&
+            request->halves[party].range.end > position &&
+            (party == SERVER || lacks_reply(request)))
+            delay(request, party, was_overtaken, connection->now_ns);
 }
 
 static void take_old_data(struct tcp_capture *capture, struct connection *connection,
@@ -296,20 +339,16 @@ static void take_old_data(struct tcp_capture *capture, struct connection *connec
     if (was_overtaken)
         sink_tally(capture->job->sink, (struct tally_window){TALLY_REORDERED, 1, now_ns, now_ns});
     capture->retransmits += !was_overtaken;
-    const struct request *request = latest_request(connection, from);
-    struct transfer *transfer = latest_transfer(connection, from);
-    if (!is_needed || !request || now_ns < transfer_end(transfer))
+    struct request *request = latest_request(connection, from);
+    if (is_needed && connection->table)
+        delay_from(connection, from, from->position - (from->next - segment->sequence),
+                   was_overtaken);
+    if (!is_needed || !request || request->link == LINK_EXACT)
         return;
     /* Earlier writes are gone, but the latest is held behind the hole as well. */
-    if (request->is_paired && !request->whole.serial &&
-        from->next - end >= request->halves[party_of(connection, from)].bytes)
-        return;
-    if (was_overtaken) {
-        transfer_extend(transfer, &(struct transfer){.last_ns = now_ns});
-    } else {
-        transfer->latest_wait_ns = now_ns - transfer_end(transfer);
-        transfer->waited_after_ns += transfer->latest_wait_ns;
-    }
+    if (!request->is_paired || request->whole.serial ||
+        from->next - end < request->halves[party_of(connection, from)].bytes)
+        delay(request, party_of(connection, from), was_overtaken, now_ns);
 }
 
 /* No timer runs in a capture, so what a silence has ended is found out when data comes again. */
@@ -336,12 +375,15 @@ static void add_chunk(struct connection *connection, struct sender *from,
     const struct transfer *before = latest_transfer(connection, from);
     const struct sender *other = other_end(connection, from);
     int64_t now_ns = connection->now_ns;
-    struct seen_bytes seen = {0, segment->payload, segment->captured};
+    uint32_t old = new_bytes < segment->bytes ? segment->bytes - new_bytes : 0;
+    struct seen_bytes seen = {new_bytes + old - segment->bytes,
+                              segment->payload + min_size(old, segment->captured),
+                              segment->captured - min_size(old, segment->captured)};
     struct chunk chunk = {
         .from = party_of(connection, from),
         .range = {from->position, from->position + new_bytes},
         .seen = &seen,
-        .seen_count = segment->sequence == from->next && segment->captured,
+        .seen_count = seen.size > 0,
         .first_ns = now_ns,
         .last_ns = now_ns,
         .now_ns = now_ns,
@@ -356,13 +398,28 @@ static void add_chunk(struct connection *connection, struct sender *from,
     from->is_within_write = !(segment->flags & TH_PUSH) && segment->bytes >= FULL_SEGMENT_MIN;
 }
 
-static void make_table(struct tcp_capture *capture, struct connection *connection)
+static void find_server_by_content(struct tcp_capture *capture, struct connection *connection,
+                                   struct sender *from, const struct segment *segment)
+{
+    enum likeness likeness = content_likeness(segment->payload, segment->captured, segment->bytes);
+    struct sender *other = other_end(connection, from);
+    if (likeness == ONLY_REQUEST)
+        set_server(capture, connection, other);
+    else if (likeness == UNLIKE_REQUEST && connection->may_have_asked == other)
+        set_server(capture, connection, from);
+    connection->may_have_asked = likeness == LIKE_REQUEST ? from : NULL;
+}
+
+static void make_table(struct tcp_capture *capture, struct connection *connection,
+                       struct sender *from, const struct segment *segment)
 {
     const struct job *job = capture->job;
     struct sender *ends = connection->senders;
     for (size_t i = 0; i < 2 && !connection->server; i++)
         if (roles_is_server(capture->roles, &ends[i].endpoint, &ends[!i].endpoint))
             set_server(capture, connection, &ends[i]);
+    if (!connection->server)
+        find_server_by_content(capture, connection, from, segment);
     if (!connection->server)
         return;
     struct connection_facts facts = {
@@ -382,7 +439,7 @@ static void take_new_data(struct tcp_capture *capture, struct connection *connec
     }
     capture->retransmits += sequence_before(segment->sequence, from->next);
     if (!connection->table)
-        make_table(capture, connection);
+        make_table(capture, connection, from, segment);
     if (connection->table) {
         catch_up(connection, from);
         add_chunk(connection, from, segment);

@@ -11,6 +11,7 @@ struct chain_link {
     uint64_t episode; /* 0 unless it is a spike */
     int64_t delay_ns; /* a spike's excess, or else the total */
     int64_t end_ns;
+    const char *operation, *root_operation; /* its own, and that of its main blame */
     bool is_broken, is_call, is_own_root;
     struct root root; /* the message itself, unless it waited for a later tier */
 };
@@ -104,6 +105,8 @@ static void follow_call(const struct chains *chains, const struct message *messa
                         link->root.blame.cause != CAUSE_RETRANSMIT;
     if (link->is_own_root && (blame->inherited || ends_outside)) {
         verdict->chain_is_broken = link->is_broken;
+        if (link->is_call && link->operation)
+            verdict->main.operation = link->operation;
         return;
     }
     verdict->root = link->root;
@@ -119,10 +122,12 @@ static void follow_holder(const struct message *message, const struct chain_link
         if (waited_too && (!blame->holder.tid || blame->holder.tid == next->holder.tid)) {
             blame->holder = next->holder;
             blame->holder_number = next->holder_number;
+            blame->holder_operation = next->holder_operation;
         }
         return;
     }
     blame->holder_number = link->number;
+    blame->holder_operation = link->operation;
     /* In a queue for a lock, each is woken by the one ahead. The holder is who held up them all. */
     int64_t shared_ns = min_i64(link->end_ns - message->start_ns, next->explained_ns);
     bool same_clock = link->number || message_is_only_link(message);
@@ -130,6 +135,7 @@ static void follow_holder(const struct message *message, const struct chain_link
         shared_ns * 2 > blame->explained_ns && next->holder.tid != message->origin.tid) {
         blame->holder = next->holder;
         blame->holder_number = next->holder_number;
+        blame->holder_operation = next->holder_operation;
     }
 }
 
@@ -138,6 +144,7 @@ static void follow_blocker(const struct chain_link *link, struct blame *blame)
 {
     const struct blame *own = &link->root.blame;
     blame->behind = link->number;
+    blame->operation = link->root_operation;
     if (link->is_own_root && !own->inherited && own->stack && own->cause == CAUSE_APP_WORK &&
         blame->cause == CAUSE_APP_WORK && !own->has_accomplices) {
         blame->reason = own->reason;
@@ -202,6 +209,8 @@ void chains_add(struct chains *chains, const struct message *message, uint64_t n
         .episode = verdict->episode,
         .delay_ns = verdict->excess_ns,
         .end_ns = message_end(message),
+        .operation = message->operation.name,
+        .root_operation = verdict->main.operation,
         .is_broken = verdict->chain_is_broken,
         .is_own_root = !verdict->root.is_known,
         .is_call = message->origin.kind == KIND_CALLED,

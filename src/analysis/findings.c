@@ -14,6 +14,7 @@ static void free_blame(struct blame *blame)
 {
     free((char *)blame->culprit.name);
     free((char *)blame->stack);
+    free((char *)blame->holder_operation);
     free((char *)blame->holder.comm);
     free((char *)blame->holder.stack);
     free((char *)blame->holder.culprit.name);
@@ -94,7 +95,8 @@ static void take_longest(struct findings *findings, struct finding *finding,
                          const struct blame *root, const char *service)
 {
     struct blame blame = *root;
-    blame.stack = NULL;
+    blame.stack = blame.operation = NULL;
+    blame.holder_operation = copy(findings, root->holder_operation);
     blame.culprit.name = copy(findings, root->culprit.name);
     blame.holder.comm = copy(findings, root->holder.comm);
     blame.holder.stack = copy(findings, root->holder.stack);
@@ -171,6 +173,8 @@ void findings_add(struct findings *findings, const struct judged *judged)
     add_example(findings, finding, judged, service);
     finding->spikes++;
     finding->victims += is_victim;
+    leaders_add(&finding->operations, root->operation, excess_ns);
+    leaders_add(&finding->blocked, judged->message->operation.name, is_victim);
     finding->unexplained += (judged->message->flags & MESSAGE_EVIDENCE_LOST) != 0;
     if (!is_victim && !repeats)
         add_own_spike(finding, judged);
@@ -259,6 +263,8 @@ static void absorb(struct finding *into, const struct finding *from)
     into->spikes += from->spikes;
     into->own_spikes += from->own_spikes;
     into->victims += from->victims;
+    leaders_merge(&into->operations, &from->operations);
+    leaders_merge(&into->blocked, &from->blocked);
     /* The two may share episodes, so only this many are sure. */
     into->episodes = from->episodes > into->episodes ? from->episodes : into->episodes;
     into->excess_ns = add_saturating(into->excess_ns, from->excess_ns);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/judge.h"
+#include "analysis/leaders.h"
 
 #define FINDINGS_MAX 128
 #define FINDING_PATHS_MAX 8
@@ -26,7 +27,9 @@ struct finding {
         char *frames;
         int64_t ns;
     } paths[FINDING_PATHS_MAX];
-    int64_t sampled_ns; /* of the spikes that had a stack */
+    int64_t sampled_ns;        /* of the spikes that had a stack */
+    struct leaders operations; /* in which the root lay, by excess */
+    struct leaders blocked;    /* those of the victims, by count */
 };
 
 struct root_tally {

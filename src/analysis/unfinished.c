@@ -1,8 +1,12 @@
 #include "analysis/unfinished.h"
 
+#include <stdio.h>
+
 void unfinished_add(struct unfinished *unfinished, const struct judged *judged)
 {
     const struct message *message = judged->message;
+    if (message->operation.flags & OPERATION_WAITS)
+        return;
     if (message->outcome <= OUTCOME_OK || message->stage_count == 0) {
         unfinished->longest_finished_ns =
             max_i64(unfinished->longest_finished_ns, message->total_ns);
@@ -26,6 +30,8 @@ void unfinished_add(struct unfinished *unfinished, const struct judged *judged)
         .stuck_in = message->stages[message->stage_count - 1],
         .outcome = message->outcome,
     };
+    if (message->operation.name)
+        snprintf(oldest[at].operation, OPERATION_SIZE, "%s", message->operation.name);
 }
 
 static bool was_in_flight(const struct unfinished *unfinished, int64_t age_ns)

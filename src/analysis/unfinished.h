@@ -7,6 +7,7 @@
 
 struct unfinished_request {
     struct origin origin;
+    char operation[OPERATION_SIZE]; /* empty for none */
     uint64_t number;
     int64_t start_ns, age_ns;
     struct stage stuck_in;

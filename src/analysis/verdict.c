@@ -230,7 +230,8 @@ static bool ends_are_tied(const struct excesses *excesses, const int64_t side_ex
 void verdict_make(struct verdict *verdict, const struct message *message,
                   const struct profile *normal, int64_t excess_ns)
 {
-    *verdict = (struct verdict){.excess_ns = excess_ns, .main.cpu = -1};
+    *verdict = (struct verdict){
+        .excess_ns = excess_ns, .main.cpu = -1, .main.operation = message->operation.name};
     if (message->stage_count == 0)
         return;
     struct excesses excesses;
@@ -262,6 +263,7 @@ void verdict_make(struct verdict *verdict, const struct message *message,
     size_t at = largest_stage(&excesses, suspects);
     verdict->main =
         blame_stage(&excesses, at, suspects, one_side ? worst : SIDE_UNKNOWN, excess_ns);
+    verdict->main.operation = verdict->main.inherited ? NULL : message->operation.name;
     if (one_side && ends_are_tied(&excesses, side_excess, side_stages, worst))
         verdict->main.side = SIDE_UNKNOWN;
     else

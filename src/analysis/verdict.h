@@ -22,6 +22,8 @@ struct blame {
     struct lock_holder holder;
     uint64_t other;                 /* the evidence's link, a serial */
     uint64_t behind, holder_number; /* numbers of messages, or 0 */
+    /* Of the request in which the delay arose, and of the holder's; NULL if not known. */
+    const char *operation, *holder_operation;
 };
 
 /* For `upstream`: the message at the last tier that the delay could be followed to. */

@@ -14,7 +14,8 @@ void csv_header(struct buffer *out)
         out,
         "stages,side,stage,cause,culprit,excess_ns,explained_ns,episode,id,"
         "reason,stack,inherited,behind,workers,holder_pid,holder_tid,holder_comm,holder_number,"
-        "root_service,root_number,root_cause,root_reason,root_culprit,chain_broken\n");
+        "root_service,root_number,root_cause,root_reason,root_culprit,chain_broken,"
+        "protocol,operation,status,failed,role,trace_id,span_id,parent\n");
 }
 
 /* For words of our own, which need no quoting. */
@@ -106,6 +107,21 @@ static void chain_cells(struct buffer *out, const struct verdict *verdict)
     buffer_puts(out, verdict->chain_is_broken ? "true" : "false");
 }
 
+static void request_cells(struct buffer *out, const struct message *message)
+{
+    const struct operation *operation = &message->operation;
+    struct trace_text ids = trace_context_text(&operation->trace);
+    word(out, protocol_name(operation->protocol));
+    foreign_text(out, operation->name);
+    foreign_text(out, operation->status);
+    word(out, (operation->flags & OPERATION_FAILED) ? "true" : "false");
+    word(out, role_name(operation->flags));
+    word(out, ids.trace_id);
+    word(out, ids.span_id);
+    if (message->parent)
+        buffer_decimal(out, (int64_t)message->parent);
+}
+
 void csv_message(struct buffer *out, const struct judged *judged, const struct summary *summary)
 {
     const struct message *message = judged->message;
@@ -133,5 +149,7 @@ void csv_message(struct buffer *out, const struct judged *judged, const struct s
         buffer_printf(out, "%" PRIu64, message->id);
     buffer_puts(out, ",");
     chain_cells(out, judged->verdict);
+    buffer_puts(out, ",");
+    request_cells(out, message);
     buffer_puts(out, "\n");
 }

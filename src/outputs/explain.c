@@ -51,6 +51,26 @@ void explain_particulars(struct buffer *out, const struct message *message)
         buffer_printf(out, "%sevents that could explain it were lost", joiner(out, start));
 }
 
+void explain_request(struct buffer *out, const struct message *message)
+{
+    const struct operation *operation = &message->operation;
+    struct trace_text ids = trace_context_text(&operation->trace);
+    size_t start = out->size;
+    buffer_puts(out, operation->name ? operation->name : "");
+    if (operation->protocol)
+        buffer_printf(out, operation->name ? " (%s)" : "%s", protocol_name(operation->protocol));
+    if (operation->status)
+        buffer_printf(out, "%sstatus %s", joiner(out, start), operation->status);
+    if (operation->flags & OPERATION_FAILED)
+        buffer_printf(out, "%sfailed", joiner(out, start));
+    if (message->parent)
+        buffer_printf(out, "%smade for #%" PRIu64, joiner(out, start), message->parent);
+    if (ids.trace_id[0])
+        buffer_printf(out, "%strace %s", joiner(out, start), ids.trace_id);
+    if (ids.span_id[0])
+        buffer_printf(out, "%sspan %s", joiner(out, start), ids.span_id);
+}
+
 void explain_evidence(struct buffer *out, const struct evidence *evidence)
 {
     size_t start = out->size;
@@ -90,7 +110,8 @@ static void end_paragraph(struct layout *layout, const char *lead, enum ink ink)
 
 static bool was_judged(const struct message *message)
 {
-    return message_has_total(message) && !message_is_guessed(message);
+    return message_has_total(message) && !message_is_guessed(message) &&
+           !(message->operation.flags & OPERATION_WAITS);
 }
 
 static void put_outcome(struct layout *layout)
@@ -101,7 +122,10 @@ static void put_outcome(struct layout *layout)
     buffer_printf(line, "#%" PRIu64, waterfall->number);
     if (message_has_total(message))
         buffer_printf(line, " took %s", format_duration(message->total_ns).text);
-    if (!was_judged(message)) {
+    if (message->operation.flags & OPERATION_WAITS) {
+        buffer_puts(line, "; it waits by design, so it is never a spike");
+        end_paragraph(layout, "✓ ", INK_GOOD);
+    } else if (!was_judged(message)) {
         buffer_puts(line, message_has_total(message)
                               ? ", but its pairing is a guess, so it blames nobody"
                               : " has only one stamp, and so no time");
@@ -129,6 +153,8 @@ static void put_heading(struct layout *layout)
     end_paragraph(layout, "  what   ", INK_PLAIN);
     explain_particulars(line, &waterfall->message);
     end_paragraph(layout, "         ", INK_PLAIN);
+    explain_request(line, &waterfall->message);
+    end_paragraph(layout, "  asked  ", INK_PLAIN);
     if (origin->flow.local.ip_version || origin->flow.remote.ip_version)
         buffer_printf(line, "%s %s ↔ %s", transport_name(origin->flow.transport),
                       endpoint_name(&origin->flow.local).text,

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "outputs/finding_operations.h"
 #include "outputs/json_writer.h"
 #include "outputs/line.h"
 #include "outputs/next_step.h"
@@ -80,13 +81,19 @@ static void put_unknown(struct buffer *out, const struct finding *finding,
 {
     const struct blame *blame = &finding->blame;
     uint64_t count = finding->own_spikes + finding->victims;
-    buffer_printf(out, "no cause is known for %s %s, late by %s%s %s", format_count(count).text,
-                  noun(summary, count), count > 1 ? "up to " : "",
+    buffer_printf(out, "no cause is known for %s %s", format_count(count).text,
+                  noun(summary, count));
+    if (!finding->victims)
+        finding_put_names(out, &finding->operations);
+    buffer_printf(out, ", late by %s%s %s", count > 1 ? "up to " : "",
                   format_duration(finding->longest_ns).text, side_info(blame->side)->where);
     if (blame->stage.first != STAGE_UNKNOWN &&
         (blame->side == SIDE_LOCAL || blame->side == SIDE_PEER))
         buffer_printf(out, ", %sin %s", count > 1 ? "the worst " : "",
                       stage_name(&blame->stage).text);
+    if (finding->victims && leaders_holding(&finding->operations, 90) == 1)
+        buffer_printf(out, "; %s waited behind %s", format_count(finding->victims).text,
+                      shorten_operation(finding->operations.each[0].name, OPERATION_IN_TEXT).text);
     if (finding->unexplained)
         buffer_printf(out, "; events that could explain %s were lost",
                       finding->unexplained < count ? "some" : plural(count, "it", "them"));
@@ -107,6 +114,7 @@ static void put_lock_wait(struct buffer *out, const struct finding *finding,
         buffer_printf(out, "%s %s", format_count(count).text, noun(summary, count));
     else
         buffer_puts(out, "the thread");
+    finding_put_names(out, &finding->operations);
     buffer_printf(out, " waited %s%s for a lock", count == 1 ? "" : "up to ",
                   format_duration(finding->longest_ns).text);
     if (blame->culprit.name && !(blame->stack && is_call_path(blame->culprit.name)))
@@ -119,12 +127,16 @@ static void put_repeated_deed(struct buffer *out, const struct finding *finding)
     /* Work that is no request falls inside one now and then, which does not make it that one's. */
     bool is_of_requests = finding->own_spikes * 2 > finding->episodes;
     uint64_t times = is_of_requests ? finding->own_spikes : finding->episodes;
-    put_deed(out, blame);
+    bool has_worker = finding_put_worker(out, finding);
+    if (!has_worker) {
+        finding_put_during(out, finding);
+        put_deed(out, blame);
+    }
     buffer_printf(out, " for %s%s", times > 1 ? "up to " : "",
                   format_duration(finding->longest_ns).text);
     if (times > 1)
         buffer_printf(out, ", %s times", format_count(times).text);
-    if (is_of_requests && finding->from.ip_version && finding->victims &&
+    if (!has_worker && is_of_requests && finding->from.ip_version && finding->victims &&
         blame->cause == CAUSE_APP_WORK)
         buffer_printf(out, ", for %s", endpoint_name(&finding->from).text);
 }
@@ -143,10 +155,15 @@ static void put_known(struct buffer *out, const struct finding *finding,
         /* The other waits may have had other holders. */
         buffer_puts(out, finding->own_spikes > 1 ? ", in the worst case " : ", ");
         line_holder(out, &holder, finding->blame.holder_number);
+        if (finding->blame.holder_operation)
+            buffer_printf(
+                out, ", serving %s",
+                shorten_operation(finding->blame.holder_operation, OPERATION_IN_TEXT).text);
     }
     if (finding->victims)
         buffer_printf(out, ", and %s %s waited behind it", format_count(finding->victims).text,
                       noun(summary, finding->victims));
+    finding_put_names(out, &finding->blocked);
     if (finding->workers)
         buffer_printf(out, ", with all %u workers busy", (unsigned)finding->workers);
 }
@@ -283,7 +300,7 @@ void findings_json(struct buffer *out, const struct summary *summary)
         json_string(out, "text", text.failed ? NULL : (const char *)text.data);
         json_blame(out, &at->blame);
         json_detail(out, at->blame.reason, at->blame.stack);
-        json_string(out, "operation", NULL);
+        finding_operations_json(out, at);
         json_string(out, "service", at->service);
         json_holder(out, &at->blame.holder, at->blame.holder_number);
         json_number_or_null(out, "workers", at->workers, at->workers);

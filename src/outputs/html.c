@@ -288,6 +288,9 @@ static bool put_spike(void *context, const struct waterfall *spike)
     json_string(out, NULL, take_words(page));
     explain_particulars(&page->words, &spike->message);
     json_string(out, NULL, take_words(page));
+    json_string(out, NULL, spike->message.operation.name);
+    explain_request(&page->words, &spike->message);
+    json_string(out, NULL, take_words(page));
     put_stages(out, spike);
     put_evidence(page, &spike->message);
     buffer_puts(out, "]");

@@ -142,6 +142,7 @@ static void unfinished_requests(struct buffer *out, const struct summary *summar
         wall_time(out, summary, request->start_ns, true);
         json_number(out, "age_ns", request->age_ns);
         json_string(out, "outcome", outcome_name(request->outcome));
+        json_text(out, "operation", request->operation);
         json_string(out, "stage", stage_name(&request->stuck_in).text);
         endpoint(out, "local", &request->origin.flow.local);
         endpoint(out, "remote", &request->origin.flow.remote);
@@ -298,6 +299,7 @@ void json_message(struct buffer *out, const struct judged *judged, const struct 
     if (message->flags & MESSAGE_HAS_ID)
         json_count(out, "id", message->id);
     json_string(out, "outcome", outcome_name(message->outcome));
+    json_request(out, message);
     json_number(out, "bound_ns", message->bound_ns);
     json_open(out, "stages", "[");
     for (size_t i = 0; i < message->stage_count; i++) {

@@ -86,6 +86,20 @@ void json_text(struct buffer *out, const char *name, const char *value)
     json_string(out, name, value && value[0] ? value : NULL);
 }
 
+void json_request(struct buffer *out, const struct message *message)
+{
+    const struct operation *operation = &message->operation;
+    struct trace_text ids = trace_context_text(&operation->trace);
+    json_string(out, "protocol", protocol_name(operation->protocol));
+    json_string(out, "operation", operation->name);
+    json_string(out, "status", operation->status);
+    json_boolean(out, "failed", operation->flags & OPERATION_FAILED);
+    json_string(out, "role", role_name(operation->flags));
+    json_text(out, "trace_id", ids.trace_id);
+    json_text(out, "span_id", ids.span_id);
+    json_number_or_null(out, "parent", (int64_t)message->parent, message->parent);
+}
+
 void json_stage(struct buffer *out, const struct stage *stage)
 {
     json_string(out, "name", stage_name(stage).text);
@@ -152,6 +166,7 @@ void json_chain(struct buffer *out, const struct verdict *verdict)
     if (root->is_known) {
         json_string(out, "service", root->service);
         count_or_null(out, "number", root->number);
+        json_string(out, "operation", root->blame.operation);
         json_blame(out, &root->blame);
         json_boolean(out, "inherited", root->blame.inherited);
         json_waits(out, &root->blame);

@@ -22,6 +22,8 @@ void json_boolean_or_null(struct buffer *out, const char *name, bool value, bool
 /* null if it is empty. */
 void json_text(struct buffer *out, const char *name, const char *value);
 
+/* What a request asked for, its status, its trace ids and its parent. */
+void json_request(struct buffer *out, const struct message *message);
 /* The fields that name a stage, and those of a blame. */
 void json_stage(struct buffer *out, const struct stage *stage);
 void json_blame(struct buffer *out, const struct blame *blame);

@@ -60,6 +60,15 @@ static void put_waits(struct buffer *out, const struct blame *blame)
     }
 }
 
+static void put_name(struct buffer *out, const char *operation)
+{
+    if (!operation)
+        return;
+    buffer_puts(out, " (");
+    put_plain(out, shorten_operation(operation, OPERATION_IN_TEXT).text);
+    buffer_puts(out, ")");
+}
+
 static void put_root(struct buffer *out, const struct root *root)
 {
     buffer_puts(out, "; root at ");
@@ -68,6 +77,7 @@ static void put_root(struct buffer *out, const struct root *root)
         buffer_printf(out, ", #%" PRIu64, root->number);
     if (root->blame.behind)
         buffer_printf(out, " behind #%" PRIu64, root->blame.behind);
+    put_name(out, root->blame.operation);
     buffer_puts(out, ": ");
     put_cause(out, &root->blame);
     put_waits(out, &root->blame);
@@ -105,6 +115,7 @@ void line_verdict(struct buffer *out, const struct verdict *verdict, int64_t cou
                       side_info(verdict->main.side)->where);
         if (verdict->main.behind)
             buffer_printf(out, ", #%" PRIu64, verdict->main.behind);
+        put_name(out, verdict->main.operation);
         buffer_puts(out, ": ");
         put_cause(out, &verdict->main);
     } else {
@@ -135,12 +146,30 @@ static void end_line(const struct terminal *terminal)
     buffer_puts(terminal->out, "\n");
 }
 
+static void put_operation(struct buffer *out, const struct operation *operation)
+{
+    if (!operation->name)
+        return;
+    buffer_puts(out, "  ");
+    put_plain(out, shorten_operation(operation->name, OPERATION_IN_TEXT).text);
+    if (operation->flags & OPERATION_WAITS)
+        buffer_puts(out, " (waits by design)");
+    if (operation->flags & OPERATION_FAILED) {
+        buffer_puts(out, operation->status ? " (failed: " : " (failed");
+        put_plain(out, operation->status ? operation->status : "");
+        buffer_puts(out, ")");
+    }
+}
+
 void line_message(const struct terminal *terminal, uint64_t number, int64_t total_ns,
-                  const struct verdict *verdict, int64_t counter_hz)
+                  const struct operation *operation, const struct verdict *verdict,
+                  int64_t counter_hz)
 {
     start_line(terminal, verdict ? INK_BAD : INK_GOOD, number,
                format_amount(total_ns, counter_hz).text, counter_hz);
-    buffer_puts(terminal->out, verdict ? "  ✗  " : "  ✓");
+    buffer_puts(terminal->out, verdict ? "  ✗" : "  ✓");
+    put_operation(terminal->out, operation);
+    buffer_puts(terminal->out, verdict ? "  " : "");
     if (verdict)
         line_verdict(terminal->out, verdict, counter_hz);
     end_line(terminal);
@@ -151,12 +180,14 @@ void line_judged(const struct terminal *terminal, const struct judged *judged, i
     const struct message *message = judged->message;
     bool has_total = message_has_total(message);
     if (has_total && !message_is_guessed(message)) {
-        line_message(terminal, judged->number, message->total_ns, judged->verdict, counter_hz);
+        line_message(terminal, judged->number, message->total_ns, &message->operation,
+                     judged->verdict, counter_hz);
         return;
     }
     start_line(terminal, INK_PLAIN, judged->number,
                has_total ? format_amount(message->total_ns, counter_hz).text : "-", counter_hz);
     buffer_puts(terminal->out, has_total ? "  ?  guessed pairing" : "  ?  one stamp, so no time");
+    put_operation(terminal->out, &message->operation);
     end_line(terminal);
 }
 

@@ -7,7 +7,8 @@
 
 /* Times are shown in cycles if `counter_hz` is not 0. */
 void line_message(const struct terminal *terminal, uint64_t number, int64_t total_ns,
-                  const struct verdict *verdict, int64_t counter_hz);
+                  const struct operation *operation, const struct verdict *verdict,
+                  int64_t counter_hz);
 /* The same, but it marks a message that is guessed or has no time. */
 void line_judged(const struct terminal *terminal, const struct judged *judged, int64_t counter_hz);
 /* The words after the cross, with no line end. */

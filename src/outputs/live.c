@@ -18,6 +18,7 @@ void live_note(struct live *live, const struct judged *judged)
         judged->verdict ? &live->spikes[live->spike_count++ % LIVE_SPIKES] : &live->normal;
     kept->number = judged->number;
     kept->total_ns = judged->message->total_ns;
+    kept->operation = judged->message->operation;
     if (judged->verdict)
         kept->verdict = *judged->verdict;
 }
@@ -88,12 +89,14 @@ static void put_view(const struct live *live, const struct terminal *terminal, i
         report_percentiles(terminal, &busiest->totals);
     buffer_puts(terminal->out, "\n");
     if (live->normal.number)
-        line_message(terminal, live->normal.number, live->normal.total_ns, NULL, live->counter_hz);
+        line_message(terminal, live->normal.number, live->normal.total_ns, &live->normal.operation,
+                     NULL, live->counter_hz);
     uint64_t room = (uint64_t)min_i64(LIVE_SPIKES, rows - FIXED_LINES);
     for (uint64_t at = live->spike_count > room ? live->spike_count - room : 0;
          at < live->spike_count; at++) {
         const struct live_message *spike = &live->spikes[at % LIVE_SPIKES];
-        line_message(terminal, spike->number, spike->total_ns, &spike->verdict, live->counter_hz);
+        line_message(terminal, spike->number, spike->total_ns, &spike->operation, &spike->verdict,
+                     live->counter_hz);
     }
 }
 

@@ -9,6 +9,7 @@
 struct live_message {
     uint64_t number;
     int64_t total_ns;
+    struct operation operation;
     struct verdict verdict;
 };
 

@@ -132,13 +132,15 @@ static void put_whole(const struct placement *place, const struct judged *judged
     const struct message *message = judged->message;
     const struct origin *origin = &message->origin;
     const struct verdict *verdict = judged->verdict;
-    struct label name;
-    snprintf(name.text, sizeof(name.text), "%s%s",
-             verdict                       ? "spike: "
-             : message_is_guessed(message) ? "guessed "
-                                           : "",
-             verdict ? cause_info(verdict->main.cause)->name : kind_info(origin->kind)->one);
-    open_slice(place, TRACK_MESSAGES, "message", name.text, (struct extent){0, message->total_ns});
+    const char *operation = message->operation.name;
+    char name[OPERATION_SIZE + 64];
+    if (verdict)
+        snprintf(name, sizeof(name), "spike: %s%s%s", cause_info(verdict->main.cause)->name,
+                 operation ? ", " : "", operation ? operation : "");
+    else
+        snprintf(name, sizeof(name), "%s%s", message_is_guessed(message) ? "guessed " : "",
+                 operation ? operation : kind_info(origin->kind)->one);
+    open_slice(place, TRACK_MESSAGES, "message", name, (struct extent){0, message->total_ns});
     json_count(out, "number", judged->number);
     if (so_far->has_clock)
         json_string(out, "time",
@@ -156,6 +158,8 @@ static void put_whole(const struct placement *place, const struct judged *judged
     if (message->link)
         json_string(out, "link", link_name(message->link));
     json_string(out, "outcome", outcome_name(message->outcome));
+    if (operation || message->operation.protocol || message->parent)
+        json_request(out, message);
     if (verdict) {
         json_blame(out, &verdict->main);
         json_number(out, "excess_ns", verdict->excess_ns);

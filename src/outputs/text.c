@@ -108,6 +108,26 @@ bool put_stack(struct buffer *out, const char *stack, size_t frames)
     return count > 0;
 }
 
+const char *role_name(unsigned operation_flags)
+{
+    if (operation_flags & OPERATION_WAITS)
+        return "wait";
+    return (operation_flags & OPERATION_SETS_UP) ? "setup" : NULL;
+}
+
+struct operation_text shorten_operation(const char *name, int columns)
+{
+    const uint8_t *start = (const uint8_t *)name, *at = start, *last = start;
+    for (; *at && columns > 0 && at - start < OPERATION_SIZE; columns--) {
+        last = at;
+        next_code_point(&at);
+    }
+    struct operation_text cut;
+    snprintf(cut.text, sizeof(cut.text), "%.*s%s", (int)((*at ? last : at) - start), name,
+             *at ? "…" : "");
+    return cut;
+}
+
 const char *culprit_text(const struct blame *blame, struct culprit_text *storage)
 {
     if (blame->culprit_unrecorded)

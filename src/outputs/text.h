@@ -15,6 +15,19 @@ void put_csv(struct buffer *out, const char *text);
 const char *plural(uint64_t count, const char *one, const char *many);
 struct label format_share(double part, double whole); /* "7.1%" */
 
+/* "wait" or "setup", for those flags of an operation; NULL for an ordinary request. */
+const char *role_name(unsigned operation_flags);
+
+/* The columns that a line or a sentence has for an operation's name. */
+#define OPERATION_IN_TEXT 60
+
+struct operation_text {
+    char text[OPERATION_SIZE + sizeof("…")];
+};
+
+/* An operation's name, cut to that many columns with "…". */
+struct operation_text shorten_operation(const char *name, int columns);
+
 struct culprit_text {
     char text[256];
 };

@@ -18,6 +18,10 @@ static void put_request(struct grid *grid, const struct unfinished_request *requ
                       endpoint_name(arrived ? &origin->flow.local : &origin->flow.remote).text);
     else if (origin->service)
         put_plain(terminal->out, origin->service);
+    if (request->operation[0]) {
+        buffer_puts(terminal->out, "  ");
+        put_plain(terminal->out, shorten_operation(request->operation, OPERATION_IN_TEXT).text);
+    }
     grid_end_row(grid);
 }
 

@@ -10,10 +10,11 @@ struct decoder {
     struct names *names;
     bool saw_end;
     int64_t previous_end_ns;
-    uint64_t previous_serial;
-    size_t string_count, origin_count, shape_count, stack_count;
+    uint64_t previous_serial, previous_behalf;
+    size_t string_count, origin_count, shape_count, stack_count, operation_count;
     const char *strings[DEFINITIONS_MAX], *stacks[DEFINITIONS_MAX];
     struct origin origins[DEFINITIONS_MAX];
+    struct operation operations[DEFINITIONS_MAX];
     struct expected expected[DEFINITIONS_MAX];
     const uint8_t *shapes[DEFINITIONS_MAX]; /* in the payload */
     struct message message;
@@ -109,6 +110,18 @@ static bool define_shape(struct decoder *decoder, const struct cursor *body)
     return stages <= MESSAGE_STAGES_MAX && cursor_left(body) >= 4 + 4 * stages;
 }
 
+static bool define_operation(struct decoder *decoder, struct cursor *body)
+{
+    if (decoder->operation_count == DEFINITIONS_MAX)
+        return false;
+    struct operation *operation = &decoder->operations[decoder->operation_count++];
+    operation->name = read_string_index(decoder, body);
+    operation->status = read_string_index(decoder, body);
+    operation->protocol = known(cursor_varint(body), PROTOCOL_COUNT);
+    operation->flags = (uint8_t)cursor_varint(body);
+    return true;
+}
+
 static void read_stages(struct message *message, const uint8_t *shape, struct cursor *body)
 {
     message->outcome = known(shape[0], OUTCOME_COUNT);
@@ -167,9 +180,9 @@ static uint8_t read_reason(struct cursor *body, enum cause cause)
     return reason_info(reason)->cause == cause ? reason : REASON_NONE;
 }
 
-static uint64_t read_serial(const struct decoder *decoder, struct cursor *body)
+static uint64_t read_serial(uint64_t previous, struct cursor *body)
 {
-    uint64_t serial = decoder->previous_serial + (uint64_t)zigzag_decode(cursor_varint(body));
+    uint64_t serial = previous + (uint64_t)zigzag_decode(cursor_varint(body));
     return serial % (UINT64_C(1) << SERIAL_BITS);
 }
 
@@ -190,7 +203,7 @@ static void read_extras(struct decoder *decoder, struct message *message, struct
 {
     uint64_t parts = cursor_varint(body);
     if (parts & 1)
-        decoder->previous_serial = message->serial = read_serial(decoder, body);
+        decoder->previous_serial = message->serial = read_serial(decoder->previous_serial, body);
     for (size_t i = 0; i < message->evidence_count; i++) {
         struct evidence *evidence = &message->evidence[i];
         uint64_t extras = (parts >> i & 2) ? cursor_varint(body) : 0;
@@ -199,7 +212,7 @@ static void read_extras(struct decoder *decoder, struct message *message, struct
         if (extras & EXTRA_REASON)
             evidence->reason = read_reason(body, evidence->cause);
         if (extras & EXTRA_OTHER)
-            evidence->other = read_serial(decoder, body);
+            evidence->other = read_serial(decoder->previous_serial, body);
         if (extras & EXTRA_STACK)
             evidence->stack = read_stack_index(decoder, body);
         if (extras & EXTRA_WORKERS)
@@ -207,6 +220,24 @@ static void read_extras(struct decoder *decoder, struct message *message, struct
         if (extras & EXTRA_HOLDER)
             read_holder(decoder, &evidence->holder, body);
     }
+}
+
+static void read_request(struct decoder *decoder, struct expected *expected, uint64_t fields,
+                         struct cursor *body)
+{
+    struct message *message = &decoder->message;
+    if (fields & HAS_OPERATION)
+        expected->operation = (size_t)cursor_at_most(body, decoder->operation_count);
+    if (expected->operation)
+        message->operation = decoder->operations[expected->operation - 1];
+    if (fields & HAS_TRACE) {
+        struct cursor ids = cursor_take(body, sizeof(message->operation.trace));
+        if (!body->failed)
+            memcpy(&message->operation.trace, ids.at, sizeof(message->operation.trace));
+    }
+    if (fields & HAS_BEHALF)
+        decoder->previous_behalf = message->on_behalf_of =
+            read_serial(decoder->previous_behalf, body);
 }
 
 static bool read_message(struct decoder *decoder, struct cursor *body)
@@ -248,6 +279,7 @@ static bool read_message(struct decoder *decoder, struct cursor *body)
         message->id = cursor_varint(body);
     if (fields & HAS_EXTRAS)
         read_extras(decoder, message, body);
+    read_request(decoder, expected, fields, body);
     expect_after(expected, message->sequence);
     decoder->previous_end_ns = message_end(message);
     return true;
@@ -309,6 +341,8 @@ static bool read_record(struct decoder *decoder, uint64_t type, struct cursor *b
         return define_origin(decoder, body);
     case STORED_SHAPE:
         return define_shape(decoder, body);
+    case STORED_OPERATION:
+        return define_operation(decoder, body);
     case STORED_END:
         decoder->saw_end = true;
         return true;
@@ -328,7 +362,8 @@ static bool read_record(struct decoder *decoder, uint64_t type, struct cursor *b
 bool decoder_run(struct decoder *decoder, struct cursor payload, const struct sink *sink)
 {
     decoder->string_count = decoder->origin_count = decoder->shape_count = decoder->stack_count = 0;
-    decoder->previous_serial = 0;
+    decoder->operation_count = 0;
+    decoder->previous_serial = decoder->previous_behalf = 0;
     decoder->previous_end_ns = 0;
     decoder->saw_end = false;
     while (cursor_left(&payload) > 0) {

@@ -5,9 +5,10 @@
 
 #include "store/format.h"
 
+#define OPERATIONS_CACHED 64
 #define SLOTS ((size_t)DEFINITIONS_MAX * 2)
 /* More than one message can define or add. */
-#define DEFINITIONS_SPARE (3 * MESSAGE_EVIDENCE_MAX + 2)
+#define DEFINITIONS_SPARE (3 * MESSAGE_EVIDENCE_MAX + 4)
 #define PAYLOAD_SPARE ((size_t)DEFINITIONS_SPARE * (TEXT_MAX + 256) + MESSAGE_STACKS_MAX)
 /* The bytes of new stacks that one message may bring. */
 #define MESSAGE_STACKS_MAX (6 * STACK_TEXT_MAX)
@@ -25,9 +26,14 @@ struct encoder {
     struct buffer payload, body, definition;
     size_t definition_bytes;
     int64_t previous_end_ns;
-    uint64_t previous_serial;
+    uint64_t previous_serial, previous_behalf;
     size_t stack_room; /* what the current message has left */
-    struct dictionary strings, origins, shapes, stacks;
+    struct dictionary strings, origins, shapes, stacks, operations;
+    struct known_operation {
+        const char *name, *status;
+        uint8_t protocol, flags;
+        size_t number;
+    } known_operations[OPERATIONS_CACHED]; /* by the addresses of their strings */
     struct origin latest_origin;
     struct expected expected[DEFINITIONS_MAX];
 };
@@ -60,7 +66,9 @@ void encoder_reset(struct encoder *encoder)
     dictionary_reset(&encoder->origins);
     dictionary_reset(&encoder->shapes);
     dictionary_reset(&encoder->stacks);
-    encoder->previous_serial = 0;
+    dictionary_reset(&encoder->operations);
+    memset(encoder->known_operations, 0, sizeof(encoder->known_operations));
+    encoder->previous_serial = encoder->previous_behalf = 0;
     encoder->payload.size = encoder->definition_bytes = 0;
     encoder->previous_end_ns = 0;
 }
@@ -185,6 +193,28 @@ static size_t define_shape(struct encoder *encoder, const struct message *messag
     return define(encoder, &encoder->shapes, STORED_SHAPE);
 }
 
+/* An index plus one, or 0 for none. */
+static size_t define_operation(struct encoder *encoder, const struct operation *operation)
+{
+    uint64_t key = (uintptr_t)operation->name * 31 + (uintptr_t)operation->status;
+    struct known_operation *known = &encoder->known_operations[hash_u64(key) % OPERATIONS_CACHED];
+    if (!operation->name && !operation->status && !operation->protocol && !operation->flags)
+        return 0;
+    if (known->name == operation->name && known->status == operation->status &&
+        known->protocol == operation->protocol && known->flags == operation->flags)
+        return known->number;
+    size_t name = define_string(encoder, operation->name);
+    size_t status = define_string(encoder, operation->status);
+    buffer_varint(&encoder->definition, name);
+    buffer_varint(&encoder->definition, status);
+    buffer_varint(&encoder->definition, operation->protocol);
+    buffer_varint(&encoder->definition, operation->flags);
+    *known = (struct known_operation){operation->name, operation->status, operation->protocol,
+                                      operation->flags,
+                                      define(encoder, &encoder->operations, STORED_OPERATION) + 1};
+    return known->number;
+}
+
 static enum stored_detail detail_of(const struct evidence *evidence, enum detail wanted)
 {
     if (evidence->flags & EVIDENCE_NO_CULPRIT)
@@ -280,6 +310,20 @@ static void add_extras(struct encoder *encoder, const struct message *message, u
     }
 }
 
+static void add_request(struct encoder *encoder, const struct message *message, unsigned fields,
+                        size_t operation)
+{
+    struct buffer *body = &encoder->body;
+    if (fields & HAS_OPERATION)
+        buffer_varint(body, operation);
+    if (fields & HAS_TRACE)
+        buffer_add(body, &message->operation.trace, sizeof(message->operation.trace));
+    if (fields & HAS_BEHALF) {
+        buffer_signed(body, (int64_t)(message->on_behalf_of - encoder->previous_behalf));
+        encoder->previous_behalf = message->on_behalf_of;
+    }
+}
+
 static void add_message(struct encoder *encoder, const struct message *message, enum detail detail)
 {
     struct buffer *body = &encoder->body;
@@ -289,13 +333,18 @@ static void add_message(struct encoder *encoder, const struct message *message, 
     bool resized =
         message->bytes != expected->bytes || message->reply_bytes != expected->reply_bytes;
     bool skipped = message->sequence != expected->sequence + expected->step;
+    size_t operation = define_operation(encoder, &message->operation);
+    unsigned of_request = (operation != expected->operation ? HAS_OPERATION : 0) |
+                          (trace_context_is_set(&message->operation.trace) ? HAS_TRACE : 0) |
+                          (message->on_behalf_of ? HAS_BEHALF : 0);
+    expected->operation = operation;
     buffer_varint(body, origin);
     buffer_varint(body, define_shape(encoder, message));
     buffer_varint(body, (resized ? HAS_SIZES : 0) | (skipped ? HAS_SEQUENCE : 0) |
                             (message->bound_ns ? HAS_BOUND : 0) |
                             (message->evidence_count ? HAS_EVIDENCE : 0) |
                             (message->place.order ? HAS_PLACE : 0) | (extras ? HAS_EXTRAS : 0) |
-                            ((message->flags & MESSAGE_HAS_ID) ? HAS_ID : 0));
+                            ((message->flags & MESSAGE_HAS_ID) ? HAS_ID : 0) | of_request);
     buffer_signed(body, message->start_ns - encoder->previous_end_ns);
     for (size_t i = 0; i < message->stage_count; i++)
         buffer_varint(body, (uint64_t)message->stages[i].ns);
@@ -320,6 +369,7 @@ static void add_message(struct encoder *encoder, const struct message *message, 
         buffer_varint(body, message->id);
     if (extras)
         add_extras(encoder, message, extras, detail);
+    add_request(encoder, message, of_request, operation);
     add_stored(encoder, STORED_MESSAGE, body);
     expect_after(expected, message->sequence);
     encoder->previous_end_ns = message_end(message);
@@ -381,6 +431,7 @@ bool encoder_full(const struct encoder *encoder, size_t target)
 {
     size_t defined = max_size(max_size(encoder->strings.count, encoder->stacks.count),
                               max_size(encoder->origins.count, encoder->shapes.count));
+    defined = max_size(defined, encoder->operations.count);
     /* Each block repeats its definitions, so with many flows it must be longer to stay compact. */
     size_t limit = max_size(target, 10 * encoder->definition_bytes);
     return defined >= DEFINITIONS_MAX - DEFINITIONS_SPARE ||

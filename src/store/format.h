@@ -40,6 +40,7 @@ enum stored_type {
     STORED_MESSAGE,
     STORED_STREAM,
     STORED_STACK,
+    STORED_OPERATION,
 };
 
 /* Which optional fields a message has, in this order. */
@@ -51,6 +52,9 @@ enum stored_field {
     HAS_PLACE = 1 << 4,
     HAS_ID = 1 << 5,
     HAS_EXTRAS = 1 << 6,
+    HAS_OPERATION = 1 << 7,
+    HAS_TRACE = 1 << 8,
+    HAS_BEHALF = 1 << 9,
 };
 
 /* Which extras a piece of evidence has, in this order. */
@@ -81,6 +85,7 @@ enum stored_detail {
 /* What a message of an origin is expected to have; only differences are stored. */
 struct expected {
     uint64_t sequence, step, bytes, reply_bytes;
+    size_t operation; /* an index plus one, or 0 for none */
 };
 
 static inline void expect_after(struct expected *expected, uint64_t sequence)

@@ -7,6 +7,7 @@ void check_message(const struct message *message)
     REQUIRE(message->start_ns >= 0 && message->start_ns <= TIME_MAX);
     REQUIRE(message->total_ns <= DURATION_MAX);
     REQUIRE(message->bound_ns >= 0 && message->bound_ns <= DURATION_MAX);
+    REQUIRE(message->operation.protocol < PROTOCOL_COUNT);
     int64_t sum_ns = 0;
     for (size_t i = 0; i < message->stage_count; i++) {
         REQUIRE(message->stages[i].ns >= 0);

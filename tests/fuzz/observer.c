@@ -53,7 +53,7 @@ struct observer {
 
     struct encoder *encoder;
     struct decoder *decoder;
-    uint64_t unread_messages, unread_ns; /* recorded, and not yet read back */
+    uint64_t unread_messages, unread_sum; /* recorded, and not yet read back */
 };
 
 static void list(struct observer *observer, const struct judged *judged, int64_t elapsed_ns)
@@ -98,13 +98,23 @@ static void on_shift(void *context, const struct shift *shift)
         summary_add_shift(&observer->summary, shift);
 }
 
+/* Of the parts of a message that any recording keeps. */
+static uint64_t sum_of(const struct message *message)
+{
+    const struct operation *operation = &message->operation;
+    uint64_t sum = (uint64_t)message_end(message) + operation->protocol + operation->flags;
+    if (trace_context_is_set(&operation->trace))
+        sum += hash_bytes(&operation->trace, sizeof(operation->trace));
+    return sum + message->on_behalf_of + (operation->name ? 3 : 0) + (operation->status ? 5 : 0);
+}
+
 static void on_read_back(void *context, const struct record *record)
 {
     struct observer *observer = context;
     if (record->type != RECORD_MESSAGE)
         return;
     observer->unread_messages--;
-    observer->unread_ns -= (uint64_t)message_end(record->message);
+    observer->unread_sum -= sum_of(record->message);
 }
 
 /* Whatever a source says must survive a recording. */
@@ -114,7 +124,7 @@ static void read_back(struct observer *observer)
     if (payload->size)
         REQUIRE(decoder_run(observer->decoder, cursor_over(payload->data, payload->size),
                             &(struct sink){on_read_back, observer}));
-    REQUIRE(observer->unread_messages == 0 && observer->unread_ns == 0);
+    REQUIRE(observer->unread_messages == 0 && observer->unread_sum == 0);
 }
 
 static void on_record(void *context, const struct record *record)
@@ -123,7 +133,7 @@ static void on_record(void *context, const struct record *record)
     if (record->type == RECORD_MESSAGE) {
         check_message(record->message);
         observer->unread_messages++;
-        observer->unread_ns += (uint64_t)message_end(record->message);
+        observer->unread_sum += sum_of(record->message);
     }
     encoder_add(observer->encoder, record, KEEP_WINDOWS);
     if (encoder_full(observer->encoder, 64 * KIB)) {

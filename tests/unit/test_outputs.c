@@ -96,13 +96,14 @@ TEST(a_spike_reads_the_same_in_every_output)
         "outcome,unknown_ns,local_ns,network_ns,peer_ns,remote_ns,stages,side,stage,cause,culprit,"
         "excess_ns,explained_ns,episode,id,reason,stack,inherited,behind,workers,holder_pid,holder_"
         "tid,holder_comm,holder_number,root_service,root_number,root_cause,root_reason,root_"
-        "culprit,chain_broken\n"
+        "culprit,chain_broken,protocol,operation,status,failed,role,trace_id,span_id,parent\n"
         "7,roundtrip,1970-01-02T00:00:01.000000000Z,1000000000,906,,,echo,10.0.0.1:4000,"
         "10.0.0.2:80,0,0,,ok,,901,2,3,,local:tx_copy..tx_driver=1 network:network=2 peer:app=3 "
         "local:rx_ip..rx_copy=900,local,rx_ip..rx_copy,preempted,backup (pid "
-        "812),800,700,1,,,,false,,,,,,,,,,,,false\n");
+        "812),800,700,1,,,,false,,,,,,,,,,,,false,,,,false,,,,\n");
 
-    line_message(&(struct terminal){&out, false, 80}, 7, message.total_ns, &verdict, 0);
+    line_message(&(struct terminal){&out, false, 80}, 7, message.total_ns, &message.operation,
+                 &verdict, 0);
     assert_contains(take_text(&out), "+800 ns on this host: preempted by backup (pid 812)");
 
     summary_add_message(&summary, &judged);

@@ -82,6 +82,16 @@ static void numbered_message(struct message *message, int64_t index)
         message_add_evidence(message, &evidence);
     }
     message->serial = index % 6 == 0 ? (uint64_t)index : 0;
+    if (random_chance(&seed, 30))
+        return;
+    struct operation *operation = &message->operation;
+    operation->name = names[random_below(&seed, 5)];
+    operation->status = names[random_below(&seed, 5)];
+    operation->protocol = (uint8_t)random_below(&seed, PROTOCOL_COUNT);
+    operation->flags = (uint8_t)random_wide(&seed, 3);
+    operation->trace.trace_id[index % 16] = (uint8_t)random_wide(&seed, 8);
+    operation->trace.span_id[index % 8] = operation->trace.trace_id[index % 16];
+    message->on_behalf_of = (uint64_t)random_wide(&seed, SERIAL_BITS);
 }
 
 static void check_evidence(const struct evidence *got, const struct evidence *put, bool notable)
@@ -117,6 +127,10 @@ static void check_unaltered(const struct message *got)
     numbered_message(&put, got->start_ns >> 32);
     assert_true(same_name(got->origin.service, put.origin.service));
     put.origin.service = got->origin.service;
+    assert_true(same_name(got->operation.name, put.operation.name));
+    assert_true(same_name(got->operation.status, put.operation.status));
+    put.operation.name = got->operation.name;
+    put.operation.status = got->operation.status;
     assert_memory_equal(got, &put, offsetof(struct message, evidence_count) + 1);
     for (size_t i = 0; i < put.stage_count; i++) {
         assert_memory_equal(&got->stages[i], &put.stages[i], offsetof(struct stage, flags) + 1);
@@ -194,7 +208,7 @@ static void on_judged(void *context, const struct judged *judged)
     summary_add_message(context, judged);
     json_message(&replay.out, judged, context);
     csv_message(&replay.out, judged, context);
-    line_message(&terminal, judged->number, judged->message->total_ns, judged->verdict, 0);
+    line_judged(&terminal, judged, 0);
     live_note(&replay.live, judged);
     assert_null(strchr(take_text(&replay.out), '\x1b'));
 }

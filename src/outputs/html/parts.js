@@ -15,7 +15,8 @@ function named(names, values) {
 function readSpike(values) {
   // prettier-ignore
   const spike = named(["number", "service", "at", "time", "total", "excess", "cause", "side",
-    "culprit", "local", "remote", "verdict", "particulars", "stages", "evidence"], values);
+    "culprit", "local", "remote", "verdict", "particulars", "operation", "request",
+    "stages", "evidence"], values);
   spike.cause = data.causes[spike.cause].name;
   spike.side = data.sides[spike.side].name;
   spike.stages = spike.stages.map((stage) =>

@@ -89,6 +89,7 @@ function showWaterfall(spike) {
     `#${spike.number} took ${duration(spike.total)}: ${spike.verdict}`,
   );
   const about = [
+    spike.request,
     spike.time,
     `${duration(spike.at)} into the run`,
     spike.local && `${spike.local} ↔ ${spike.remote}`,

@@ -80,6 +80,7 @@ struct matcher {
     void (*end)(void *state, const struct ending *ending);
     /* These may be NULL. */
     enum appetite (*appetite)(void *state);
+    uint64_t (*skips_until)(void *state, enum party party);
     void (*clean_up)(void *state);
     void (*clean_up_shared)(void *shared);
 };

@@ -315,6 +315,12 @@ enum appetite request_table_appetite(const struct request_table *table)
                                                       : APPETITE_TASTE;
 }
 
+uint64_t request_table_skips_until(const struct request_table *table, enum party party)
+{
+    const struct matcher *matcher = table->matcher;
+    return matcher && matcher->skips_until ? matcher->skips_until(table->state, party) : 0;
+}
+
 struct request *request_table_latest(const struct request_table *table, enum party party)
 {
     struct request *request = request_of(table->latest[party]);

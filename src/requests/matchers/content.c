@@ -208,6 +208,12 @@ static enum appetite appetite(void *state)
                                                   : APPETITE_FRAMES;
 }
 
+static uint64_t skips_until(void *state, enum party party)
+{
+    const struct content *content = state;
+    return content->is_framed ? framed_skips_until(content->framed, party) : 0;
+}
+
 static void end(void *state, const struct ending *ending)
 {
     struct content *content = state;
@@ -258,6 +264,7 @@ const struct matcher content_matcher = {
     .expects_replies = expects_replies,
     .end = end,
     .appetite = appetite,
+    .skips_until = skips_until,
     .clean_up = clean_up,
     .clean_up_shared = clean_up_shared,
 };

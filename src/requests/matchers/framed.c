@@ -312,6 +312,12 @@ bool framed_lacked_bytes(const struct framed *framed)
     return framed->lacked_bytes;
 }
 
+uint64_t framed_skips_until(const struct framed *framed, enum party party)
+{
+    const struct direction *direction = &framed->directions[party];
+    return direction->is_in_frame ? direction->reader.next : 0;
+}
+
 int64_t framed_patience_ns(const struct framed *framed)
 {
     return pairing_patience_ns(&framed->pairing);

@@ -38,6 +38,7 @@ uint64_t framed_position(const struct framed *framed, enum party party);
 bool framed_is_multiplexed(const struct framed *framed);
 /* Whether it has ever lost a boundary in bytes that were not seen. */
 bool framed_lacked_bytes(const struct framed *framed);
-/* These two are as in struct matcher. */
+/* These are as in struct matcher. */
+uint64_t framed_skips_until(const struct framed *framed, enum party party);
 int64_t framed_patience_ns(const struct framed *framed);
 void framed_end(struct framed *framed, const struct ending *ending);

@@ -50,6 +50,9 @@ enum frame_flag {
     FRAME_MULTIPLEXES = 1 << 7,
     /* Like FRAME_ASIDE, but the program's own data, as an event is: it is timed, unpaired. */
     FRAME_PUSHES = 1 << 8,
+    FRAME_ENCRYPTS = 1 << 9, /* with FRAME_LEAVES: what follows cannot be read */
+    /* A client's: it shows that the awaited reply has ended. */
+    FRAME_FOLLOWS_REPLY = 1 << 10,
 };
 
 /* Not terminated. It must last until the parser's next call. */

@@ -136,20 +136,32 @@ static void start_turns(struct content *content, bool is_under_way)
         turns_new(content->table, content->facts, &content->shared->histories, is_under_way);
 }
 
+static void add_turn(struct content *content, const struct chunk *chunk)
+{
+    if (!content->turns)
+        start_turns(content, false);
+    if (content->turns)
+        turns_add(content->turns, chunk);
+}
+
 /* The next protocol may begin in the same chunk. Returns whether it does. */
 static bool leave_protocol(struct content *content, const struct chunk *chunk)
 {
-    uint64_t position = framed_position(content->framed, chunk->from);
+    struct chunk rest = *chunk;
+    rest.range.start = framed_position(content->framed, chunk->from);
+    rest.seen_count = 0;
     framed_free(content->framed);
     content->framed = NULL;
-    content->has_sent = position < chunk->range.end;
+    content->has_sent = rest.range.start < rest.range.end;
     content->is_first[CLIENT] = content->is_first[SERVER] = content->reader.is_first = true;
     content->is_first[chunk->from] = !content->has_sent;
-    frame_reader_move_to(&content->reader, position);
-    if (content->has_sent && recognise_from_reader(content, chunk, true))
+    frame_reader_move_to(&content->reader, rest.range.start);
+    if (content->has_sent && content->tries && recognise_from_reader(content, chunk, true))
         return true;
-    if (content->has_sent)
-        request_take(content->table, NULL, chunk->range.end - position, false);
+    if (content->has_sent && content->reader.kept.size)
+        request_take(content->table, NULL, rest.range.end - rest.range.start, false);
+    else if (content->has_sent)
+        add_turn(content, &rest);
     return false;
 }
 
@@ -159,7 +171,7 @@ static void add_frames(struct content *content, const struct chunk *chunk)
          start_framing(content, chunk)) {
         content->is_framed = false;
         content->is_multiplexed = framed_is_multiplexed(content->framed);
-        content->tries = TRIES;
+        content->tries = framing == FRAMING_ENCRYPTED ? 0 : TRIES;
         if (framing == FRAMING_LOST)
             start_turns(content, true);
         if (framing == FRAMING_LOST || !leave_protocol(content, chunk))
@@ -176,12 +188,7 @@ static void add(void *state, const struct chunk *chunk)
     content->is_first[chunk->from] = false;
     content->has_sent = true;
     content->last_from = chunk->from;
-    if (!content->is_framed && !content->turns)
-        start_turns(content, false);
-    if (content->is_framed)
-        add_frames(content, chunk);
-    else if (content->turns)
-        turns_add(content->turns, chunk);
+    (content->is_framed ? add_frames : add_turn)(content, chunk);
 }
 
 static int64_t patience_ns(void *state)

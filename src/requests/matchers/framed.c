@@ -255,7 +255,7 @@ static enum framing read_frames(struct framed *framed, struct direction *directi
     const struct chunk *chunk = framed->pairing.chunk;
     for (;;) {
         if (direction->is_in_frame && !give_frame(framed, direction))
-            return FRAMING_LEFT;
+            return direction->flags & FRAME_ENCRYPTS ? FRAMING_ENCRYPTED : FRAMING_LEFT;
         if (reader->next >= chunk->range.end)
             return FRAMING_GOES_ON;
         struct frame frame;

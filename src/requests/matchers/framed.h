@@ -14,8 +14,9 @@ struct framed;
 
 enum framing {
     FRAMING_GOES_ON,
-    FRAMING_LOST, /* at most one request is open, as a turn. The parser may be resumed */
-    FRAMING_LEFT, /* for another protocol, and no request is open */
+    FRAMING_LOST,      /* at most one request is open, as a turn. The parser may be resumed */
+    FRAMING_LEFT,      /* for another protocol, and no request is open */
+    FRAMING_ENCRYPTED, /* the same, for one that cannot be read */
 };
 
 /* NULL when memory runs out. Its arguments must last as long. */

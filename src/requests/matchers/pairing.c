@@ -204,6 +204,9 @@ bool pairing_begin_frame(struct pairing *pairing, struct frame *frame, struct re
 {
     bool is_reply = pairing->chunk->from == SERVER;
     bool begins = !is_reply && (frame->flags & FRAME_BEGINS);
+    struct request *answered = frame->flags & FRAME_FOLLOWS_REPLY ? pairing_awaited(pairing) : NULL;
+    if (answered)
+        pairing_close(pairing, answered);
     struct request *request = *owner =
         begins ? begin_request(pairing, frame) : request_under_way(pairing, frame);
     if (!request)

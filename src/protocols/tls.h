@@ -1,0 +1,9 @@
+/*
+ * TLS, as far as it is in the clear. Each round trip of a handshake is an operation of its own.
+ * What follows is left to turns, unless the handshake shows that it is HTTP/2.
+ */
+#pragma once
+
+#include "protocols/parser.h"
+
+extern const struct parser tls_parser;

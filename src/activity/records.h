@@ -97,7 +97,7 @@ struct stack_mark {
     int64_t since_ns; /* running: when its stretch of work began */
     uint64_t site;    /* see stack_site() */
     uint8_t call;     /* enum system_call */
-    bool asleep, is_unwound;
+    bool asleep, timer_was_due, is_unwound;
 };
 
 /* How often a line of frames has been the plain choice for a culprit. */

@@ -75,6 +75,7 @@ void stacks_add(struct activity *activity, struct thread_record *thread,
     if (!mark)
         return;
     mark->asleep = stack->header.flags & STACK_ASLEEP;
+    mark->timer_was_due = stack->header.flags & STACK_TIMER_DUE;
     mark->call = (uint8_t)stack->call;
     mark->since_ns = (int64_t)stack->since_ns;
     mark->site = stack_site(stack);
@@ -93,6 +94,12 @@ void stacks_add(struct activity *activity, struct thread_record *thread,
     activity->threads_with_stacks += !thread->stack_bytes;
     activity->stack_bytes += size;
     thread->stack_bytes += size;
+}
+
+bool timer_was_due(const struct thread_record *thread, struct span window)
+{
+    const struct stack_mark *mark = timeline_first_in(&thread->stacks, window);
+    return mark && mark->timer_was_due;
 }
 
 void stacks_sweep(struct activity *activity, struct thread_record *thread, int64_t now_ns)

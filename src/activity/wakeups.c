@@ -84,6 +84,20 @@ const struct wakeup *wakeups_previous_by_sibling(struct wakeups *wakeups, size_t
     return NULL;
 }
 
+struct flushing time_flushing(const struct thread_record *thread, struct span window)
+{
+    struct flushing found = {0};
+    struct walk walk = walk_over(&thread->intervals, window);
+    for (const struct interval *interval; (interval = walk_next(&walk)) != NULL;) {
+        if (interval->state != THREAD_ASLEEP || call_sort(interval->call) != SORT_SYNCS)
+            continue;
+        found.first_ns = found.ns ? found.first_ns : walk.shared.start_ns;
+        found.last_ns = walk.shared.start_ns;
+        found.ns += span_length(walk.shared);
+    }
+    return found;
+}
+
 int64_t parked_since(const struct thread_record *thread)
 {
     const struct interval *last = timeline_last(&thread->intervals);

@@ -31,6 +31,12 @@ const struct wakeup *wakeups_previous(struct wakeups *wakeups);
 /* Gives up after `states_max` changes of the thread's state. */
 const struct wakeup *wakeups_previous_by_sibling(struct wakeups *wakeups, size_t states_max);
 
+/* Of sleeps in calls such as fsync. */
+struct flushing {
+    int64_t ns, first_ns, last_ns; /* in all; when the first and the last began */
+};
+
+struct flushing time_flushing(const struct thread_record *thread, struct span window);
 /* When the futex wait that the thread is still in began; 0 if it is in none. */
 int64_t parked_since(const struct thread_record *thread);
 /* True also if that is not known. */

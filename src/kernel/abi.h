@@ -346,6 +346,7 @@ enum stack_flag {
     STACK_ASLEEP = 1 << 0,     /* else running */
     STACK_IS_COPY = 1 << 1,    /* else `data` is a list of return addresses */
     STACK_COLLECTING = 1 << 2, /* it has been collecting garbage since its last sample */
+    STACK_TIMER_DUE = 1 << 3,  /* its stretch began just as its last poll would have timed out */
 };
 
 struct trace_stack {

@@ -1,4 +1,5 @@
 /* What a late request waited behind, and what only happened at the same time. */
+#include "stack_events.h"
 #include "traffic_events.h"
 
 #include "requests/holders/stints.h"
@@ -142,6 +143,98 @@ TEST(a_wait_for_the_disk_in_a_batch_is_inherited)
     sends(first, MAIN, 5020);
     finish(6000);
     assert_behind(first, CAUSE_APP_SLEEP, 5000, second);
+}
+
+static void flush(int64_t from_us, int64_t to_us)
+{
+    struct trace_switch sleep = {
+        .header =
+            header(TRACE_SWITCH, SWITCH_LEFT_WATCHED | SWITCH_UNINTERRUPTIBLE, 0, MAIN, from_us),
+        .pid = MAIN,
+        .next_is_idle = true,
+        .since_ns = (uint64_t)switched_ns[0],
+        .call = SYSCALL_fsync};
+    switched_ns[0] = at(from_us);
+    activity_add(activity, &sleep.header);
+    wakes(MAIN, 0, to_us);
+}
+
+static void wait_behind_a_flush(bool others_flush)
+{
+    for (int64_t us = -400; others_flush && us < -100; us += 100) {
+        takes(third, MAIN, us);
+        flush(us + 5, us + 30);
+        sends(third, MAIN, us + 35);
+    }
+    takes(first, MAIN, 0);
+    flush(5, 5000);
+    arrives(second, BYTES, 100);
+    sends(first, MAIN, 5005);
+    answer(second, MAIN, 5010);
+    finish(6000);
+    assert_behind(second, CAUSE_APP_SLEEP, 4900, others_flush ? NULL : first);
+}
+
+TEST(a_flush_is_the_request_s)
+{
+    wait_behind_a_flush(false);
+}
+
+TEST(unless_the_loop_flushes_for_others_too)
+{
+    wait_behind_a_flush(true);
+}
+
+#define EXPIRY "expire\ncron\nloop\nmain\n"
+#define COMMAND "scan\ncommand\nloop\nmain\n"
+
+static void works(int64_t from_us, const char *frames, uint8_t flags)
+{
+    give_frames();
+    for (int64_t us = from_us + 100; us < from_us + 5000; us += 100)
+        sample_since(MAIN, flags, from_us, us, frames);
+}
+
+/* `end` is read, the loop works for 5 ms, and the next of the ends waits behind that. */
+static void work_after_reading(struct end *end, int64_t us, const char *frames, uint8_t flags)
+{
+    takes(end, MAIN, us);
+    arrives(end + 1, BYTES, us + 100);
+    works(us, frames, flags);
+    sends(end, MAIN, us + 5000);
+    answer(end + 1, MAIN, us + 5010);
+    pass_time(us + 2 * SECOND_US);
+}
+
+TEST(work_that_began_as_a_timer_came_due_is_no_request_s)
+{
+    work_after_reading(first, 0, EXPIRY, STACK_TIMER_DUE);
+    finish(9 * SECOND_US);
+    assert_behind(second, CAUSE_APP_WORK, 4900, NULL);
+}
+
+TEST(unless_requests_are_known_to_do_that_work)
+{
+    work_after_reading(first, 0, COMMAND, 0);
+    work_after_reading(third, 3 * SECOND_US, COMMAND, STACK_TIMER_DUE);
+    finish(9 * SECOND_US);
+    assert_behind(third + 1, CAUSE_APP_WORK, 4900, third);
+}
+
+TEST(nor_is_work_that_has_run_between_requests)
+{
+    exchange(first, -10);
+    arrives(second, BYTES, 100);
+    works(0, EXPIRY, 0);
+    answer(second, MAIN, 5000);
+    pass_time(2 * SECOND_US);
+    work_after_reading(&ends[4], 3 * SECOND_US, EXPIRY, 0);
+    work_after_reading(&ends[6], 6 * SECOND_US, COMMAND, 0);
+    finish(9 * SECOND_US);
+    assert_behind(&ends[4], CAUSE_APP_WORK, 5000, NULL);
+    assert_behind(&ends[5], CAUSE_APP_WORK, 4900, NULL);
+    assert_behind_nothing(&ends[6]);
+    assert_behind(&ends[7], CAUSE_APP_WORK, 4900, &ends[6]);
 }
 
 TEST(a_stall_that_ended_before_the_loop_went_idle_held_nothing_up)
@@ -486,6 +579,11 @@ int main(void)
         WITH_ENDS(work_between_one_s_read_and_another_s_reply_is_named_but_is_neither_s),
         WITH_ENDS(work_after_an_idle_sleep_is_not_the_last_request_s),
         WITH_ENDS(a_wait_for_the_disk_in_a_batch_is_inherited),
+        WITH_ENDS(a_flush_is_the_request_s),
+        WITH_ENDS(unless_the_loop_flushes_for_others_too),
+        WITH_ENDS(work_that_began_as_a_timer_came_due_is_no_request_s),
+        WITH_ENDS(unless_requests_are_known_to_do_that_work),
+        WITH_ENDS(nor_is_work_that_has_run_between_requests),
         WITH_ENDS(a_stall_that_ended_before_the_loop_went_idle_held_nothing_up),
         WITH_ENDS(nor_did_one_after_which_later_requests_were_served_first),
         WITH_ENDS(a_stall_on_another_thread_is_no_blocker),

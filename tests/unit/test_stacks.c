@@ -1,44 +1,20 @@
 /* Made-up samples, and the call path that they give a thread's time. */
-#include "activity_events.h"
+#include "stack_events.h"
 
 #include "activity/stacks.h"
-
-#define IN_FORK 0x80
-
-static struct lookups host;
-static unsigned unwound;
-
-/* Here a stack's data is its frames. */
-static void unwind(void *context UNUSED, const struct trace_stack *stack, struct found_stack *out)
-{
-    snprintf(out->text, sizeof(out->text), "%s", (const char *)stack->data);
-    unwound++;
-}
 
 static int set_up_host(void **state)
 {
     set_up(state);
-    host = silent_host;
-    host.unwind = unwind;
-    activity->host = &host;
+    give_frames();
     unwound = 0;
     call(MAIN, TURN, 0);
     return 0;
 }
 
-/* `frames` has a space after each. The stretch began at 0. */
 static void sample(uint32_t tid, uint8_t flags, int64_t us, const char *frames)
 {
-    struct trace_stack *stack = must(calloc(1, sizeof(*stack) + TRACE_STACK_BYTES));
-    stack->header = header(TRACE_STACK, flags, tid == WORKER, tid, us);
-    stack->pid = MAIN;
-    stack->size = TRACE_STACK_BYTES;
-    stack->since_ns = flags & STACK_ASLEEP ? 0 : (uint64_t)at(0);
-    stack->call = flags & IN_FORK ? SYSCALL_fork : SYSCALL_NONE;
-    for (size_t i = 0; frames[i]; i++)
-        stack->data[i] = frames[i] == ' ' ? '\n' : (uint8_t)frames[i];
-    activity_add(activity, &stack->header);
-    free(stack);
+    sample_since(tid, flags, 0, us, frames);
 }
 
 /* One each 100 µs, after `from_us` and up to `to_us`. */

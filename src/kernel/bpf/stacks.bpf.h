@@ -31,6 +31,10 @@
 #define PERIOD_MAX_NS 2000000
 /* A short overdue stretch keeps the periodic timer running for so many times its own length. */
 #define PERIODIC_TIMES 256
+/* A poll's timeout is in whole milliseconds, and so this inexact. */
+#define DEADLINE_SLACK_NS 1200000ULL
+/* Where timers are denser, one is nearly always due. */
+#define DEADLINE_NOTICE_NS 10000000ULL
 #define STRETCH_SLOTS 4096
 
 struct stretch {
@@ -45,7 +49,8 @@ struct stretch {
     uint64_t sampled_ns; /* how far into the stretch its last sample was */
     uint64_t paused_ns;  /* when it last slept or replied, as one that polls for input never does */
     uint64_t sleep_sampled_ns;
-    struct periodic periodic; /* taken along to whichever CPU it runs on */
+    uint64_t deadline_ns, announced_ns; /* when its last poll was to time out; since when it was */
+    struct periodic periodic;           /* taken along to whichever CPU it runs on */
     uint64_t idle_site; /* of a pool's worker: where it slept when it was last handed a request */
 };
 
@@ -148,6 +153,26 @@ INLINE uint32_t forked_from(void)
     return config.pid_namespace ? visible_ids(parent).pid : BPF_CORE_READ(parent, tgid);
 }
 
+/* A loop polls until its next timer is due. */
+INLINE void note_deadline(struct stretch *stretch, uint64_t now)
+{
+#ifdef WHYLATE_BPF_ARM64
+    int timeout_ms = BPF_CORE_READ((struct pt_regs___arm64 *)user_registers(), regs[3]);
+#else
+    int timeout_ms = BPF_CORE_READ((struct pt_regs___x86 *)user_registers(), r10);
+#endif
+    uint64_t deadline_ns = timeout_ms > 0 ? now + timeout_ms * 1000000ULL : 0;
+    if (deadline_ns - stretch->deadline_ns + DEADLINE_SLACK_NS > 2 * DEADLINE_SLACK_NS)
+        stretch->announced_ns = now;
+    stretch->deadline_ns = deadline_ns;
+}
+
+INLINE bool timer_was_due(const struct stretch *stretch)
+{
+    return stretch && stretch->deadline_ns >= stretch->announced_ns + DEADLINE_NOTICE_NS &&
+           stretch->deadline_ns - stretch->first_ns + DEADLINE_SLACK_NS <= 2 * DEADLINE_SLACK_NS;
+}
+
 /* With `room`, a constant, for its data. NULL if the ring is full. */
 INLINE struct trace_stack *begin_stack(struct trace_cpu *cpu, struct ids ids, uint64_t now,
                                        uint32_t room)
@@ -180,6 +205,7 @@ INLINE void emit_stack(void *context, struct trace_cpu *cpu, struct ids ids, uin
             return;
         read_registers(stack, user_registers());
         stack->header.flags = STACK_IS_COPY;
+        stack->header.flags |= timer_was_due(stretch_of(ids.tid, now)) ? STACK_TIMER_DUE : 0;
         stack->below = since_ns ? RED_ZONE : 0;
         stack->size = copy_stack(stack, room);
     } else {
@@ -371,6 +397,9 @@ static __attribute__((noinline)) void stacks_note_leaving(void *context, struct 
         return;
     if (state) {
         stretch->paused_ns = now;
+        if (config.has_task_regs &&
+            (event->call == SYSCALL_epoll_wait || event->call == SYSCALL_epoll_pwait))
+            note_deadline(stretch, now);
         /* A worker that is back where it got its request has finished with it. */
         if (config.has_task_regs && stretch->idle_site && !task_has(ids.tid, TASK_SERVES))
             stretch->is_resting |= stretch->idle_site == site_of(bpf_get_current_task_btf());
@@ -393,6 +422,9 @@ INLINE void stacks_note_arrival(uint32_t tid, uint64_t now)
     if (!stretch || !stretch->is_off_cpu)
         return;
     stretch->began_ns += now - stretch->left_ns;
+    /* A timer that came due meanwhile can run only now. */
+    if (stretch->deadline_ns > stretch->left_ns && stretch->deadline_ns < now)
+        stretch->deadline_ns = now;
     if (stretch->paused_ns == stretch->left_ns)
         stretch->paused_ns = now;
     stretch->is_off_cpu = false;

@@ -1,6 +1,7 @@
 #include "requests/holders/blockers.h"
 
 #include "activity/wakeups.h"
+#include "requests/holders/background.h"
 
 /* A stint that fills one such part of a wait is a blocker, however usual it is. */
 #define WAIT_PART 3
@@ -174,6 +175,7 @@ static void blame_pile_up(struct search *search, struct task task)
                          span_length(stall) - span_length(span_shared(stall, wait)));
     if (!is_stall || ns <= 0 || wait.start_ns - stall.end_ns > DRAIN_TIMES * span_length(stall))
         return;
+    background_review(&search->inheritance, task, &stint);
     inheritance_add(&search->inheritance, task, &stint, stall,
                     (double)ns / (double)span_length(stall));
     struct message *message = search->inheritance.charges->message;
@@ -221,6 +223,7 @@ void charge_behind_task(struct search *search, struct task task, enum charge_mod
         if (part.end_ns < overtaken_ns && (left.end_ns - part.end_ns) * 8 > span_length(part))
             continue;
         charge_between(charges, task, mode, (struct span){left.start_ns, part.start_ns}, queued_ns);
+        background_review(&search->inheritance, task, &stint);
         inheritance_add(&search->inheritance, task, &stint, part, 1);
         left.start_ns = part.end_ns;
     }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "requests/holders/account.h"
+#include "requests/holders/background.h"
 #include "requests/holders/full_pools.h"
 #include "requests/holders/references.h"
 #include "requests/holders/tasks.h"
@@ -11,6 +12,7 @@ bool roots_begin(struct holders *holders, const struct sink *sink)
 {
     return (holders->references = references_new(sink)) != NULL &&
            (holders->stint_work = calloc(1, sizeof(*holders->stint_work))) != NULL &&
+           (holders->background = calloc(1, sizeof(*holders->background))) != NULL &&
            (holders->workers = calloc(1, sizeof(*holders->workers))) != NULL;
 }
 
@@ -18,6 +20,7 @@ void roots_end(struct holders *holders)
 {
     references_free(holders->references);
     free(holders->stint_work);
+    free(holders->background);
     free(holders->workers);
 }
 
@@ -142,6 +145,8 @@ void charge_program(struct charges *charges, const struct held_request *request,
     struct stage *stage = &charges->message->stages[charges->stage];
     if (account_in_program(&account, reader_tid, sender_tid, window) * 2 > stage->ns)
         stage->flags |= STAGE_UNATTRIBUTED;
+    if (charges->name_symbols && request->holders->background)
+        background_mark(charges, request->holders, reader_tid);
     if (request->waits && looks_for_roots(charges, request->holders))
         link_calls(charges, request, window);
 }

@@ -37,6 +37,7 @@ struct holders {
     /* NULL until roots_begin(). */
     struct references *references;
     struct stint_work *stint_work;
+    struct background *background;
     struct worker_list *workers;
 };
 

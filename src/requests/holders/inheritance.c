@@ -16,20 +16,31 @@ static void look_at(const struct charges *charges, struct task task, struct span
     charge_thread(&apart, (uint32_t)task.id, CHARGE_ALL, span);
 }
 
+const struct stint_work *work_of_stint(const struct inheritance *inheritance, struct task task,
+                                       struct span stint)
+{
+    struct stint_work *known = inheritance->holders->stint_work;
+    if (known->task == task.id && known->span.start_ns == stint.start_ns &&
+        known->span.end_ns == stint.end_ns)
+        return known;
+    struct message whole;
+    look_at(inheritance->charges, task, stint, &whole);
+    *known = (struct stint_work){.task = task.id, .span = stint};
+    for (size_t i = 0; i < whole.evidence_count; i++) {
+        const struct evidence *piece = &whole.evidence[i];
+        if (piece->cause == CAUSE_APP_WORK && piece->ns > known->work.ns)
+            known->work = *piece;
+        else if (piece->cause == CAUSE_APP_SLEEP && piece->ns > known->sleep.ns)
+            known->sleep = *piece;
+    }
+    return known;
+}
+
 /* A part may have too few stacks to go by, and one stint's victims should all name the same. */
 static void name_by_stint(const struct inheritance *inheritance, struct task task,
                           struct span stint, struct evidence *piece)
 {
-    struct stint_work *known = inheritance->holders->stint_work;
-    if (known->task != task.id || known->span.start_ns != stint.start_ns ||
-        known->span.end_ns != stint.end_ns) {
-        struct message whole;
-        look_at(inheritance->charges, task, stint, &whole);
-        *known = (struct stint_work){task.id, stint, {0}};
-        for (size_t i = 0; i < whole.evidence_count; i++)
-            if (whole.evidence[i].cause == CAUSE_APP_WORK && whole.evidence[i].ns > known->work.ns)
-                known->work = whole.evidence[i];
-    }
+    const struct stint_work *known = work_of_stint(inheritance, task, stint);
     if (known->work.ns && known->work.reason == piece->reason &&
         (known->work.stack || !piece->stack)) {
         piece->culprit = known->work.culprit;
@@ -111,10 +122,10 @@ void inheritance_add(struct inheritance *inheritance, struct task task, const st
     add_span(inheritance, task, stint, part, share, NULL);
 }
 
-int64_t inheritance_charge(struct inheritance *inheritance, struct span wait, uint32_t workers)
+void inheritance_charge(struct inheritance *inheritance, struct span wait, uint32_t workers)
 {
     const struct charges *charges = inheritance->charges;
-    int64_t stage_ns = charges->message->stages[charges->stage].ns, total_ns = 0;
+    int64_t stage_ns = charges->message->stages[charges->stage].ns;
     for (size_t i = 0; i < inheritance->count; i++) {
         struct evidence *piece = &inheritance->pieces[i].evidence;
         if (piece->ns < CHARGE_MIN_NS)
@@ -131,7 +142,5 @@ int64_t inheritance_charge(struct inheritance *inheritance, struct span wait, ui
             piece->end_ns = wait.end_ns;
         }
         message_add_evidence(charges->message, piece);
-        total_ns += piece->ns;
     }
-    return total_ns;
 }

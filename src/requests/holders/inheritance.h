@@ -20,11 +20,15 @@ struct inheritance {
 struct stint_work {
     uint64_t task;
     struct span span;
-    struct evidence work; /* its `ns` is 0 for none */
+    struct evidence work, sleep; /* the largest piece of each; `ns` is 0 for none */
 };
+
+/* Good until the next call. */
+const struct stint_work *work_of_stint(const struct inheritance *inheritance, struct task task,
+                                       struct span stint);
 
 /* Adds `share` of what the task did in that part of the stint. */
 void inheritance_add(struct inheritance *inheritance, struct task task, const struct stint *stint,
                      struct span part, double share);
-/* Gives it all to the message, within the wait. Returns how much that was. */
-int64_t inheritance_charge(struct inheritance *inheritance, struct span wait, uint32_t workers);
+/* Gives it all to the message, within the wait. */
+void inheritance_charge(struct inheritance *inheritance, struct span wait, uint32_t workers);

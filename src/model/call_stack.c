@@ -1,0 +1,52 @@
+#include "model/call_stack.h"
+
+#include <string.h>
+
+/* Two samplings of one piece of work can end this many frames apart. */
+#define DEPTH_SLACK 4
+
+const char *stack_callers(const char *stack)
+{
+    const char *end = strchr(stack, '\n');
+    return end && end[1] ? end + 1 : NULL;
+}
+
+size_t stack_depth(const char *stack)
+{
+    size_t depth = 0;
+    for (; stack; stack = stack_callers(stack))
+        depth++;
+    return depth;
+}
+
+bool stack_passes_through(const char *stack, const char *outer)
+{
+    size_t length = strlen(stack), outer_length = strlen(outer);
+    return length >= outer_length && strcmp(stack + length - outer_length, outer) == 0 &&
+           (length == outer_length || stack[length - outer_length - 1] == '\n');
+}
+
+/* How many frames they have, if they agree until one of them ends; else 0. */
+static size_t frames_agreeing(const char *a, const char *b)
+{
+    size_t count = 0;
+    for (; a && b; a = stack_callers(a), b = stack_callers(b), count++) {
+        size_t length = strcspn(a, "\n");
+        if (length != strcspn(b, "\n") || memcmp(a, b, length) != 0)
+            return 0;
+    }
+    return count;
+}
+
+static bool goes_deeper(const char *deep, const char *shallow)
+{
+    for (size_t apart = 0; deep && apart <= DEPTH_SLACK; apart++, deep = stack_callers(deep))
+        if (frames_agreeing(deep, shallow) > apart)
+            return true;
+    return false;
+}
+
+bool stacks_are_alike(const char *a, const char *b)
+{
+    return a && b && *a && *b && (goes_deeper(a, b) || goes_deeper(b, a));
+}

@@ -1,0 +1,15 @@
+/* Compares stacks as evidence has them: frames, innermost first, a line each. */
+#pragma once
+
+#include "base/util.h"
+
+/* NULL for the outermost frame. */
+const char *stack_callers(const char *stack);
+size_t stack_depth(const char *stack);
+/* Whether `outer` is the stack itself, or its callers from some frame on. */
+bool stack_passes_through(const char *stack, const char *outer);
+/*
+ * Whether they differ only at their ends. The inner frames depend on where samples fell, and so do
+ * the outer ones of a stack that was too deep to copy whole, as an interpreter's often is.
+ */
+bool stacks_are_alike(const char *a, const char *b);

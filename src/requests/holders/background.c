@@ -1,0 +1,82 @@
+#include "requests/holders/background.h"
+
+#include "activity/stacks.h"
+#include "model/call_stack.h"
+
+/* Work with no request before or after it outweighs so many times that it followed a read. */
+#define SURE_SCORE 32
+#define SCORE_MIN (-4)
+#define FLUSH_CALLS 64
+
+static struct work_kind *find_kind(struct background *background, uint64_t task, const char *stack)
+{
+    struct work_kind *found = NULL;
+    for (size_t i = 0; i < min_size(background->added, BACKGROUND_KINDS); i++) {
+        struct work_kind *kind = &background->kinds[i];
+        if (kind->task == task && stacks_are_alike(kind->stack, stack) &&
+            (!found || kind->score > found->score))
+            found = kind;
+    }
+    return found;
+}
+
+/* How strongly this one stint says that its work is no request's. */
+static int score_of(struct task task, const struct stint *stint)
+{
+    if (timer_was_due(task.thread, stint->span))
+        return 1;
+    if (stint->owner.serial)
+        return -1;
+    const struct socket_call *first = call_at(task, stint->first),
+                             *last = call_at(task, stint->last);
+    bool follows_read = first->kind != CALL_REPLY && first->span.start_ns == stint->span.start_ns;
+    /* Work before a send may be for that message. */
+    return follows_read ? 0 : last->kind == CALL_READ && last->is_served ? SURE_SCORE : 1;
+}
+
+/* A loop that flushes for other requests too is not doing so because of this one. */
+static bool is_routine_flush(struct task task, const struct stint *stint)
+{
+    if (time_flushing(task.thread, stint->span).ns * 2 < span_length(stint->span))
+        return false;
+    const struct socket_call *from =
+        call_at(task, stint->first - min_size(stint->first - task.calls->first, FLUSH_CALLS));
+    struct span before = {from->span.start_ns, stint->span.start_ns};
+    struct flushing earlier = time_flushing(task.thread, before);
+    const struct socket_call *between = call_at(task, timeline_seek(task.calls, earlier.first_ns));
+    /* One flush may sleep several times. */
+    return earlier.ns && between && between->span.start_ns < earlier.last_ns;
+}
+
+void background_review(const struct inheritance *inheritance, struct task task, struct stint *stint)
+{
+    struct background *background = inheritance->holders->background;
+    if (stint->span.end_ns == STILL_GOING)
+        return;
+    const struct stint_work *done = work_of_stint(inheritance, task, stint->span);
+    const char *stack = done->sleep.ns > done->work.ns ? done->sleep.stack : done->work.stack;
+    struct work_kind *kind = find_kind(background, task.id, stack);
+    if (!kind && stack && *stack) {
+        kind = &background->kinds[background->added++ % BACKGROUND_KINDS];
+        *kind = (struct work_kind){task.id, stack, 0, 0};
+    }
+    if (kind && stint->span.end_ns > kind->counted_ns) {
+        kind->counted_ns = stint->span.end_ns;
+        kind->score = (int)clamp_i64(kind->score + score_of(task, stint), SCORE_MIN, SURE_SCORE);
+    }
+    if (stint->owner.serial && ((kind && kind->score > 0) || is_routine_flush(task, stint)))
+        stint->owner = (struct request_ref){0};
+}
+
+void background_mark(const struct charges *charges, const struct holders *holders, uint64_t task)
+{
+    for (size_t i = 0; i < charges->message->evidence_count; i++) {
+        struct evidence *piece = &charges->message->evidence[i];
+        /* A request does need the flush that it waits for. */
+        if (piece->stage != charges->stage || !piece->stack || piece->reason == REASON_DISK)
+            continue;
+        const struct work_kind *kind = find_kind(holders->background, task, piece->stack);
+        if (kind && kind->score > 0)
+            piece->flags |= EVIDENCE_INHERITED;
+    }
+}

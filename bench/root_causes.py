@@ -59,11 +59,13 @@ def rows(incident: Incident, result: Score) -> Iterator[Row]:
                   "yes", result.is_first)
     late = len(result.victims) + len(result.others)
     yield at_most(f"{'' if incident.root else incident.title + ':'}  a wrong root",
-                  result.wrong / max(late, 1), 0.01, "{:.1%}", f" of {late:,}")
+                  result.wrong_share, 0.01, "{:.1%}", f" of {late:,}")
+    if result.unseen:
+        yield at_most("  requests that the trace lacks", result.unseen, 0, "{:,}")
 
 
 def incidents(bench: Bench) -> Iterator[Row]:
-    """the share of late requests whose verdict names the root, in Redis, Node, PostgreSQL, nginx"""
+    """the share of late requests whose verdict names the root, in real programs"""
     for incident in INCIDENTS.values():
         stem = bench.scratch / incident.name
         try:

@@ -1,6 +1,7 @@
 """Well-known incidents in real programs, and what a verdict must say to name the root of each."""
 
-from incidents import nginx, node, postgres, redis, tiers
+from incidents import mariadb, memcached, nginx, node, postgres, redis, tiers
 
-INCIDENTS = {incident.name: incident for program in (redis, node, postgres, nginx, tiers)
+INCIDENTS = {incident.name: incident
+             for program in (redis, node, postgres, mariadb, memcached, nginx, tiers)
              for incident in program.INCIDENTS}

@@ -1,4 +1,4 @@
-"""Just enough of three protocols, and a light load of requests at random times."""
+"""Just enough of each protocol, and a light load of requests at random times."""
 
 import contextlib
 import random
@@ -93,8 +93,42 @@ class Postgres(Client):
         return self.reply[-6:-1] == b"Z\0\0\0\5"
 
 
+class Mysql(Client):
+    def __init__(self, port: int) -> None:
+        super().__init__(port)
+        self.socket.recv(1 << 16)  # the greeting
+        protocol_41, secure_connection = 0x200, 0x8000
+        hello = struct.pack("<IIB23x", protocol_41 | secure_connection, 1 << 24, 8) + b"root\0\0"
+        self.socket.sendall(struct.pack("<I", len(hello) | 1 << 24) + hello)
+        self.wait()
+
+    def encode(self, request: str) -> bytes:
+        return struct.pack("<I", 1 + len(request)) + b"\3" + request.encode()
+
+    def has_reply(self) -> bool:
+        if self.reply[4:5] == b"\xff":
+            raise Failure(f"the server said {self.reply!r}")
+        at, ends = 0, 0
+        while at + 4 < len(self.reply):
+            ends += self.reply[at + 4] == 0xfe  # after the columns, and after the rows
+            at += 4 + int.from_bytes(self.reply[at:at + 3], "little")
+        return at == len(self.reply) and (self.reply[4] == 0 or ends == 2)
+
+    def number(self, expression: str) -> int:
+        return int(self.ask(f"SELECT CONCAT('<', ({expression}), '>') AS n")
+                   .rsplit(b"<", 1)[1].split(b">")[0])
+
+
+class Memcached(Client):
+    def encode(self, request: str) -> bytes:
+        return request.encode() + b"\r\n"
+
+    def has_reply(self) -> bool:
+        return self.reply.endswith((b"END\r\n", b"STORED\r\n"))
+
+
 def keep_asking(clients: list[Client], rate: int, request: Callable[[random.Random], str],
-                stop: threading.Event) -> None:
+                stop: threading.Event, sent: list[int]) -> None:
     """A request that finds every connection busy is left out."""
     chance, idle, due = random.Random(1), list(clients), time.monotonic()
     with selectors.SelectSelector() as selector:  # epoll rounds up to a millisecond
@@ -105,24 +139,26 @@ def keep_asking(clients: list[Client], rate: int, request: Callable[[random.Rand
                      if key.data.read()]
             if time.monotonic() >= due:
                 if idle and not stop.is_set():
+                    sent.append(time.monotonic_ns())
                     idle.pop(0).send(request(chance))
                 due = time.monotonic() + chance.expovariate(rate)
 
 
 @contextlib.contextmanager
 def load(clients: list[Client], rate: int,
-         request: Callable[[random.Random], str]) -> Iterator[None]:
-    stop, errors = threading.Event(), list[Exception]()
+         request: Callable[[random.Random], str]) -> Iterator[list[int]]:
+    """Yields the times at which requests are sent."""
+    stop, errors, sent = threading.Event(), list[Exception](), list[int]()
 
     def work() -> None:
         try:
-            keep_asking(clients, rate, request, stop)
+            keep_asking(clients, rate, request, stop, sent)
         except (Failure, OSError) as error:
             errors.append(error)
     thread = threading.Thread(target=work, daemon=True)
     thread.start()
     try:
-        yield
+        yield sent
     finally:
         stop.set()
         thread.join(PATIENCE_S)

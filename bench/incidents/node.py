@@ -33,6 +33,20 @@ def blocked(path: str, stage: Stage) -> None:
         time.sleep(0.05)
 
 
+def timer(stage: Stage) -> None:
+    """The callback runs while the loop has requests that it has read and not yet answered."""
+    pid, port = start(stage, "node", HERE / "server.js")
+    admin = stage.connect(Http, port)
+    for _ in range(2000):
+        admin.ask("/later")
+    with stage.serving([pid], Http, port, lambda _: "/later", 3000):
+        for _ in stage.times(16, 0.02):
+            admin.ask("/schedule")
+            time.sleep(0.15)
+            with stage.plant() as plant:
+                plant["start_ns"], plant["end_ns"] = map(int, admin.ask("/job").split()[-5:-3])
+
+
 INCIDENTS = [
     # Compiled JavaScript has no names by default, so the root is the request that ran it.
     Incident("node_loop", "Node: a synchronous handler, in JavaScript", partial(blocked, "/primes"),
@@ -43,5 +57,6 @@ INCIDENTS = [
              Root("app_sleep", name="(?i)SyncProcessRunner|spawn|sleep")),
     Incident("node_json", "Node: JSON.parse of a large text", partial(blocked, "/parse"),
              Root("app_work", name="JsonParse")),
+    Incident("node_timer", "Node: a timer's callback", timer, Root("app_work", name="(?i)pbkdf2")),
     Incident("node_healthy", "Node, healthy", partial(blocked, "/"), None),
 ]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from harness import run
 from incidents.clients import Postgres
 from incidents.score import Incident, Root
-from incidents.stage import Stage, confirm, log_of, servers, within
+from incidents.stage import Stage, back_up, confirm, log_of, servers, within
 
 OPTIONS = ("--log_lock_waits=on", "--log_min_duration_statement=2", "--jit=off")
 RATE = 500
@@ -40,7 +40,7 @@ def row_lock(stage: Stage) -> None:
     server = Server(stage, "--deadlock_timeout=100ms")  # a wait is logged after so long
     with stage.serving([server.pid], Postgres, server.port, mixed, RATE):
         for _ in stage.times(6):
-            with stage.plant(holder=server.admin.pid):
+            with stage.plant(holder=server.admin.pid, holder_did="app_sleep"):
                 server.admin.ask(f"BEGIN; {update(1)}; SELECT pg_sleep(0.2); COMMIT")
     server.confirm(f"holding the lock: {server.admin.pid}")
 
@@ -58,6 +58,28 @@ def long_lock(stage: Stage) -> None:
             server.admin.ask("COMMIT")
         busy.wait()
     server.confirm(f"holding the lock: {server.admin.pid}")
+
+
+def advisory_lock(stage: Stage) -> None:
+    """The holder computes."""
+    server = Server(stage, "--deadlock_timeout=20ms")
+    with stage.serving([server.pid], Postgres, server.port,
+                       lambda _: "SELECT pg_advisory_xact_lock_shared(1)", RATE):
+        for _ in stage.times(6):
+            with stage.plant(holder=server.admin.pid, holder_did="app_work"):
+                server.admin.ask("SELECT pg_advisory_xact_lock(1); SELECT count(*) FROM "
+                                 "pgbench_accounts, pgbench_tellers WHERE md5(aid || '' || tid) "
+                                 "< '0' AND tid < 4")
+    server.confirm(f"holding the lock: {server.admin.pid}")
+
+
+def commits(stage: Stage) -> None:
+    """One backend flushes the log, and the others wait for it."""
+    server = Server(stage, "--fsync=on")
+    with stage.serving([server.pid], Postgres, server.port, lambda chance: "INSERT INTO "
+                       f"pgbench_history (aid) VALUES ({chance.randrange(1000)})", RATE):
+        back_up(stage, server.pid, 4)
+    server.confirm(r"duration: .*INSERT")
 
 
 def slow_query(stage: Stage, server: Server, query: str, count: int) -> None:
@@ -137,5 +159,9 @@ INCIDENTS = [
              Root("app_work", name="tuplesort|qsort")),
     Incident("pg_alter", "PostgreSQL: ALTER TABLE behind an idle transaction", alter_table,
              Root("app_sleep", "lock"), late_ns=10_000_000),
+    Incident("pg_advisory", "PostgreSQL: an advisory lock, whose holder computes", advisory_lock,
+             Root("app_sleep", "lock"), late_ns=10_000_000),
+    Incident("pg_commits", "PostgreSQL: commits beside a backup", commits,
+             Root("app_sleep", "disk", "[0-9A-F]{24}", is_everyday=True), late_ns=10_000_000),
     Incident("pg_healthy", "PostgreSQL, healthy", healthy, None),
 ]

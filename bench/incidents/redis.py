@@ -9,10 +9,10 @@ import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from harness import cpus, run, started
+from harness import cpus, run
 from incidents.clients import Redis
 from incidents.score import Incident, Root
-from incidents.stage import Stage, confirm, log_of, servers, within
+from incidents.stage import Stage, back_up, confirm, log_of, servers, use_up_quota, within
 
 OPTIONS = ("--enable-debug-command", "yes", "--latency-monitor-threshold", "2",
            "--slowlog-log-slower-than", "2000")
@@ -107,10 +107,7 @@ def expiry(stage: Stage) -> None:
 def fsync(stage: Stage) -> None:
     redis = Server(stage, "--appendonly", "yes", "--appendfsync", "always")
     with redis.serving("aof-fsync-always", "SET key:{} 1"):
-        for _ in stage.times(4):
-            with stage.plant():
-                run("dd", "if=/dev/zero", f"of=/proc/{redis.pid}/cwd/backup", "bs=32M", "count=6",
-                    "oflag=direct", "conv=fsync")
+        back_up(stage, redis.pid, 4)
 
 
 def neighbour(stage: Stage) -> None:
@@ -126,15 +123,9 @@ def neighbour(stage: Stage) -> None:
 
 
 def quota(stage: Stage) -> None:
-    """The limit is shared with another process, which uses it up."""
     cgroup = stage.cgroup("cpu")
-    redis = Server(stage, prefix=within(cgroup))
-    [limit] = [*cgroup.glob("cpu.max"), *cgroup.glob("cpu.cfs_quota_us")]
-    limit.write_text("30000")
-    with redis.serving(""), stage.plant():
-        with started(*within(cgroup), "chrt", "--idle", 0, "sh", "-c", "while :; do :; done"):
-            time.sleep(0.4 if stage.is_brief else 1.5)
-    confirm("nr_throttled 0" not in (cgroup / "cpu.stat").read_text(), "throttling")
+    with Server(stage, prefix=within(cgroup)).serving(""):
+        use_up_quota(stage, cgroup)
 
 
 def burst(stage: Stage) -> None:

@@ -1,21 +1,25 @@
 """Grades verdicts against what was planted.
 
 A plant has `start_ns` and `end_ns`, and may have:
-  client     the connection whose request did it; those that waited must be `behind` that request
+  client     the connection whose request did it; those that waited must be `behind` that request.
+             Without it, the program's own work or sleep is no request's, and `behind` must be null
   alone      true if it delays no other request
   ready_ns   until then, the planting itself takes a CPU, so no request is a victim
   until_ns   it may have lasted until then
-  holder     the pid that held the lock
-  bystander  a pid that was slow for reasons of its own
+  holder     the thread that held the lock
+  holder_did the cause of that thread's own time
+  bystander  a thread that was slow for reasons of its own
 
 A victim is a request to the loaded port that spent two thirds of its time inside a plant, and
 longer there than both 2 ms and three usual requests. Its verdict is one of:
-  right   it names the root
+  right   it names the root, or a lock's holder that the root held up
   vague   true, but short of the root; or unknown
   missed  it is no spike
   wrong   it names something else
 Any other spike is wrong if it names the root while nothing was planted, has a cause that cannot
 arise here, or links to a message that was not under way at the time.
+
+The first finding must name the root and any holder, and have nine in ten of the right verdicts.
 """
 
 import re
@@ -49,6 +53,11 @@ class Root:
                 and (not self.reason or blame.get("reason") in (None, self.reason))
                 and not (self.rivals and re.search(self.rivals, names_in(blame))))
 
+    def past_lock(self, blame: Json) -> Json:
+        """What the holder did, unless the lock itself is the root."""
+        is_past = self.reason != "lock" and blame.get("reason") == "lock" and blame.get("holder")
+        return dict(blame["holder"]) if is_past and blame["holder"]["cause"] != "unknown" else blame
+
     def is_named(self, blame: Json) -> bool:
         return (self.is_like(blame) and self.reason in (None, blame.get("reason"))
                 and bool(re.search(self.name, names_in(blame))))
@@ -76,14 +85,17 @@ class Score:
     others: list[Grade] = field(default_factory=list)  # the other spikes: "wrong" or "other"
     first_finding: Json = field(default_factory=dict)
     is_first: bool = False
+    unseen: int = 0  # requests that were sent, and are not in the trace
 
     @property
     def counts(self) -> Counter[str]:
         return Counter(grade.word for grade in self.victims)
 
     @property
-    def wrong(self) -> int:
-        return sum(grade.word == "wrong" for grade in self.victims + self.others)
+    def wrong_share(self) -> float:
+        """Other spikes, which can hardly be graded, must not thin out the victims' share."""
+        return max(sum(grade.word == "wrong" for grade in grades) / max(len(grades), 1)
+                   for grades in (self.victims, self.victims + self.others))
 
 
 def names_in(blame: Json) -> str:
@@ -115,7 +127,7 @@ class Judge:
             if (overlap(request, plant) >= max(self.late_ns, request["total_ns"] * 2 / 3)
                     and request["start_ns"] >= plant.get("ready_ns", 0)
                     and (not plant.get("alone") or request["remote"] == plant["client"])
-                    and request["pid"] not in (plant.get("holder"), plant.get("bystander"))):
+                    and request["tid"] not in (plant.get("holder"), plant.get("bystander"))):
                 return dict(plant)
         return None
 
@@ -131,7 +143,8 @@ class Judge:
         links = {"behind": verdict.get("behind"),
                  **{name: (verdict.get(name) or {}).get("number") for name in ("holder", "root")}}
         for name, number in links.items():
-            if number in self.numbered and overlap(message, self.numbered[number]) < -DRAIN_NS:
+            if number and (number == message["number"] or number not in self.numbered
+                           or overlap(message, self.numbered[number]) < -DRAIN_NS):
                 return f"its {name} was not under way at the time"
         return None
 
@@ -139,11 +152,16 @@ class Judge:
         if "holder" in plant:
             if not (holder := blame.get("holder")):
                 return "vague", "no holder"
-            if holder["pid"] != plant["holder"]:
-                waited = any(each["pid"] == holder["pid"] and self.plant_of(each) == plant
+            if holder["tid"] != plant["holder"]:
+                waited = any(each["tid"] == holder["tid"] and self.plant_of(each) == plant
                              for each in self.requests)
                 return ("vague", "the holder only waited too") if waited else ("wrong", "holder")
-        elif plant.get("client", message["remote"]) != message["remote"]:
+            if plant.get("holder_did", holder["cause"]) != holder["cause"]:
+                return "vague" if holder["cause"] == "unknown" else "wrong", "what the holder did"
+        elif plant.get("client", message["remote"]) == message["remote"]:
+            if blame.get("behind") and blame["cause"] in ("app_work", "app_sleep"):
+                return "wrong", "behind an innocent message"
+        else:
             if not (blocker := self.numbered.get(blame.get("behind"))):
                 return "vague", "behind no message"
             if blocker["remote"] != plant["client"]:
@@ -155,7 +173,9 @@ class Judge:
             return "missed", "no spike"
         if why := self.false_link(message):
             return "wrong", why
-        blame = self.last_tier(verdict)
+        blame = root.past_lock(self.last_tier(verdict))
+        if blame.get("reason") == "lock" and root.reason == "disk":
+            return "vague", "a lock that is held for the disk"
         if blame["cause"] in SYMPTOMS and blame["cause"] != root.cause:
             return "vague", "a symptom"
         if not root.is_like(blame):
@@ -184,16 +204,20 @@ class Judge:
         example = self.numbered.get(finding.get("example"))
         if not example or all(overlap(example, plant) <= 0 for plant in self.truth["plants"]):
             return False
-        return root.is_named(finding)
+        holders = {plant.get("holder") for plant in self.truth["plants"]} - {None}
+        return (root.is_named(root.past_lock(finding))
+                and (not holders or (finding["holder"] or {}).get("tid") in holders))
 
 
 def score(incident: Incident, truth: Json, messages: list[Json], summary: Json) -> Score:
     judge, result, root = Judge(incident, truth, messages), Score(), incident.root
     result.first_finding = (summary.get("findings") or [{}])[0]
     if root:
-        result.is_first = judge.is_planted(root, result.first_finding)
         result.victims = [Grade(*judge.grade_victim(root, request, plant), request)
                           for request in judge.requests if (plant := judge.plant_of(request))]
+        result.is_first = (judge.is_planted(root, result.first_finding)
+                           and result.first_finding["spikes"] >= 0.9 * result.counts["right"])
+    result.unseen = max(truth.get("sent", 0) - len(judge.requests), 0)
     graded = {grade.message["number"] for grade in result.victims}
     result.others = [Grade(*judge.grade_other(message), message) for message in messages
                      if message["verdict"] and message["number"] not in graded]

@@ -17,16 +17,31 @@ function countPrimes(limit) {
 
 const text = `["${"\\u00e9".repeat(8000000)}"]`;
 
+const login = () =>
+  crypto.pbkdf2Sync("password", "salt", 100000, 64, "sha512").length;
+
+let jobTimes = "";
+function job() {
+  const start = process.hrtime.bigint();
+  login();
+  jobTimes = `${start} ${process.hrtime.bigint()}`;
+}
+
 const handlers = {
   "/": () => 0,
   "/primes": () => countPrimes(500000),
-  "/login": () =>
-    crypto.pbkdf2Sync("password", "salt", 100000, 64, "sha512").length,
+  "/login": login,
+  "/schedule": () => setTimeout(job, 10) && 0,
+  "/job": () => jobTimes,
   "/parse": () => JSON.parse(text).length,
   "/shell": () => childProcess.execFileSync("sleep", ["0.08"]).length,
 };
 
 const server = http.createServer((request, response) => {
+  if (request.url === "/later") {
+    setTimeout(() => response.end("done\n"));
+    return;
+  }
   const start = process.hrtime.bigint();
   const result = handlers[request.url]();
   response.end(`${result} ${start} ${process.hrtime.bigint()} done\n`);

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from harness import Failure, Json, Skip
+from harness import Failure, Json, Skip, run, started
 from incidents.clients import Client, load
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "tests" / "e2e"))
@@ -45,10 +45,11 @@ class Stage(contextlib.ExitStack):
         self.truth["port"] = port
         for client in clients * 8:  # a first request fills caches, and opens connections
             client.ask(request(random.Random(1)))
-        with self.tracer(",".join(map(str, pids))), load(clients, rate, request):
+        with self.tracer(",".join(map(str, pids))), load(clients, rate, request) as sent:
             time.sleep((400 if self.is_brief else 1000) / rate)
             yield
             time.sleep(0.05)
+        self.truth["sent"] = len(sent)
 
     def times(self, count: int, pause_s: float = 0.25) -> Iterator[int]:
         for number in range(max(count // 4, 1) if self.is_brief else count):
@@ -81,6 +82,24 @@ def within(cgroup: Path) -> list[str]:
     """A prefix for a command. It may be run by any user."""
     (cgroup / "cgroup.procs").chmod(0o666)
     return ["sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', str(cgroup)]
+
+
+def back_up(stage: Stage, pid: int, count: int) -> None:
+    """Keeps the disk of that process busy, so many times."""
+    for _ in stage.times(count):
+        with stage.plant():
+            run("dd", "if=/dev/zero", f"of=/proc/{pid}/cwd/backup", "bs=32M", "count=6",
+                "oflag=direct", "conv=fsync")
+
+
+def use_up_quota(stage: Stage, cgroup: Path) -> None:
+    """Another process in the cgroup does."""
+    [limit] = [*cgroup.glob("cpu.max"), *cgroup.glob("cpu.cfs_quota_us")]
+    limit.write_text("30000")
+    with stage.plant(), started(*within(cgroup), "chrt", "--idle", 0, "sh", "-c",
+                                "while :; do :; done"):
+        time.sleep(0.4 if stage.is_brief else 1.5)
+    confirm("nr_throttled 0" not in (cgroup / "cpu.stat").read_text(), "throttling")
 
 
 def log_of(pid: int) -> str:

@@ -116,9 +116,9 @@ static void return_lent(struct framed *framed, struct request *owner, uint64_t f
 {
     enum party from = framed->pairing.chunk->from;
     struct direction *direction = &framed->directions[from];
-    struct request *borrower = if_open(direction->borrower);
+    struct request *borrower = request_of(direction->borrower); /* this frame may have closed it */
     uint64_t lent = direction->lent, own = frame_size < lent ? frame_size : lent;
-    if (borrower) {
+    if (borrower && !borrower->is_finished) {
         struct half *half = &borrower->halves[from];
         uint64_t back = min_size(half->bytes, borrower == owner ? lent - own : lent);
         half->bytes -= back;

@@ -1,0 +1,4 @@
+/* Input: see protocol.h. */
+#include "protocol.h"
+
+FUZZ_PROTOCOL("get k\r\n")

@@ -17,6 +17,26 @@ static void prepare(struct batched_times *batched, const struct histogram *times
         batched->percentile_ns[i] = histogram_percentile(times, percentiles->each[i]);
 }
 
+static bool prepare_operations(struct batched_service *service,
+                               const struct percentiles *percentiles)
+{
+    const struct operation_table *table = service->summary->operations;
+    if (!table)
+        return true;
+    service->operations = calloc(table->count + 1, sizeof(*service->operations));
+    for (size_t i = 0; i < table->count && service->operations; i++) {
+        const struct operation_row *row = table->rows[i];
+        if (row->kind != ROW_NAMED || row->is_partial || !row->totals.count)
+            continue;
+        struct batched_operation *operation = &service->operations[service->operation_count++];
+        operation->row = row;
+        if (!grouped_to_histogram(&row->totals, &operation->times))
+            return false;
+        prepare(&operation->total, &operation->times, percentiles);
+    }
+    return service->operations != NULL;
+}
+
 bool batches_init(struct batches *batches, const struct summary *summary,
                   const struct percentiles *percentiles)
 {
@@ -34,6 +54,8 @@ bool batches_init(struct batches *batches, const struct summary *summary,
         service->summary = summary->services[i];
         service->stage_count = table->count;
         prepare(&service->total, &service->summary->totals, percentiles);
+        if (!prepare_operations(service, percentiles))
+            return false;
         for (size_t at = 0; at < table->count; at++) {
             service->stages[at].key = stage_key(&table->rows[at]->stage);
             prepare(&service->stages[at], &table->rows[at]->times, percentiles);
@@ -44,9 +66,22 @@ bool batches_init(struct batches *batches, const struct summary *summary,
 
 void batches_free(struct batches *batches)
 {
-    for (size_t i = 0; i < batches->service_count; i++)
-        free(batches->services[i]);
+    for (size_t i = 0; i < batches->service_count; i++) {
+        struct batched_service *service = batches->services[i];
+        for (size_t at = 0; at < service->operation_count; at++)
+            histogram_free(&service->operations[at].times);
+        free(service->operations);
+        free(service);
+    }
     free(batches->services);
+}
+
+struct batched_operation *batched_operation(const struct batched_service *service, uint64_t key)
+{
+    for (size_t i = 0; i < service->operation_count; i++)
+        if (service->operations[i].row->key == key)
+            return &service->operations[i];
+    return NULL;
 }
 
 static size_t stage_place(const struct batched_service *service, uint32_t key)
@@ -93,7 +128,8 @@ void batches_add(struct batches *batches, const struct judged *judged)
     uint64_t timed = service->summary->totals.count;
     uint64_t count = timed ? timed : service->summary->untimed;
     /* A recording that is still being written has grown since the first reading. */
-    if (service->seen == count || (timed && !message_is_timed(message)))
+    if (service->seen == count || message_is_apart(message) ||
+        (timed && !message_is_timed(message)))
         return;
     size_t batch = (size_t)(service->seen++ * BATCHES / count);
     add_time(&service->total, batches->percentiles->count, batch, message->total_ns);
@@ -103,6 +139,10 @@ void batches_add(struct batches *batches, const struct judged *judged)
             add_time(&service->stages[at], batches->percentiles->count, batch,
                      message->stages[i].ns);
     }
+    struct batched_operation *operation = batched_operation(service, judged->operation_key);
+    if (operation && operation->seen < operation->times.count)
+        add_time(&operation->total, batches->percentiles->count,
+                 (size_t)(operation->seen++ * BATCHES / operation->times.count), message->total_ns);
     if (judged->verdict) {
         service->spikes[batch]++;
         service->by_cause[judged->verdict->main.side][judged->verdict->main.cause][batch]++;

@@ -23,11 +23,20 @@ struct batched_times {
     double messages[BATCHES], sum_ns[BATCHES], above[PERCENTILES_MAX][BATCHES];
 };
 
+struct batched_operation {
+    const struct operation_row *row;
+    uint64_t seen;
+    struct histogram times;
+    struct batched_times total;
+};
+
 struct batched_service {
     const struct service_summary *summary;
     uint64_t seen;
     double spikes[BATCHES], by_cause[SIDE_COUNT][CAUSE_COUNT][BATCHES];
     struct batched_times total;
+    size_t operation_count; /* of those that have a name and all their times */
+    struct batched_operation *operations;
     size_t stage_count;
     struct batched_times stages[];
 };
@@ -44,6 +53,8 @@ bool batches_init(struct batches *batches, const struct summary *summary,
                   const struct percentiles *percentiles);
 void batches_free(struct batches *batches);
 void batches_add(struct batches *batches, const struct judged *judged);
+/* NULL if it is not compared. */
+struct batched_operation *batched_operation(const struct batched_service *service, uint64_t key);
 /* NULL if no message has that stage. */
 const struct batched_times *batched_stage(const struct batched_service *service, uint32_t key);
 

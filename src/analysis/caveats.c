@@ -25,6 +25,9 @@ bool caveat_no_times(const struct summary *summary, struct error *why)
     else if (!summary->totals.count && summary->guessed.messages)
         error_set(why, "every time comes from a guessed pairing; give the requests ids with "
                        "libwhylate, or measure with one in flight on each connection");
+    else if (!summary->totals.count && (summary->waits || summary->set_ups))
+        error_set(why, "no ordinary request was timed, only handshakes, logins or requests that "
+                       "wait by design; trace while the service is in use");
     else if (!summary->totals.count)
         error_set(why, "each message has only one stamp, so no time was measured; a packet needs a "
                        "send time (--feed) or a reply over TCP, and a row a second stamp");

@@ -186,6 +186,40 @@ static void list_stages(struct diffed_service *service, const struct percentiles
             list_stage(service, service->b->stages[i].key, percentiles);
 }
 
+static void list_operations(struct diffed_service *service, const struct percentiles *percentiles)
+{
+    for (size_t i = 0; i < service->a->operation_count; i++) {
+        const struct operation_row *row = service->a->operations[i].row;
+        const struct batched_operation *b = batched_operation(service->b, row->key);
+        /* The only one would repeat the total. */
+        bool is_all = b && row->totals.count == service->a->summary->totals.count &&
+                      b->times.count == service->b->summary->totals.count;
+        if (b && !is_all)
+            list_times(service, (struct figure){.subject = SUBJECT_OPERATION, .operation = row},
+                       percentiles);
+    }
+}
+
+/* A name that is missing from a table that overflowed may still have come. */
+static void warn_of_lone_operations(struct difference *difference, const struct diffed_run *run,
+                                    const struct batched_service *own,
+                                    const struct batched_service *other)
+{
+    const struct operation_table *table = other->summary->operations;
+    const struct operation_row *first = NULL;
+    size_t count = 0;
+    for (size_t i = 0; table && !table->refused && i < own->operation_count; i++)
+        if (!operation_table_find(table, own->operations[i].row->key) && count++ == 0)
+            first = own->operations[i].row;
+    if (count == 1)
+        error_set(next_warning(difference), "the operation '%s' (%s %s) is only in %s", first->name,
+                  format_count(first->messages).text, first->messages == 1 ? "time" : "times",
+                  run->title);
+    else if (count)
+        error_set(next_warning(difference), "%zu operations, '%s' the busiest, are only in %s",
+                  count, first->name, run->title);
+}
+
 static void list_spikes(struct diffed_service *service)
 {
     struct figure figure = {.subject = SUBJECT_SPIKES, .statistic = STATISTIC_SHARE};
@@ -205,7 +239,8 @@ static void list_spikes(struct diffed_service *service)
 
 static bool list_figures(struct diffed_service *service, const struct percentiles *percentiles)
 {
-    size_t series = 1 + service->a->stage_count + service->b->stage_count;
+    size_t series =
+        1 + service->a->stage_count + service->b->stage_count + service->a->operation_count;
     service->figures = calloc(series * (percentiles->count + 2) + (size_t)SIDE_COUNT * CAUSE_COUNT,
                               sizeof(struct figure));
     if (!service->figures)
@@ -213,6 +248,7 @@ static bool list_figures(struct diffed_service *service, const struct percentile
     bool is_timed = service->a->summary->totals.count && service->b->summary->totals.count;
     if (is_timed)
         list_times(service, (struct figure){.subject = SUBJECT_TOTAL}, percentiles);
+    list_operations(service, percentiles);
     if (is_timed && !service->a->summary->stages_are_pooled &&
         !service->b->summary->stages_are_pooled)
         list_stages(service, percentiles);
@@ -220,9 +256,24 @@ static bool list_figures(struct diffed_service *service, const struct percentile
     return true;
 }
 
+static struct estimate estimate_operation(const struct figure *figure,
+                                          const struct batched_service *service, double chance)
+{
+    const struct batched_times *times = &batched_operation(service, figure->operation->key)->total;
+    if (figure->statistic == STATISTIC_MEAN)
+        return estimate_mean(times, chance);
+    struct estimate found =
+        estimate_percentile(times, figure->percentile_at, figure->percent, chance);
+    found.low *= 1 - 2 * GROUP_ERROR;
+    found.high *= 1 + 2 * GROUP_ERROR;
+    return found;
+}
+
 static struct estimate estimate(const struct figure *figure, const struct batched_service *service,
                                 double chance)
 {
+    if (figure->subject == SUBJECT_OPERATION)
+        return estimate_operation(figure, service, chance);
     if (figure->subject == SUBJECT_SPIKES)
         return estimate_share(service, service->spikes, chance);
     if (figure->subject == SUBJECT_CAUSE)
@@ -277,9 +328,15 @@ static void count_figure(struct difference *difference, const struct figure *fig
 static int explain_nothing_shared(const struct difference *difference, struct error *err)
 {
     const struct diffed_run *a = &difference->a, *b = &difference->b;
+    const struct diffed_run *empty = a->summary.messages ? b : a;
+    const struct summary *left = &empty->summary;
+    /* The filter's warning is the last. */
+    if (!left->messages && summary_fact(left, FACT_FILTER) && left->note_count)
+        return fail(err, -ENODATA, "in %s, %s", empty->title,
+                    left->notes[left->note_count - 1].text);
     if (!a->summary.messages || !b->summary.messages)
         return fail(err, -ENODATA, "%s has no messages, so there is nothing to compare",
-                    a->summary.messages ? b->title : a->title);
+                    empty->title);
     if (!a->batches.service_count || !b->batches.service_count)
         return fail(err, -ENODATA, "every pairing in %s is a guess, so there is nothing to compare",
                     a->batches.service_count ? b->title : a->title);
@@ -322,6 +379,11 @@ int difference_make(struct difference *difference, struct error *err)
     warn_of_flaws(difference, &difference->b);
     warn_of_unpaired(difference, &difference->a);
     warn_of_unpaired(difference, &difference->b);
+    for (size_t i = 0; i < difference->service_count; i++) {
+        const struct diffed_service *service = &difference->services[i];
+        warn_of_lone_operations(difference, &difference->a, service->a, service->b);
+        warn_of_lone_operations(difference, &difference->b, service->b, service->a);
+    }
     compare_facts(difference);
     repeat_warnings(difference, &difference->a);
     repeat_warnings(difference, &difference->b);

@@ -12,6 +12,7 @@ enum subject {
     SUBJECT_STAGE,
     SUBJECT_SPIKES,
     SUBJECT_CAUSE, /* the spikes of one side and cause */
+    SUBJECT_OPERATION,
 };
 
 enum statistic {
@@ -32,6 +33,7 @@ struct figure {
     enum subject subject;
     struct stage stage; /* of a cause, only the side */
     enum cause cause;
+    const struct operation_row *operation; /* in A */
     enum statistic statistic;
     size_t percentile_at;
     double percent;

@@ -111,7 +111,7 @@ void excerpts_add(struct excerpts *excerpts, const struct judged *judged)
 {
     static const struct service_state state = {.size = sizeof(struct recent)};
     struct recent *recent = service_attach(judged->service, &state);
-    if (!recent)
+    if (!recent || (judged->message->operation.flags & OPERATION_WAITS))
         return;
     /* Of those that only waited behind a stall, more than one would crowd out other stalls. */
     if (!judged->verdict)

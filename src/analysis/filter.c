@@ -107,6 +107,20 @@ static bool origin_is_wanted(const struct criteria *criteria, const struct origi
            service_is_wanted(criteria, origin->service);
 }
 
+static bool request_is_wanted(struct filter *filter, const struct judged *judged)
+{
+    const struct criteria *criteria = &filter->criteria;
+    const struct operation *operation = &judged->message->operation;
+    if (criteria->operations.count && !name_filter_passes(&filter->names, &criteria->operations,
+                                                          operation->name, judged->operation_key))
+        return false;
+    if (!trace_context_is_set(&criteria->trace))
+        return true;
+    filter->traced += trace_context_is_set(&operation->trace);
+    return memcmp(operation->trace.trace_id, criteria->trace.trace_id,
+                  sizeof(criteria->trace.trace_id)) == 0;
+}
+
 static bool cause_is_wanted(const struct criteria *criteria, const struct blame *blame)
 {
     return !criteria->causes || (blame && (criteria->causes >> blame->cause & 1));
@@ -130,13 +144,13 @@ bool filter_message(struct filter *filter, const struct judged *judged)
         return true;
     filter->messages++;
     filter->last_ns = max_i64(filter->last_ns, filter_elapsed(filter, message_end(message)));
-    if (!origin_is_wanted(criteria, &message->origin))
+    if (!request_is_wanted(filter, judged) || !origin_is_wanted(criteria, &message->origin))
         return false;
     filter->failed |= !service_attach(judged->service, &wanted_mark);
     if (!in_range(filter, message->start_ns, message_end(message)))
         return false;
     if (!cause_is_wanted(criteria, judged->verdict ? &judged->verdict->main : NULL)) {
-        filter->of_other_causes += message_is_timed(message) && !message_is_guessed(message);
+        filter->of_other_causes += message_is_in_totals(message) && !message_is_guessed(message);
         return false;
     }
     if (judged->verdict)
@@ -161,6 +175,11 @@ static void say_why_none_passed(const struct filter *filter, const struct sink *
     if (needs_clock(criteria) && !filter->has_clock)
         sink_note(sink, NOTE_WARNING,
                   "the recording has no wall clock; give times from its start, like 1.5s");
+    else if (trace_context_is_set(&criteria->trace) && !filter->traced)
+        sink_note(sink, NOTE_WARNING,
+                  "none of the %s messages has a trace id, which comes from a traceparent header "
+                  "in HTTP or gRPC; find the request by its time, with --at",
+                  count.text);
     else if (needs_clock(criteria))
         sink_note(sink, NOTE_WARNING,
                   "none of the %s messages matches %s; they begin at %s and last %s", count.text,
@@ -179,6 +198,7 @@ void filter_finish(const struct filter *filter, struct summary *summary, const s
     summary->episodes = filter->episodes;
     summary->of_other_causes = filter->of_other_causes;
     summary->skipped_ns = summary->first_ns - filter->first_ns;
-    if (filter->messages && !summary->messages)
+    if (filter->messages && !name_filter_warn(&filter->names, &filter->criteria.operations, sink) &&
+        !summary->messages)
         say_why_none_passed(filter, sink);
 }

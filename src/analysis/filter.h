@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "analysis/name_filter.h"
 #include "analysis/summary.h"
 #include "base/moment.h"
 
@@ -22,8 +23,10 @@ struct criteria {
     struct flow_pattern flows[FILTER_CHOICES_MAX];
     uint32_t pids[FILTER_CHOICES_MAX];
     const char *services[FILTER_CHOICES_MAX];
-    uint32_t causes, kinds; /* a bit for each */
-    char text[512];         /* as it was asked for; empty if everything passes */
+    struct name_choices operations;
+    struct trace_context trace; /* only its trace id need match */
+    uint32_t causes, kinds;     /* a bit for each */
+    char text[512];             /* as it was asked for; empty if everything passes */
 };
 
 /* Zero-initialise, then set the criteria. */
@@ -38,6 +41,8 @@ struct filter {
 
     bool failed; /* memory ran out */
     uint64_t messages, episodes;
+    uint64_t traced; /* the messages that have a trace id */
+    struct name_filter names;
     uint64_t of_other_causes; /* sure, timed messages that passed every other test */
     int64_t first_ns;         /* the first message's start, on its own clock */
     uint64_t recent_episodes[FILTER_EPISODES];

@@ -2,55 +2,58 @@
 
 #include <stdlib.h>
 
-#include "analysis/baseline.h"
 #include "analysis/episode.h"
+#include "analysis/mix.h"
+#include "analysis/operation_key.h"
 
 #define WAITING_MAX (BLOCK_MESSAGES + BLOCK_MESSAGES / 4)
 #define WAIT_NS SECOND
-#define SIZE_CLASSES 8
-#define CLASS_BASELINES_MAX 512
 /* After this many spikes in a row, a change of cause starts no new episode. */
 #define STREAK_SURE 8
 /* A raised median stays one episode across this many messages that are on time. */
 #define STREAK_SLACK 32
-
-/* Spikes in a row, at twice the median or more: a level that has risen, and so one episode. */
-struct streak {
-    uint64_t episode, spikes;
-    enum side side;
-    enum cause cause;
-    unsigned slack;
-};
+/* With fewer of its kind to compare, a set-up is late only if it was provably held up this long. */
+#define SET_UPS_KNOWN_MIN 8
+#define SET_UP_HELD_NS (10 * MILLISECOND)
 
 /* What has been learned of one service. */
-struct norms {
+struct known_service {
     struct judge *judge;
     struct service *service;
     size_t waiting_count;
-    struct baseline baseline;
-    struct shift_watch shift_watch;
-    struct sleeps sleeps;
-    struct streak streak;
     int64_t fastest_ns;
-    /* Size classes get baselines of their own once a second one is seen. */
-    unsigned classes_seen;
-    bool class_has_incident; /* by the last message of a class with a settled baseline */
-    struct baseline *classes[SIZE_CLASSES];
+    struct shift_watch shift_watch;
+    struct mix mix;
+    struct norms norms;
+};
+
+/* A message on its way through the judge. */
+struct hearing {
+    struct known_service *known;
+    uint64_t key;                          /* of its operation */
+    bool taught_service, taught_operation; /* ahead of being judged */
 };
 
 struct waiting {
     struct message message;
-    struct norms *norms;
-    bool learned;
+    struct hearing hearing;
+};
+
+/* What a message is judged against, and what it teaches. */
+struct standard {
+    const struct baseline *baseline;
+    struct norms *whole;     /* its service's */
+    struct norms *operation; /* NULL if its operation learns nothing */
+    struct norms *own;       /* the same, if it is judged by those */
 };
 
 struct judge {
-    struct rule rule;
+    struct learning learning;
     struct judge_listener listener;
     uint64_t judged;
     bool failed;
-    size_t class_count;
     struct services *services, own_services;
+    struct operation_keys keys;
     struct baseline instant; /* of no time at all, for the messages that have none to compare */
     struct chains *chains;   /* made at the first serial */
     struct episodes episodes;
@@ -64,7 +67,7 @@ struct judge *judge_new(const struct rule *rule, struct services *services,
 {
     struct judge *judge = calloc(1, sizeof(*judge));
     if (judge) {
-        judge->rule = *rule;
+        judge->learning.rule = *rule;
         judge->listener = listener;
         judge->services = services ? services : &judge->own_services;
         baseline_make_instant(&judge->instant, rule);
@@ -72,17 +75,17 @@ struct judge *judge_new(const struct rule *rule, struct services *services,
     return judge;
 }
 
-static void forget_baselines(void *state)
+static void forget_norms(struct known_service *known, struct learning *learning)
 {
-    struct norms *norms = state;
-    for (size_t size = 0; size < SIZE_CLASSES; size++) {
-        if (norms->classes[size])
-            baseline_free(norms->classes[size]);
-        free(norms->classes[size]);
-    }
-    baseline_free(&norms->baseline);
-    sleeps_free(&norms->sleeps);
-    *norms = (struct norms){0};
+    norms_forget(&known->norms, learning);
+    mix_forget(&known->mix, learning);
+    *known = (struct known_service){0};
+}
+
+/* The table of services can outlast the judge. */
+static void release_norms(void *state)
+{
+    forget_norms(state, &(struct learning){0});
 }
 
 void judge_free(struct judge *judge)
@@ -94,96 +97,50 @@ void judge_free(struct judge *judge)
     free(judge);
 }
 
+static bool waits_by_design(const struct message *message)
+{
+    return message->operation.flags & OPERATION_WAITS;
+}
+
+static bool sets_up(const struct message *message)
+{
+    return message->operation.flags & OPERATION_SETS_UP;
+}
+
 /* Whether its time says anything about what is normal. */
 static bool is_comparable(const struct message *message)
 {
-    return !message_is_guessed(message) && message_is_timed(message);
+    return !message_is_guessed(message) && !waits_by_design(message) && message_is_timed(message);
 }
 
-/* Up to 512 bytes in all, then a class for each factor of four. */
-static size_t size_class(const struct message *message)
+static void look_for_shift(struct judge *judge, struct known_service *known)
 {
-    size_t size = 0;
-    for (uint64_t bytes = (message->bytes + message->reply_bytes) / 512;
-         bytes && size < SIZE_CLASSES - 1; bytes /= 4)
-        size++;
-    return size;
-}
-
-static void look_for_shift(struct judge *judge, struct norms *norms)
-{
-    struct shift shift = {.service = norms->service->name, .kind = norms->service->kind};
-    if (shift_watch_profile(&norms->shift_watch, &norms->baseline.latest,
-                            norms->baseline.latest_start_ns, &shift))
+    struct shift shift = {.service = known->service->name, .kind = known->service->kind};
+    if (shift_watch_profile(&known->shift_watch, &known->norms.baseline.latest,
+                            known->norms.baseline.latest_start_ns, &shift))
         judge->listener.shift(judge->listener.context, &shift);
 }
 
-/* NULL if there is no room for it. */
-static struct baseline *class_baseline(struct judge *judge, struct norms *norms, size_t size)
+static void teach_service(struct judge *judge, struct known_service *known,
+                          const struct message *message, bool spike)
 {
-    if (!norms->classes[size] && judge->class_count < CLASS_BASELINES_MAX) {
-        norms->classes[size] = calloc(1, sizeof(struct baseline));
-        judge->class_count++;
-    }
-    return norms->classes[size];
-}
-
-static void learn_class(struct judge *judge, struct norms *norms, const struct message *message,
-                        bool spike)
-{
-    size_t size = size_class(message);
-    unsigned before = norms->classes_seen;
-    norms->classes_seen |= 1U << size;
-    if (norms->classes_seen == 1U << size)
-        return;
-    /* Until a second class came, all that the service learned was about the first. */
-    for (size_t first = 0; before != norms->classes_seen && first < SIZE_CLASSES; first++)
-        if (before == 1U << first && class_baseline(judge, norms, first))
-            baseline_inherit(norms->classes[first], &norms->baseline);
-
-    struct baseline *baseline = class_baseline(judge, norms, size);
-    /* A class that is new during an incident of the others would take that for normal. */
-    bool in_incident = norms->baseline.incident && norms->class_has_incident;
-    if (!baseline || (!baseline->settled && in_incident))
-        return;
-    if (baseline->settled)
-        norms->class_has_incident = baseline->incident != INCIDENT_NONE;
-    baseline_learn(baseline, &judge->rule, message, spike);
-}
-
-static void learn(struct judge *judge, struct norms *norms, const struct message *message,
-                  bool spike)
-{
-    sleeps_learn(&norms->sleeps, message);
-    shift_watch_message(&norms->shift_watch, message);
-    if (baseline_learn(&norms->baseline, &judge->rule, message, spike))
-        look_for_shift(judge, norms);
-    learn_class(judge, norms, message, spike);
+    shift_watch_message(&known->shift_watch, message);
+    if (norms_learn(&known->norms, &judge->learning, message, spike))
+        look_for_shift(judge, known);
 }
 
 /* One long stall can fill a first block with the messages queued behind it: leave those out. */
-static void learn_early(struct judge *judge, struct norms *norms, const struct message *message)
+static bool is_queued_early(struct judge *judge, struct known_service *known,
+                            const struct message *message)
 {
-    norms->fastest_ns = min_i64(norms->fastest_ns, message->total_ns);
-    int64_t slow_ns = 4 * norms->fastest_ns + 100 * MICROSECOND;
-    if (message->total_ns > slow_ns) {
-        const struct stall *ahead = episodes_follow(&judge->early_stalls, message, slow_ns);
-        if (!ahead)
-            episodes_lead(&judge->early_stalls, message, 0, &(struct verdict){0});
-        else if (!stall_is_lasting(ahead, message))
-            return;
-    }
-    learn(judge, norms, message, false);
-}
-
-static const struct baseline *baseline_for(struct judge *judge, struct norms *norms,
-                                           const struct message *message)
-{
-    struct baseline *baseline = norms->classes[size_class(message)];
-    if (!baseline || (!baseline->settled && baseline->block.count < BLOCK_MESSAGES_MIN))
-        baseline = &norms->baseline;
-    baseline_improvise(baseline, &judge->rule);
-    return baseline;
+    known->fastest_ns = min_i64(known->fastest_ns, message->total_ns);
+    int64_t slow_ns = 4 * known->fastest_ns + 100 * MICROSECOND;
+    if (message->total_ns <= slow_ns)
+        return false;
+    const struct stall *ahead = episodes_follow(&judge->early_stalls, message, slow_ns);
+    if (!ahead)
+        episodes_lead(&judge->early_stalls, message, 0, &(struct verdict){0});
+    return ahead && !stall_is_lasting(ahead, message);
 }
 
 static bool continues_streak(const struct streak *streak, const struct blame *blame)
@@ -219,9 +176,14 @@ static bool is_doubled(const struct baseline *baseline, const struct message *me
     return median > 0 && baseline->threshold_ns >= median && message->total_ns >= 2 * median;
 }
 
-static void find_episode(struct judge *judge, const struct streak *streak, bool doubled,
+static void find_episode(struct judge *judge, const struct standard *standard,
                          const struct message *message, struct verdict *verdict)
 {
+    /* A level can rise for one operation, or for the whole service. */
+    const struct streak *streak = &standard->whole->streak;
+    if (standard->own && continues_streak(&standard->own->streak, &verdict->main))
+        streak = &standard->own->streak;
+    bool doubled = is_doubled(standard->baseline, message);
     if (!verdict->episode) {
         uint64_t shared = episodes_shared(&judge->episodes, message, &verdict->main);
         verdict->is_follower = shared && verdict->main.inherited;
@@ -232,10 +194,10 @@ static void find_episode(struct judge *judge, const struct streak *streak, bool 
 }
 
 /* Returns true for a message in a passing queue, which says nothing about what is normal. */
-static bool find_verdict(struct judge *judge, const struct streak *streak,
-                         const struct baseline *baseline, const struct message *message,
-                         struct verdict *verdict)
+static bool find_verdict(struct judge *judge, const struct standard *standard,
+                         const struct message *message, struct verdict *verdict)
 {
+    const struct baseline *baseline = standard->baseline;
     /* With a limit below the median, normal time is the excess, so no stage is excused. */
     static const struct profile nothing;
     bool strict = baseline->threshold_ns < baseline->profile.p50;
@@ -262,7 +224,7 @@ static bool find_verdict(struct judge *judge, const struct streak *streak,
         verdict->episode = verdict->episode ? verdict->episode : ahead->episode;
         verdict->is_follower = true;
     } else {
-        find_episode(judge, streak, is_doubled(baseline, message), message, verdict);
+        find_episode(judge, standard, message, verdict);
     }
     return ahead && !stall_is_lasting(ahead, message);
 }
@@ -277,52 +239,122 @@ static void keep_link(struct judge *judge, const struct judged *judged)
         judge->failed = true;
 }
 
-static bool judge_now(struct judge *judge, struct norms *norms, const struct message *message,
-                      bool learned)
+static bool was_held_up(const struct message *message)
 {
-    bool comparable = is_comparable(message);
-    const struct baseline *baseline =
-        comparable ? baseline_for(judge, norms, message) : &judge->instant;
-    struct verdict verdict;
-    bool spike = !norms->service->is_guessed &&
-                 baseline_is_spike(baseline, &judge->rule, &norms->sleeps, message);
-    bool queued = spike && find_verdict(judge, &norms->streak, baseline, message, &verdict);
-    if (spike && is_doubled(baseline, message))
-        extend_streak(&norms->streak, baseline, &verdict);
+    int64_t ns = 0;
+    for (size_t i = 0; i < message->evidence_count; i++) {
+        const struct evidence *evidence = &message->evidence[i];
+        if ((cause_info(evidence->cause)->traits & CAUSE_OUTSIDE) ||
+            evidence->cause == CAUSE_ACCEPT_BACKLOG || (evidence->flags & EVIDENCE_INHERITED))
+            ns += evidence->ns;
+    }
+    return ns >= SET_UP_HELD_NS && ns > message->total_ns / 2;
+}
+
+/* Fills in the standard, and returns whether the message is late by it. */
+static bool measure(struct judge *judge, const struct hearing *hearing,
+                    const struct message *message, struct standard *standard)
+{
+    const struct rule *rule = &judge->learning.rule;
+    struct known_service *known = hearing->known;
+    *standard = (struct standard){&judge->instant, &known->norms, NULL, NULL};
+    if (known->service->is_guessed || waits_by_design(message))
+        return false;
+    if (!message_is_timed(message))
+        return baseline_is_spike(&judge->instant, rule, &known->norms.sleeps, message);
+    if (sets_up(message)) {
+        standard->operation = mix_set_up_norms(&known->mix, hearing->key, &judge->learning);
+        if (!standard->operation || !norms_know(standard->operation, SET_UPS_KNOWN_MIN))
+            return rule->kind == RULE_ABSOLUTE ? message->total_ns > rule->ns
+                                               : was_held_up(message);
+        standard->own = standard->operation;
+    } else if (hearing->key) {
+        const struct mix_entry *entry = mix_find(&known->mix, hearing->key);
+        standard->operation = entry ? entry->norms : NULL;
+        standard->own = mix_own_norms(entry);
+    }
+    struct norms *norms = standard->own ? standard->own : standard->whole;
+    standard->baseline = norms_baseline(norms, rule, message);
+    return baseline_is_spike(standard->baseline, rule, &norms->sleeps, message);
+}
+
+static void follow_streak(struct streak *streak, const struct baseline *baseline,
+                          const struct message *message, const struct verdict *verdict)
+{
+    if (verdict && is_doubled(baseline, message))
+        extend_streak(streak, baseline, verdict);
     else
-        interrupt_streak(&norms->streak);
+        interrupt_streak(streak);
+}
+
+static bool judge_now(struct judge *judge, const struct hearing *hearing,
+                      const struct message *message)
+{
+    struct known_service *known = hearing->known;
+    struct standard standard;
+    struct verdict verdict;
+    bool spike = measure(judge, hearing, message, &standard);
+    bool queued = spike && find_verdict(judge, &standard, message, &verdict);
+    const struct baseline *baseline = standard.baseline;
+    if (standard.own)
+        baseline_improvise(&known->norms.baseline, &judge->learning.rule);
     struct judged judged = {
         .message = message,
         .number = ++judge->judged,
-        .service = norms->service,
+        .service = known->service,
         .threshold_ns = baseline->threshold_ns,
         .normal = &baseline->profile,
         .verdict = spike ? &verdict : NULL,
         .chains = judge->chains,
+        .operation_key = hearing->key,
+        .is_by_operation = standard.own != NULL,
+        .service_threshold_ns = known->norms.baseline.threshold_ns,
     };
+    if (!message_is_apart(message))
+        follow_streak(&known->norms.streak, baseline, message, judged.verdict);
+    if (standard.own)
+        follow_streak(&standard.own->streak, baseline, message, judged.verdict);
     judge->listener.message(judge->listener.context, &judged);
-    if (message->serial && !norms->service->is_guessed)
+    if (message->serial && !known->service->is_guessed)
         keep_link(judge, &judged);
-    if (comparable)
-        baseline_learn_slowness(baseline, &norms->sleeps, message);
-    if (comparable && !learned && !queued)
-        learn(judge, norms, message, spike);
+    if (!is_comparable(message))
+        return spike;
+    if (standard.own || !sets_up(message))
+        baseline_learn_slowness(baseline, &(standard.own ? standard.own : standard.whole)->sleeps,
+                                message);
+    if (!queued && !hearing->taught_service && !sets_up(message))
+        teach_service(judge, known, message, spike);
+    if (!queued && !hearing->taught_operation && standard.operation)
+        norms_learn(standard.operation, &judge->learning, message, spike && standard.own);
     return spike;
 }
 
-/* Whether, at `now_ns`, the service is still gathering its first block. */
+/* Whether, at `now_ns`, they are still gathering their first block. They may be NULL. */
 static bool gathering(const struct norms *norms, int64_t now_ns)
 {
-    const struct baseline *baseline = &norms->baseline;
-    return !baseline->settled &&
-           (baseline->block.count == 0 || now_ns < baseline->block.start_ns + WAIT_NS);
+    return norms && !norms->baseline.settled &&
+           (norms->baseline.block.count == 0 || now_ns < norms->baseline.block.start_ns + WAIT_NS);
+}
+
+/* Whether what it is to be judged against is not known yet. */
+static bool must_wait(struct judge *judge, const struct hearing *hearing,
+                      const struct message *message, int64_t now_ns)
+{
+    struct known_service *known = hearing->known;
+    if (!is_comparable(message))
+        return false;
+    if (sets_up(message))
+        return gathering(mix_set_up_norms(&known->mix, hearing->key, &judge->learning), now_ns);
+    return gathering(&known->norms, now_ns) ||
+           (mix_is_on_trial(&known->mix, mix_find(&known->mix, hearing->key), now_ns) &&
+            norms_may_be_spike(&known->norms, &judge->learning.rule, message));
 }
 
 static void release_first(struct judge *judge)
 {
     struct waiting *first = &judge->waiting[judge->waiting_first];
-    judge_now(judge, first->norms, &first->message, first->learned);
-    first->norms->waiting_count--;
+    judge_now(judge, &first->hearing, &first->message);
+    first->hearing.known->waiting_count--;
     judge->waiting_first = (judge->waiting_first + 1) % WAITING_MAX;
     judge->waiting_count--;
 }
@@ -331,8 +363,8 @@ static void release(struct judge *judge, int64_t now_ns)
 {
     while (judge->waiting_count > 0) {
         struct waiting *first = &judge->waiting[judge->waiting_first];
-        if (is_comparable(&first->message) && gathering(first->norms, now_ns) &&
-            judge->waiting_count < WAITING_MAX)
+        if (judge->waiting_count < WAITING_MAX &&
+            must_wait(judge, &first->hearing, &first->message, now_ns))
             return;
         release_first(judge);
     }
@@ -343,16 +375,34 @@ static void release(struct judge *judge, int64_t now_ns)
 static void displace_norms(void *state, struct service *pool)
 {
     (void)pool;
-    struct norms *norms = state;
-    while (norms->waiting_count)
-        release_first(norms->judge);
-    for (size_t size = 0; size < SIZE_CLASSES; size++)
-        if (norms->classes[size])
-            norms->judge->class_count--;
+    struct known_service *known = state;
+    while (known->waiting_count)
+        release_first(known->judge);
+    if (known->judge)
+        forget_norms(known, &known->judge->learning);
 }
 
-static const struct service_state norms_state = {sizeof(struct norms), forget_baselines,
+static const struct service_state norms_state = {sizeof(struct known_service), release_norms,
                                                  displace_norms};
+
+/* A first block is judged against itself, so its messages teach before they are judged. */
+static void teach_early(struct judge *judge, struct hearing *hearing, const struct message *message,
+                        const struct mix_entry *entry)
+{
+    struct known_service *known = hearing->known;
+    struct norms *operation = entry ? entry->norms : NULL;
+    if (sets_up(message))
+        operation = mix_set_up_norms(&known->mix, hearing->key, &judge->learning);
+    else
+        hearing->taught_service = gathering(&known->norms, message->start_ns);
+    hearing->taught_operation = gathering(operation, message->start_ns);
+    if (hearing->taught_service && is_queued_early(judge, known, message))
+        return;
+    if (hearing->taught_service)
+        teach_service(judge, known, message, false);
+    if (hearing->taught_operation)
+        norms_learn(operation, &judge->learning, message, false);
+}
 
 bool judge_message(struct judge *judge, const struct message *message)
 {
@@ -361,43 +411,50 @@ bool judge_message(struct judge *judge, const struct message *message)
         return false;
     }
     struct service *service = services_add(judge->services, message);
-    struct norms *norms = service ? service_attach(service, &norms_state) : NULL;
-    if (!norms) {
+    struct known_service *known = service ? service_attach(service, &norms_state) : NULL;
+    if (!known) {
         judge->failed = true;
         return true;
     }
-    if (!norms->judge)
-        *norms = (struct norms){judge, service, .fastest_ns = DURATION_MAX};
-    bool early = is_comparable(message) && gathering(norms, message->start_ns);
-    if (!early && judge->waiting_count == 0)
-        return judge_now(judge, norms, message, false);
+    if (!known->judge)
+        *known = (struct known_service){judge, service, .fastest_ns = DURATION_MAX};
+    struct hearing hearing = {.known = known,
+                              .key = operation_key_cached(&judge->keys, message->operation.name)};
+    bool comparable = is_comparable(message);
+    const struct mix_entry *entry = comparable && !sets_up(message)
+                                        ? mix_count(&known->mix, hearing.key, message->start_ns,
+                                                    &known->norms, &judge->learning)
+                                        : NULL;
+    bool is_settled =
+        known->norms.baseline.settled && !sets_up(message) && !(entry && entry->is_new);
+    if (judge->waiting_count == 0 &&
+        (is_settled || !must_wait(judge, &hearing, message, message->start_ns)))
+        return judge_now(judge, &hearing, message);
 
+    if (comparable)
+        teach_early(judge, &hearing, message, entry);
     struct waiting *last =
         &judge->waiting[(judge->waiting_first + judge->waiting_count++) % WAITING_MAX];
     message_copy(&last->message, message);
-    last->norms = norms;
-    norms->waiting_count++;
-    last->learned = early;
-    if (early)
-        learn_early(judge, norms, message);
+    last->hearing = hearing;
+    known->waiting_count++;
     release(judge, message->start_ns);
     return true;
 }
 
 bool judge_may_be_spike(struct judge *judge, const struct message *message)
 {
+    const struct rule *rule = &judge->learning.rule;
     if (!is_comparable(message))
-        return !message_is_guessed(message) &&
-               baseline_is_spike(&judge->instant, &judge->rule, &(struct sleeps){0}, message);
+        return !message_is_guessed(message) && !waits_by_design(message) &&
+               baseline_is_spike(&judge->instant, rule, &(struct sleeps){0}, message);
     const struct service *service =
         services_find(judge->services, message->origin.service, message->origin.kind, false);
-    const struct norms *norms = service ? service_attached(service, &norms_state) : NULL;
-    if (!norms || !norms->baseline.settled)
+    struct known_service *known = service ? service_attached(service, &norms_state) : NULL;
+    if (!known)
         return true;
-    const struct baseline *sized = norms->classes[size_class(message)];
-    return baseline_is_spike(&norms->baseline, &judge->rule, &norms->sleeps, message) ||
-           (sized &&
-            (!sized->settled || baseline_is_spike(sized, &judge->rule, &norms->sleeps, message)));
+    uint64_t key = operation_key_cached(&judge->keys, message->operation.name);
+    return mix_may_be_spike(&known->mix, key, &known->norms, rule, message);
 }
 
 void judge_pass_time(struct judge *judge, int64_t now_ns)
@@ -407,16 +464,16 @@ void judge_pass_time(struct judge *judge, int64_t now_ns)
 
 void judge_finish(struct judge *judge)
 {
-    release(judge, INT64_MAX);
+    while (judge->waiting_count > 0)
+        release_first(judge);
     for (size_t i = 0; i < judge->services->count; i++) {
-        struct norms *norms = service_attached(judge->services->each[i], &norms_state);
-        if (!norms)
+        struct known_service *known = service_attached(judge->services->each[i], &norms_state);
+        if (!known)
             continue;
-        if (baseline_end_block(&norms->baseline, &judge->rule))
-            look_for_shift(judge, norms);
-        forget_baselines(norms);
+        if (baseline_end_block(&known->norms.baseline, &judge->learning.rule))
+            look_for_shift(judge, known);
+        forget_norms(known, &judge->learning);
     }
-    judge->class_count = 0;
     if (judge->chains)
         chains_forget(judge->chains);
     episodes_forget(&judge->episodes);

@@ -1,6 +1,6 @@
 /*
- * Judges each message against its service's baseline. The result depends on the messages alone,
- * never on when they are handed in, so a recording replays to the same verdicts.
+ * Judges each message against its operation's baseline, or its service's. The result depends on the
+ * messages alone, never on when they are handed in, so a recording replays to the same verdicts.
  */
 #pragma once
 
@@ -17,6 +17,9 @@ struct judged {
     const struct profile *normal;  /* what it was judged against */
     const struct verdict *verdict; /* NULL unless it is a spike, which a guessed message never is */
     const struct chains *chains;   /* for the numbers of the messages that it refers to */
+    uint64_t operation_key;        /* as from operation_key() */
+    bool is_by_operation;          /* it was judged against its operation, not its service */
+    int64_t service_threshold_ns;  /* then, what a rare operation's threshold was */
 };
 
 struct judge_listener {
@@ -33,8 +36,8 @@ struct judge *judge_new(const struct rule *rule, struct services *services,
 void judge_free(struct judge *judge);
 /*
  * The listener hears of messages in the order given, but a service's first block waits, up to a
- * second of message time, to be judged against itself. Returns false once this one is known to be
- * no spike.
+ * second of message time, to be judged against itself; so may a new operation's. Returns false once
+ * this one is known to be no spike.
  */
 bool judge_message(struct judge *judge, const struct message *message);
 /* A look ahead that changes nothing: false if the message would be no spike if given now. */

@@ -165,7 +165,7 @@ static enum limit_result check_time(const struct limit *limit, const struct summ
     if (is_clean_jitter(limit, summary))
         return is_under_gap_threshold(limit, summary, why) ? LIMIT_UNJUDGED : LIMIT_KEPT;
     /* A message took at least as long as the delay that showed in it. */
-    int64_t delay_ns = summary->worst_untimed_ns;
+    int64_t delay_ns = summary->worst_outside_totals_ns;
     if (limit->measure == MEASURE_MAX && limit->above && delay_ns > summary->totals.max &&
         crosses(limit, (double)delay_ns))
         return crossed(limit, format_duration(delay_ns), why);

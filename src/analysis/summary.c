@@ -155,6 +155,10 @@ static void add_times(struct summary *summary, struct service_summary *service,
     if (message->total_ns > service->totals.max || !service->totals.count)
         service->slowest_number = judged->number;
     add_threshold(service, judged->threshold_ns, !service->totals.count);
+    if (judged->is_by_operation) {
+        service->has_operation_baselines = true;
+        service->threshold_ns = judged->service_threshold_ns;
+    }
     summary->failed |= !histogram_add(&service->totals, message->total_ns, 1);
     add_stages(summary, service, message);
 }
@@ -167,9 +171,47 @@ static void add_untimed(struct summary *summary, struct service_summary *service
     service->untimed++;
     if (service->is_guessed)
         return;
-    service->untimed_spikes += judged->verdict != NULL;
+    service->spikes_not_in_totals += judged->verdict != NULL;
     summary->untimed++;
-    summary->worst_untimed_ns = max_i64(summary->worst_untimed_ns, judged->message->total_ns);
+    summary->worst_outside_totals_ns =
+        max_i64(summary->worst_outside_totals_ns, judged->message->total_ns);
+}
+
+static void add_apart(struct summary *summary, struct service_summary *service,
+                      const struct judged *judged)
+{
+    bool waits = judged->message->operation.flags & OPERATION_WAITS;
+    service->waits += waits;
+    service->set_ups += !waits;
+    if (service->is_guessed)
+        return;
+    summary->waits += waits;
+    summary->set_ups += !waits;
+    if (!judged->verdict)
+        return;
+    service->spikes_not_in_totals++;
+    summary->worst_outside_totals_ns =
+        max_i64(summary->worst_outside_totals_ns, judged->message->total_ns);
+}
+
+/* Before the service's own figures take the message. */
+static void add_operation(struct summary *summary, struct service_summary *service,
+                          const struct judged *judged)
+{
+    if (!service->operations) {
+        struct operation_row earlier = {.messages = service_messages(service),
+                                        .spikes = service->spikes,
+                                        .waits = service->waits,
+                                        .set_ups = service->set_ups,
+                                        .slowest_number = service->slowest_number};
+        for (size_t side = 0; side < SIDE_COUNT; side++)
+            for (size_t cause = 0; cause < CAUSE_COUNT; cause++)
+                earlier.excess_ns =
+                    add_saturating(earlier.excess_ns, service->blames[side][cause].excess_ns);
+        service->operations =
+            operation_table_new(&summary->named_operations, &earlier, &service->totals);
+    }
+    summary->failed |= !service->operations || !operation_table_add(service->operations, judged);
 }
 
 static void release_service(void *state)
@@ -177,6 +219,7 @@ static void release_service(void *state)
     struct service_summary *service = state;
     histogram_free(&service->totals);
     stage_table_free(&service->stages);
+    operation_table_free(service->operations);
 }
 
 static void displace_service(void *state, struct service *pool);
@@ -225,7 +268,9 @@ static void displace_service(void *state, struct service *pool)
     summary->failed |= !histogram_merge(&into->totals, &service->totals);
     into->spikes += service->spikes;
     into->untimed += service->untimed;
-    into->untimed_spikes += service->untimed_spikes;
+    into->waits += service->waits;
+    into->set_ups += service->set_ups;
+    into->spikes_not_in_totals += service->spikes_not_in_totals;
     into->patterns.is_finer_than_us |= service->patterns.is_finer_than_us;
 }
 
@@ -243,7 +288,11 @@ void summary_add_message(struct summary *summary, const struct judged *judged)
     summary->input_end_ns = max_i64(summary->input_end_ns, message_end(message));
     summary->counts_loss |=
         message->origin.kind == KIND_ROUNDTRIP || message->place.order > ORDER_UNNUMBERED;
-    if (message_is_timed(message))
+    if (service->operations || (judged->operation_key && !service->is_guessed))
+        add_operation(summary, service, judged);
+    if (message_is_apart(message))
+        add_apart(summary, service, judged);
+    else if (message_is_timed(message))
         add_times(summary, service, judged);
     else
         add_untimed(summary, service, judged);
@@ -252,7 +301,8 @@ void summary_add_message(struct summary *summary, const struct judged *judged)
         summary->guessed.unfinished += message->outcome > OUTCOME_OK;
         return;
     }
-    patterns_add(&service->patterns, judged);
+    if (!(message->operation.flags & OPERATION_WAITS))
+        patterns_add(&service->patterns, judged);
     unfinished_add(&summary->unfinished, judged);
     if (judged->verdict) {
         const struct verdict *verdict = judged->verdict;
@@ -452,6 +502,7 @@ void summary_finish(struct summary *summary)
         summary->failed |= !histogram_merge(&summary->totals, &service->totals);
         summary->failed |= !stage_table_merge(&summary->stages, &service->stages);
         summary->failed |= !patterns_finish(&service->patterns, &service->totals, ticks);
+        summary->failed |= service->operations && !operation_table_finish(service->operations);
     }
     qsort(summary->causes, summary->cause_count, sizeof(summary->causes[0]), by_excess);
     findings_finish(&summary->findings);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/findings.h"
+#include "analysis/operation_table.h"
 #include "analysis/patterns.h"
 #include "analysis/stage_table.h"
 #include "analysis/unfinished.h"
@@ -25,10 +26,13 @@ struct service_summary {
     struct service *entry; /* in the table, for what other modules attached to it */
     uint64_t number;       /* from 1, in the order of first appearance */
     uint64_t spikes;
-    uint64_t untimed; /* the messages that are not in `totals` or `stages` */
-    uint64_t untimed_spikes;
+    uint64_t untimed;        /* the messages that are not in `totals` or `stages` */
+    uint64_t waits, set_ups; /* nor are these: see message_is_apart() */
+    uint64_t spikes_not_in_totals;
     uint64_t slowest_number; /* of a message */
     int64_t threshold_ns, lowest_threshold_ns, highest_threshold_ns;
+    bool has_operation_baselines;
+    struct operation_table *operations; /* NULL until a message has one */
     struct histogram totals;
     struct stage_table stages;
     size_t stage_bytes;
@@ -80,7 +84,9 @@ struct summary {
     uint64_t messages; /* all of them; every other figure leaves out the guessed ones */
     uint64_t spikes, episodes;
     uint64_t untimed;
-    int64_t worst_untimed_ns; /* the longest delay that showed in a message with one stamp */
+    uint64_t waits, set_ups;
+    /* The longest delay that showed in a message with one stamp, or the slowest late set-up. */
+    int64_t worst_outside_totals_ns;
     uint64_t of_other_causes; /* timed messages that only a filter on causes left out */
     struct guesses guessed;
     uint64_t flows_left_out;    /* by sampling, now, for each one that is followed */
@@ -102,7 +108,7 @@ struct summary {
     struct services table;                          /* for the judge to fill */
     struct service_summary *services[SERVICES_MAX]; /* those that passed the filter, by number */
     uint64_t services_seen;
-    size_t stage_bytes;
+    size_t stage_bytes, named_operations;
     struct cause_row causes[CAUSE_ROWS_MAX]; /* by excess time, once finished */
     uint64_t shift_count, earlier_inputs_shifts;
     struct shift shifts[SHIFTS_MAX]; /* the first, in the order of time within each input */
@@ -120,14 +126,21 @@ struct summary {
 
 static inline uint64_t service_messages(const struct service_summary *service)
 {
-    return service->totals.count + service->untimed;
+    return service->totals.count + service->untimed + service->waits + service->set_ups;
 }
 
-/* What its spikes are a share of. Untimed messages count only if it has no timed ones. */
+/* What its spikes are a share of. Others count only if they are late, or are all that it has. */
 static inline uint64_t service_judged(const struct service_summary *service)
 {
-    return service->totals.count ? service->totals.count + service->untimed_spikes
-                                 : service->untimed;
+    return service->totals.count ? service->totals.count + service->spikes_not_in_totals
+                                 : service->untimed + service->set_ups;
+}
+
+/* Whether no one threshold tells which of its messages were late. */
+static inline bool has_thresholds_by_operation(const struct service_summary *service)
+{
+    return service->has_operation_baselines &&
+           service->highest_threshold_ns > service->lowest_threshold_ns;
 }
 
 void summary_free(struct summary *summary);

@@ -2,17 +2,10 @@
 
 #include <stdlib.h>
 
-/* Messages are grouped by their totals, as in a histogram but more coarsely. */
-#define GROUP_BITS 7
-#define COLUMNS ((size_t)1 << GROUP_BITS)
-#define ROWS (64 - GROUP_BITS)
+#include "analysis/groups.h"
+
 /* For the stages of all services together. Past it, one that needs more keeps only its totals. */
 #define STAGE_SUMS_BYTES_MAX (64 * MIB)
-
-/* A sum for each group. A row covers one power of two, and is allocated when first used. */
-struct sums {
-    double *rows[ROWS];
-};
 
 struct service_tail {
     struct tails *tails;
@@ -22,35 +15,6 @@ struct service_tail {
     uint32_t keys[STAGE_ROWS_MAX];
     struct sums *stages[STAGE_ROWS_MAX];
 };
-
-static void sums_free(struct sums *sums)
-{
-    for (size_t row = 0; row < ROWS; row++)
-        free(sums->rows[row]);
-}
-
-static bool sums_add(struct sums *sums, size_t group, int64_t value)
-{
-    double **row = &sums->rows[group / COLUMNS];
-    if (!*row && (*row = calloc(COLUMNS, sizeof(double))) == NULL)
-        return false;
-    (*row)[group % COLUMNS] += (double)value;
-    return true;
-}
-
-static double sums_at(const struct sums *sums, size_t group)
-{
-    const double *row = sums->rows[group / COLUMNS];
-    return row ? row[group % COLUMNS] : 0;
-}
-
-static size_t group_of(int64_t total_ns)
-{
-    size_t halvings = 0;
-    while ((uint64_t)total_ns >> halvings >= 2 * COLUMNS)
-        halvings++;
-    return halvings * COLUMNS + (size_t)(total_ns >> halvings);
-}
 
 static void drop_stages(struct service_tail *tail)
 {
@@ -99,7 +63,8 @@ static bool add_message(struct tails *tails, struct service_tail *tail,
                 return false;
             tail->keys[tail->stage_count++] = key;
         }
-        size_t new_bytes = tail->stages[at]->rows[group / COLUMNS] ? 0 : COLUMNS * sizeof(double);
+        size_t new_bytes =
+            tail->stages[at]->rows[group / GROUP_COLUMNS] ? 0 : GROUP_COLUMNS * sizeof(double);
         tail->stage_bytes += new_bytes;
         tails->stage_bytes += new_bytes;
         if (!sums_add(tail->stages[at], group, message->stages[i].ns))
@@ -113,7 +78,7 @@ static bool add_message(struct tails *tails, struct service_tail *tail,
 
 void tails_add(struct tails *tails, const struct judged *judged)
 {
-    if (!message_is_timed(judged->message))
+    if (!message_is_in_totals(judged->message))
         return;
     struct service_tail *tail = service_attach(judged->service, &tail_state);
     if (tail)
@@ -127,7 +92,7 @@ static int64_t band_mean(const struct service_tail *tail, const struct sums *sum
 {
     double sum = 0;
     int64_t seen = 0;
-    for (size_t group = 0; group < ROWS * COLUMNS && seen < last; group++) {
+    for (size_t group = 0; group < GROUP_COUNT && seen < last; group++) {
         int64_t count = (int64_t)sums_at(&tail->counts, group);
         int64_t inside = overlap(seen, seen + count, first, last);
         if (inside)

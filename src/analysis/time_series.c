@@ -63,7 +63,7 @@ bool time_series_add(struct time_series *series, int64_t time_ns, const struct j
     if (!cover(series, time_ns, TIME_SLOTS))
         return false;
     bool is_spike = judged->verdict != NULL;
-    if (!is_spike && !message_is_timed(judged->message))
+    if (!is_spike && !message_is_in_totals(judged->message))
         return true;
     int64_t total_ns = is_spike ? 0 : judged->message->total_ns;
     struct time_slot alone = {

@@ -15,6 +15,7 @@ void waterfall_keep(struct waterfall *waterfall, const struct judged *judged,
         const struct part *part = profile_part(judged->normal, stage_key(&message->stages[i]));
         waterfall->usual_ns[i] = part ? part->median_ns : -1;
     }
+    waterfall->is_by_operation = judged->is_by_operation;
     waterfall->is_spike = judged->verdict != NULL;
     waterfall->verdict = judged->verdict ? *judged->verdict : (struct verdict){0};
     message_copy(&waterfall->message, message);

@@ -10,7 +10,7 @@ struct waterfall {
     int64_t realtime_ns; /* -1 with no wall clock */
     int64_t threshold_ns, usual_total_ns;
     int64_t usual_ns[MESSAGE_STAGES_MAX]; /* the baseline's medians; -1 for a rare stage */
-    bool is_spike;
+    bool is_spike, is_by_operation;
     struct verdict verdict;
     struct message message;
 };

@@ -4,6 +4,7 @@
 #include "base/os.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/filters.h"
 #include "cli/pipeline.h"
 #include "cli/recordings.h"
 #include "outputs/difference.h"
@@ -11,6 +12,7 @@
 struct settings {
     struct rule rule; /* with no text: A's */
     struct change_limits limits;
+    struct filter filter; /* each reading takes a copy */
     double tolerance;
     bool json;
 };
@@ -20,12 +22,15 @@ struct replay {
     struct diffed_run *run;
     struct rule *rule;
     struct judge *judge;
+    struct filter filter;
     bool is_second;
 };
 
 static void on_judged(void *context, const struct judged *judged)
 {
     struct replay *replay = context;
+    if (!filter_message(&replay->filter, judged))
+        return;
     if (replay->is_second)
         batches_add(&replay->run->batches, judged);
     else
@@ -55,6 +60,7 @@ static void start_judging(struct replay *replay)
 static void on_record(void *context, const struct record *record)
 {
     struct replay *replay = context;
+    filter_record(&replay->filter, record);
     if (record->type != RECORD_MESSAGE) {
         if (!replay->is_second)
             summary_add_record(&replay->run->summary, record);
@@ -76,6 +82,8 @@ static int replay_once(struct replay replay, struct reading reading, struct erro
         replay.run->summary.failed |= judge_failed(replay.judge);
     }
     judge_free(replay.judge);
+    if (!replay.is_second)
+        filter_finish(&replay.filter, &replay.run->summary, &reading.sink);
     return !code && replay.run->summary.failed ? fail_memory(err) : code;
 }
 
@@ -87,7 +95,7 @@ static int study(struct diffed_run *run, const char *path, struct names *names,
     if (!code)
         code = recordings_make_rewindable(&reading, err);
     run->title = reading.title;
-    struct replay replay = {.run = run, .rule = &settings->rule};
+    struct replay replay = {.run = run, .rule = &settings->rule, .filter = settings->filter};
     if (!code)
         code = replay_once(replay, reading, err);
     if (!code)
@@ -183,6 +191,7 @@ static int run(struct arguments *arguments)
         OPTION_SPIKE(settings, "the rule that A was recorded with"),
         {0, "tolerance", "PERCENT", "a smaller change is not called one (default: 2%)",
          OPTION_CUSTOM, &settings.tolerance, .parse = option_percent},
+        OPTIONS_OPERATIONS(settings.filter),
         {0, "json", NULL, "print only JSON", OPTION_FLAG, .target = &settings.json},
         {0, "fail-if", "LIMIT",
          "exit with 3 if B is surely worse than A by that much, as in 'p99>10%', 'app.p50>2us', "
@@ -215,7 +224,8 @@ static int run(struct arguments *arguments)
 const struct command diff_command = {
     .name = "diff",
     .synopsis = "A B [OPTIONS]",
-    .summary = "Show which percentiles, stages and causes changed between two recordings",
+    .summary =
+        "Show which percentiles, operations, stages and causes changed between two recordings",
     .examples = "  whylate diff before.wlat after.wlat\n"
                 "  whylate diff main.wlat branch.wlat --fail-if 'p99>10%'\n",
     .run = run,

@@ -91,6 +91,7 @@ static int run(struct arguments *arguments)
         return usage_error(arguments, "--interval and --by-service need --format hlog");
     if (hlog->interval_ns % MILLISECOND)
         return usage_error(arguments, "--interval must be a whole number of milliseconds");
+    settings.finds_parents = export.format != FORMAT_HLOG;
     hlog->interval_ns = hlog->interval_ns ? hlog->interval_ns : SECOND;
     result = pipeline_run_recordings(arguments, &settings);
     hlog_free(hlog);

@@ -1,6 +1,7 @@
 #include "cli/filters.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cli/endpoints.h"
@@ -8,8 +9,9 @@
 static void remember(struct criteria *criteria, const char *option, const char *value)
 {
     size_t length = strlen(criteria->text);
-    snprintf(criteria->text + length, sizeof(criteria->text) - length, "%s--%s %s",
-             length ? " " : "", option, value);
+    const char *quote = strpbrk(value, " *?()") ? "'" : "";
+    snprintf(criteria->text + length, sizeof(criteria->text) - length, "%s--%s %s%s%s",
+             length ? " " : "", option, quote, value, quote);
 }
 
 static int set_moment(struct criteria *criteria, struct moment *moment, const char *option,
@@ -95,6 +97,60 @@ int option_service(const char *text, void *target, struct error *err)
         return code;
     criteria->services[criteria->service_count++] = text;
     remember(criteria, "service", text);
+    return 0;
+}
+
+static int add_operation(struct criteria *criteria, const char *text, bool ignores,
+                         struct error *err)
+{
+    struct name_choices *choices = &criteria->operations;
+    if (!text[0])
+        return fail(err, -EINVAL, "name an operation, as the summary's table has it");
+    if (choices->count == NAME_CHOICES_MAX)
+        return fail(err, -E2BIG, "name at most %d operations", NAME_CHOICES_MAX);
+    choices->each[choices->count++] = (struct name_choice){text, ignores};
+    remember(criteria, ignores ? "ignore" : "operation", text);
+    return 0;
+}
+
+int option_operation(const char *text, void *target, struct error *err)
+{
+    return add_operation(target, text, false, err);
+}
+
+int option_ignore(const char *text, void *target, struct error *err)
+{
+    return add_operation(target, text, true, err);
+}
+
+/* Returns whether `text` begins with exactly that many bytes in hexadecimal. */
+static bool parse_id(const char *text, uint8_t *id, size_t size)
+{
+    if (strspn(text, "0123456789abcdefABCDEF") != 2 * size)
+        return false;
+    for (size_t i = 0; i < size; i++)
+        id[i] = (uint8_t)strtoul((const char[]){text[2 * i], text[2 * i + 1], '\0'}, NULL, 16);
+    return true;
+}
+
+int option_trace_id(const char *text, void *target, struct error *err)
+{
+    struct criteria *criteria = target;
+    struct trace_context trace = {0};
+    /* A traceparent is VERSION-TRACE-SPAN-FLAGS, perhaps after its header's name. */
+    const char *dash = strchr(text, '-'), *id = dash ? dash + 1 : text;
+    const char *end = id + strcspn(id, "-");
+    if (!parse_id(id, trace.trace_id, sizeof(trace.trace_id)) || !trace_context_is_set(&trace) ||
+        (size_t)(end - id) != 2 * sizeof(trace.trace_id) ||
+        (dash && (!*end || !parse_id(end + 1, trace.span_id, sizeof(trace.span_id)))))
+        return fail(
+            err, -EINVAL,
+            "'%.80s' is not a trace id; give its 32 hexadecimal digits, or a whole traceparent",
+            text);
+    if (trace_context_is_set(&criteria->trace))
+        return fail(err, -EINVAL, "give one trace id at a time");
+    criteria->trace = trace;
+    remember(criteria, "trace-id", trace_context_text(&trace).trace_id);
     return 0;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/os.h"
 #include "cli/commands.h"
+#include "cli/filters.h"
 #include "cli/pipeline.h"
 #include "sources/listen/feed_socket.h"
 
@@ -76,7 +77,8 @@ static int import_file(const struct arguments *arguments, struct import_settings
 static int run(struct arguments *arguments)
 {
     struct import_settings settings = {0};
-    struct pipeline_settings pipeline = {.is_import = true};
+    struct filter filter = {0};
+    struct pipeline_settings pipeline = {.is_import = true, .filter = &filter};
     int64_t port = 0;
     int vantage = VANTAGE_AUTO, link_mode = LINKING_AUTO;
     /* clang-format off */
@@ -100,6 +102,7 @@ static int run(struct arguments *arguments)
          OPTION_CHOICE, .target = &settings.columns.decimal_mark},
         {0, "same-clock", NULL, "CSV: the NIC's stamps are known to be on the host's clock",
          OPTION_FLAG, .target = &settings.same_clock},
+        OPTIONS_OPERATIONS(filter),
         OPTION_RECORD(pipeline),
         OPTION_SPIKE(pipeline, "auto"),
         OPTIONS_SUMMARY(pipeline),

@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/endpoints.h"
+#include "cli/filters.h"
 #include "cli/pipeline.h"
 #include "cli/processes.h"
 #include "outputs/prometheus.h"
@@ -91,7 +92,9 @@ static int run(struct arguments *arguments)
                               .address = {{127, 0, 0, 1}, DEFAULT_PORT, 4}};
     struct monitor *shared = &monitor;
     struct recorder_settings *recording = &monitor.recording;
+    struct filter filter = {0};
     struct pipeline_settings pipeline = {
+        .filter = &filter,
         .never_wait = true,
         .shares_terminal = true,
         .judges_promptly = true,
@@ -115,6 +118,7 @@ static int run(struct arguments *arguments)
          OPTION_SIZE, &recording->disk_bytes, RECORDER_DISK_MIN, INT64_MAX >> 16, NULL},
         {'d', "duration", "TIME", "stop after this long (default: never)",
          OPTION_DURATION, &monitor.trace.duration_ns, 1, INT64_MAX, NULL},
+        OPTIONS_OPERATIONS(filter),
         OPTION_SPIKE(pipeline, "auto"),
         {0, "json", NULL, "print the closing summary as JSON", OPTION_FLAG, .target = &pipeline.json},
     };

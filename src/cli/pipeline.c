@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "analysis/caveats.h"
+#include "analysis/parents.h"
 #include "base/os.h"
 #include "cli/console.h"
 #include "cli/recordings.h"
@@ -22,7 +23,8 @@ struct pipeline {
     const struct pipeline_settings *settings;
     struct sink sink;
     struct names *names;
-    struct judge *judge; /* made at the first message, when the rule is known */
+    struct parents *parents; /* may be NULL */
+    struct judge *judge;     /* made at the first message, when the rule is known */
     struct summary summary;
     struct console console;
     bool begun, lists_messages;
@@ -214,7 +216,9 @@ static int pipeline_open(struct pipeline *pipeline, bool is_live, struct error *
     pipeline->summary.files = &settings->recording;
     pipeline->summary.file_count = settings->recording != NULL;
     pipeline->names = names_new();
-    int code = pipeline->names ? stop_on_signals(err) : fail_memory(err);
+    pipeline->parents = settings->finds_parents ? parents_new(pipeline->sink) : NULL;
+    bool has_memory = pipeline->names && (pipeline->parents || !settings->finds_parents);
+    int code = has_memory ? stop_on_signals(err) : fail_memory(err);
     bool live_view = is_live && !settings->json && !settings->shares_terminal &&
                      !(each && os_is_terminal(stdout));
     pipeline->warns_in_summary_only = !is_live && !settings->watcher.replaces_summary &&
@@ -229,6 +233,8 @@ static int pipeline_open(struct pipeline *pipeline, bool is_live, struct error *
 
 static void end_input(struct pipeline *pipeline)
 {
+    if (pipeline->parents)
+        parents_flush(pipeline->parents);
     if (pipeline->judge) {
         judge_finish(pipeline->judge);
         pipeline->summary.failed |= judge_failed(pipeline->judge);
@@ -312,6 +318,7 @@ static int pipeline_finish(struct pipeline *pipeline, int code, const struct err
     result = print_code ? failure(&print_err) : result;
     if (result == EXIT_DONE)
         result = check_limits(pipeline);
+    parents_free(pipeline->parents);
     judge_free(pipeline->judge);
     summary_free(&pipeline->summary);
     names_free(pipeline->names);
@@ -390,8 +397,10 @@ int pipeline_run_recordings(const struct arguments *arguments,
     if (!pipeline)
         return result;
     struct error err;
+    struct sink sink =
+        pipeline->parents ? (struct sink){parents_put, pipeline->parents} : pipeline->sink;
     const struct reading reading = {
-        .names = pipeline->names, .sink = pipeline->sink, .should_stop = stop_requested};
+        .names = pipeline->names, .sink = sink, .should_stop = stop_requested};
     pipeline->summary.files = arguments->operands;
     pipeline->summary.file_count = arguments->operand_count;
     int code = recordings_join(arguments->operands, arguments->operand_count, &reading,

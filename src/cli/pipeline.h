@@ -31,6 +31,7 @@ struct pipeline_settings {
     struct rule rule; /* with no text: the recorded rule, or the default */
     struct limits limits;
     bool json, each, cycles, spikes_only;
+    bool finds_parents; /* of the calls in recordings, which costs a copy of most messages */
     /* The source keeps to a schedule, so lines are dropped sooner than make it wait. */
     bool never_wait;
     /* Messages are counted when traffic stops, though a replay might then judge them otherwise. */

@@ -10,9 +10,12 @@
 #include "outputs/explain.h"
 #include "outputs/html.h"
 #include "outputs/json.h"
+#include "outputs/line.h"
 #include "outputs/tail_table.h"
 
 #define EXPLAIN_WORST (-1)
+#define EXPLAIN_TRACED (-2) /* the request that --trace-id names */
+#define TRACED_LISTED 20
 #define PICTURED_TAIL_PERCENT 1
 #define ROOTS_KEPT 1024
 
@@ -23,7 +26,7 @@ struct report {
     const char *html_path;
     struct output_file page;
     double tail_percent;
-    int64_t to_explain; /* a message's number, EXPLAIN_WORST or 0 */
+    int64_t to_explain; /* a message's number, EXPLAIN_WORST, EXPLAIN_TRACED or 0 */
 
     struct overview overview; /* with --tail alone, only its tails are filled */
     struct waterfall explained;
@@ -31,6 +34,7 @@ struct report {
     int64_t worst_excess_ns;
     struct waterfall *roots; /* the latest spikes that refer to no other, for a victim to name */
     size_t root_count;
+    struct buffer traced_lines; /* the first messages with the trace id */
 };
 
 static int option_tail(const char *text, void *percent, struct error *err)
@@ -61,6 +65,26 @@ static bool is_worse(const struct judged *judged, const struct report *report)
            (!known->number || judged->message->total_ns > known->message.total_ns);
 }
 
+/* The span that the traceparent names is best; then the outermost request that was served. */
+static int64_t rank_in_trace(const struct message *message, const struct trace_context *wanted)
+{
+    bool has_span =
+        memcmp(message->operation.trace.span_id, wanted->span_id, sizeof(wanted->span_id)) == 0;
+    int64_t fit = (has_span ? 2 : 0) + (message->origin.kind == KIND_SERVED);
+    return fit * 2 * DURATION_MAX + message->total_ns;
+}
+
+static bool is_chosen(const struct judged *judged, const struct report *report)
+{
+    const struct trace_context *trace = &report->filter.criteria.trace;
+    if (report->to_explain == EXPLAIN_WORST)
+        return is_worse(judged, report);
+    if (report->to_explain == EXPLAIN_TRACED)
+        return !report->explained.number || rank_in_trace(judged->message, trace) >
+                                                rank_in_trace(&report->explained.message, trace);
+    return judged->number == (uint64_t)report->to_explain;
+}
+
 static void choose(struct report *report, const struct judged *judged, const struct summary *so_far,
                    int64_t elapsed_ns)
 {
@@ -89,8 +113,9 @@ static void on_message(void *context, const struct judged *judged, const struct 
     else if (report->tail_percent > 0)
         tails_add(&report->overview.tails, judged);
 
-    if (report->to_explain == EXPLAIN_WORST ? is_worse(judged, report)
-                                            : judged->number == (uint64_t)report->to_explain)
+    if (report->to_explain == EXPLAIN_TRACED && so_far->messages <= TRACED_LISTED)
+        line_judged(&(struct terminal){.out = &report->traced_lines}, judged, 0);
+    if (is_chosen(judged, report))
         choose(report, judged, so_far, elapsed_ns);
     if (report->roots && judged->verdict && !verdict_root_number(judged->verdict, 0))
         waterfall_keep(&report->roots[report->root_count++ % ROOTS_KEPT], judged, so_far,
@@ -106,8 +131,12 @@ static int print_explained(const struct report *report, const struct summary *su
                            struct terminal *terminal, struct error *err)
 {
     if (!report->explained.number && report->filter.criteria.text[0])
-        return fail(err, -ENOENT, "no such message matches %s; widen the filter",
-                    report->filter.criteria.text);
+        return fail(err, -ENOENT, "no %smessage matches %s; %s",
+                    report->to_explain == EXPLAIN_TRACED ? "" : "such ",
+                    report->filter.criteria.text,
+                    report->to_explain == EXPLAIN_TRACED
+                        ? "check that the recording covers its time and service"
+                        : "widen the filter");
     if (!report->explained.number)
         return fail(err, -ENOENT, "there is no such message: the recording has %s",
                     format_count(summary->messages).text);
@@ -115,6 +144,12 @@ static int print_explained(const struct report *report, const struct summary *su
         buffer_add(terminal->out, report->explained_json.data, report->explained_json.size);
     else
         explain_print(terminal, &report->explained, summary);
+    if (report->to_explain == EXPLAIN_TRACED && summary->messages > 1 && !report->settings.json) {
+        buffer_printf(terminal->out, "\n%s messages have this trace id%s\n",
+                      format_count(summary->messages).text,
+                      summary->messages > TRACED_LISTED ? "; --each lists them all" : "");
+        buffer_add(terminal->out, report->traced_lines.data, report->traced_lines.size);
+    }
     return 0;
 }
 
@@ -181,7 +216,8 @@ static int finish(void *context, const struct summary *summary, struct terminal 
                   struct error *err)
 {
     struct report *report = context;
-    if (report->overview.tails.failed || report->explained_json.failed)
+    if (report->overview.tails.failed || report->explained_json.failed ||
+        report->traced_lines.failed)
         return fail_memory(err);
     if (report->to_explain)
         return print_explained(report, summary, terminal, err);
@@ -255,6 +291,11 @@ static int run(struct arguments *arguments)
         (void)fail_memory(&err);
         return failure(&err);
     }
+    bool asks_for_more = report.to_explain || report.html_path || report.tail_percent > 0 ||
+                         settings->each || settings->cycles;
+    if (trace_context_is_set(&report.filter.criteria.trace) && !asks_for_more)
+        report.to_explain = EXPLAIN_TRACED;
+    settings->finds_parents = report.to_explain || report.html_path;
     settings->filter = &report.filter;
     settings->watcher = (struct watcher){
         .context = &report,
@@ -268,6 +309,7 @@ static int run(struct arguments *arguments)
     output_file_close(&report.page);
     overview_free(&report.overview);
     buffer_free(&report.explained_json);
+    buffer_free(&report.traced_lines);
     free(report.roots);
     return result;
 }
@@ -280,6 +322,8 @@ const struct command report_command = {
                 "  whylate report run.wlat --html run.html\n"
                 "  whylate report run.wlat --explain 47891\n"
                 "  whylate report run.wlat --at 14:05:09.123 --explain worst\n"
+                "  whylate report run.wlat --trace-id 4bf92f3577b34da6a3ce929d0e0e4736\n"
+                "  whylate report run.wlat --operation 'GET /users/*'\n"
                 "  whylate report run.wlat --spike +15us --tail 0.2% --json\n"
                 "  whylate report client.wlat server.wlat\n",
     .run = run,

@@ -1,6 +1,7 @@
 #include "sources/trace/trace.h"
 
 #include "cli/commands.h"
+#include "cli/filters.h"
 #include "cli/hw_options.h"
 #include "cli/pipeline.h"
 #include "cli/processes.h"
@@ -14,7 +15,8 @@ static int run(struct arguments *arguments)
 {
     struct trace_settings settings = {.uses_nics = true};
     struct hw_options hw = {0};
-    struct pipeline_settings pipeline = {.never_wait = true};
+    struct filter filter = {0};
+    struct pipeline_settings pipeline = {.never_wait = true, .filter = &filter};
     int64_t port = 0;
     int link_mode = LINKING_AUTO;
     /* clang-format off */
@@ -29,6 +31,7 @@ static int run(struct arguments *arguments)
         {0, "no-uprobes", NULL, "leave the GC markers of Java and Python unprobed",
          OPTION_FLAG, .target = &settings.skips_uprobes},
         OPTIONS_HW_STAMPS(hw),
+        OPTIONS_OPERATIONS(filter),
         OPTION_RECORD(pipeline),
         OPTION_SPIKE(pipeline, "auto"),
         OPTIONS_SUMMARY(pipeline),

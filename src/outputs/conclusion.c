@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "outputs/finding_operations.h"
 #include "outputs/findings.h"
 #include "outputs/text.h"
 
@@ -102,8 +103,8 @@ static void put_findings(struct buffer *out, const struct summary *summary)
     const struct finding *first = summary->findings.each;
     if (!summary->spikes) {
         buffer_printf(out, "the slowest took %s", format_duration(summary->totals.max).text);
-    } else if (first->crosses_tiers) {
-        /* The causes would name the wait for a call, once for each tier. */
+    } else if (first->crosses_tiers || finding_operation(first)) {
+        /* The causes would name the wait for a call once for each tier, and no operation. */
         buffer_printf(
             out, "%s of the delay has one root: ",
             format_share((double)first->excess_ns, (double)summary->findings.excess_ns).text);
@@ -128,6 +129,8 @@ void conclusion_write(struct buffer *out, const struct summary *summary)
                                                             : "No messages were measured.");
     else if (summary->totals.count || summary->spikes)
         put_findings(out, summary);
+    else if (summary->waits || summary->set_ups)
+        buffer_puts(out, "No ordinary request was timed: only set-ups, or waits by design.");
     else if (summary->untimed)
         buffer_printf(out, "No time was measured: %s %s only one stamp.",
                       format_count(summary->untimed).text,

@@ -10,6 +10,7 @@
 
 #define SCHEMA 1
 #define FINDINGS_SHOWN 3
+#define OPERATION_COLUMNS 36
 
 static const char *const trend_names[] = {
     [TREND_TOO_FEW] = "too_few", [TREND_SAME] = "same",   [TREND_SLIGHT] = "slight",
@@ -39,6 +40,9 @@ static struct figure_text figure_title(const struct figure *figure)
     else if (figure->subject == SUBJECT_STAGE)
         snprintf(title.text, sizeof(title.text), "%s (%s) %s", stage_name(&figure->stage).text,
                  where, what);
+    else if (figure->subject == SUBJECT_OPERATION)
+        snprintf(title.text, sizeof(title.text), "%.150s %.30s",
+                 shorten_operation(figure->operation->name, OPERATION_COLUMNS).text, what);
     else if (figure->subject == SUBJECT_CAUSE)
         snprintf(title.text, sizeof(title.text), "%s (%s) spikes", cause_info(figure->cause)->name,
                  where);
@@ -81,9 +85,11 @@ struct figure_text figure_sentence(const struct figure *figure)
     return sentence;
 }
 
-static bool is_shown(const struct figure *figure)
+static bool is_shown(const struct figure *figure, const struct diffed_service *service)
 {
-    return figure_changed(figure) || figure->subject == SUBJECT_TOTAL ||
+    bool is_common = figure->operation && (figure->percent == 50 || figure->percent == 99) &&
+                     figure->operation->totals.count * 10 >= service->a->summary->totals.count;
+    return figure_changed(figure) || is_common || figure->subject == SUBJECT_TOTAL ||
            figure->subject == SUBJECT_SPIKES;
 }
 
@@ -133,7 +139,7 @@ static void put_service(const struct terminal *terminal, const struct diffed_ser
     struct grid grid = {terminal, columns, 0};
     size_t hidden = 0;
     for (size_t i = 0; i < service->figure_count; i++) {
-        if (is_shown(&service->figures[i]))
+        if (is_shown(&service->figures[i], service))
             column_fit(&columns[0], figure_title(&service->figures[i]).text, 0);
         else
             hidden++;
@@ -141,11 +147,12 @@ static void put_service(const struct terminal *terminal, const struct diffed_ser
     put_service_title(terminal, service);
     grid_heading(&grid, INK_FAINT);
     for (size_t i = 0; i < service->figure_count; i++)
-        if (is_shown(&service->figures[i]))
+        if (is_shown(&service->figures[i], service))
             put_figure(&grid, &service->figures[i]);
     if (hidden)
-        buffer_printf(terminal->out, "  %zu %s of stages and causes did not clearly change.\n",
-                      hidden, plural(hidden, "figure", "figures"));
+        buffer_printf(terminal->out, "  %zu %s of %sstages and causes did not clearly change.\n",
+                      hidden, plural(hidden, "figure", "figures"),
+                      service->a->operation_count > 1 ? "operations, " : "");
 }
 
 static void put_run(struct buffer *out, const char *letter, const struct diffed_run *run)
@@ -199,6 +206,9 @@ void difference_report(const struct terminal *terminal, const struct difference 
 {
     put_run(terminal->out, "A", &difference->a);
     put_run(terminal->out, "B", &difference->b);
+    const char *filter = summary_fact(&difference->a.summary, FACT_FILTER);
+    if (filter)
+        terminal_paragraph(terminal, "only ", filter);
     for (size_t i = 0; i < difference->service_count; i++)
         put_service(terminal, &difference->services[i]);
     const struct summary *a = &difference->a.summary, *b = &difference->b.summary;
@@ -226,12 +236,14 @@ static void json_figure(struct buffer *out, const struct figure *figure,
     static const char *const subjects[] = {[SUBJECT_TOTAL] = "total",
                                            [SUBJECT_STAGE] = "stage",
                                            [SUBJECT_SPIKES] = "spikes",
-                                           [SUBJECT_CAUSE] = "cause"};
+                                           [SUBJECT_CAUSE] = "cause",
+                                           [SUBJECT_OPERATION] = "operation"};
     bool is_stage = figure->subject == SUBJECT_STAGE, is_cause = figure->subject == SUBJECT_CAUSE;
     json_open(out, NULL, "{");
     json_string(out, "kind", kind_info(service->kind)->name);
     json_string(out, "service", service->name);
     json_string(out, "of", subjects[figure->subject]);
+    json_string(out, "operation", figure->operation ? figure->operation->name : NULL);
     json_string(out, "stage", is_stage ? stage_name(&figure->stage).text : NULL);
     json_string(out, "cause", is_cause ? cause_info(figure->cause)->name : NULL);
     json_string(out, "side", is_stage || is_cause ? side_info(figure->stage.side)->name : NULL);

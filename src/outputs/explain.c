@@ -164,9 +164,15 @@ static void put_heading(struct layout *layout)
         buffer_printf(line, "%s, ", format_wall_time(waterfall->realtime_ns).text);
     buffer_printf(line, "%s into the run", format_duration(waterfall->elapsed_ns).text);
     end_paragraph(layout, "  when   ", INK_PLAIN);
-    if (was_judged(&waterfall->message))
-        buffer_printf(line, "%s; the threshold was %s",
+    const struct operation *operation = &waterfall->message.operation;
+    if ((operation->flags & OPERATION_SETS_UP) && !waterfall->is_by_operation)
+        buffer_puts(line, "not known: too few like it had come");
+    else if (was_judged(&waterfall->message))
+        buffer_printf(line, "%s%s; the threshold was %s",
                       format_duration(waterfall->usual_total_ns).text,
+                      !operation->name             ? ""
+                      : waterfall->is_by_operation ? " for this operation"
+                                                   : " for its service",
                       format_duration(waterfall->threshold_ns).text);
     end_paragraph(layout, "  usual  ", INK_PLAIN);
 }

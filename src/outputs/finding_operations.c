@@ -9,7 +9,7 @@
 #define NAMES_SHOWN 2
 
 /* What comes from outside the request hits whichever is under way, and that one is not to blame. */
-static const char *operation_of(const struct finding *finding)
+const char *finding_operation(const struct finding *finding)
 {
     enum cause cause = finding->blame.cause;
     bool is_own_doing = cause == CAUSE_APP_WORK || cause == CAUSE_APP_SLEEP ||
@@ -34,7 +34,7 @@ bool finding_put_worker(struct buffer *out, const struct finding *finding)
 {
     if (finding->blame.cause != CAUSE_APP_WORK || !is_one(&finding->operations))
         return false;
-    put_name(out, operation_of(finding));
+    put_name(out, finding_operation(finding));
     if (finding->from.ip_version)
         buffer_printf(out, " from %s", endpoint_name(&finding->from).text);
     buffer_puts(out, " ran");
@@ -45,7 +45,7 @@ bool finding_put_worker(struct buffer *out, const struct finding *finding)
 
 void finding_put_during(struct buffer *out, const struct finding *finding)
 {
-    const char *operation = operation_of(finding);
+    const char *operation = finding_operation(finding);
     if (!operation)
         return;
     buffer_puts(out, is_one(&finding->operations) ? "during " : "mostly during ");
@@ -69,7 +69,7 @@ void finding_put_names(struct buffer *out, const struct leaders *leaders)
 
 void finding_operations_json(struct buffer *out, const struct finding *finding)
 {
-    json_string(out, "operation", operation_of(finding));
+    json_string(out, "operation", finding_operation(finding));
     json_string(out, "holder_operation", finding->blame.holder_operation);
     json_open(out, "blocked_operations", "[");
     for (size_t i = 0; i < LEADERS_MAX && finding->blocked.each[i].weight; i++)

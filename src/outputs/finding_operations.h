@@ -4,6 +4,8 @@
 #include "analysis/findings.h"
 #include "base/buffer.h"
 
+/* The one in which most of its delay arose, or NULL. */
+const char *finding_operation(const struct finding *finding);
 /* If nearly all of its work was one operation's, writes "KEYS from ADDRESS ran", and says so. */
 bool finding_put_worker(struct buffer *out, const struct finding *finding);
 /* "during SET, ", or nothing. */

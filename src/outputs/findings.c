@@ -202,9 +202,13 @@ static void put_headline(const struct terminal *terminal, const struct summary *
         buffer_printf(&line, " %s late", plural(summary->spikes, "was", "were"));
     if (summary->totals.count) {
         buffer_puts(&line, " (");
-        if (only)
+        if (only && has_thresholds_by_operation(only))
+            buffer_puts(&line, "each for its operation; ");
+        else if (only)
             buffer_printf(&line, "over %s; ", format_duration(only->threshold_ns).text);
-        buffer_printf(&line, "the worst took %s)", format_duration(summary->totals.max).text);
+        buffer_printf(
+            &line, "the worst took %s)",
+            format_duration(max_i64(summary->totals.max, summary->worst_outside_totals_ns)).text);
     }
     buffer_puts(terminal->out, "\n");
     terminal_ink(terminal, INK_STRONG);

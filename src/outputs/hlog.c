@@ -189,7 +189,7 @@ void hlog_message(struct hlog *hlog, struct buffer *out, const struct judged *ju
         put_header(out, so_far->has_clock ? max_i64(realtime_ns - elapsed_ns, 0) : 0);
         hlog->begun = true;
     }
-    if (!message_is_timed(message) || (message_is_guessed(message) && !hlog->by_service))
+    if (!message_is_in_totals(message) || (message_is_guessed(message) && !hlog->by_service))
         return;
     int64_t interval = max_i64(elapsed_ns / hlog->interval_ns, hlog->oldest);
     close_intervals(hlog, out, so_far, interval - HLOG_OPEN_INTERVALS + 1);

@@ -4,6 +4,7 @@
 #include "outputs/joined.h"
 #include "outputs/json_writer.h"
 #include "outputs/next_step.h"
+#include "outputs/operations.h"
 #include "outputs/patterns.h"
 #include "outputs/text.h"
 
@@ -18,30 +19,18 @@ static void wall_time(struct buffer *out, const struct summary *summary, int64_t
                     : NULL);
 }
 
-static void statistics(struct buffer *out, const struct histogram *times)
-{
-    bool any = times->count > 0;
-    json_number_or_null(out, "min", times->min, any);
-    json_number_or_null(out, "mean", histogram_mean(times), any);
-    json_number_or_null(out, "p50", histogram_percentile(times, 50), any);
-    json_number_or_null(out, "p90", histogram_percentile(times, 90), any);
-    json_number_or_null(out, "p99", histogram_percentile(times, 99), any);
-    json_number_or_null(out, "p999", histogram_percentile(times, 99.9), any);
-    json_number_or_null(out, "max", times->max, any);
-}
-
 static void totals_and_stages(struct buffer *out, const struct histogram *totals,
                               const struct stage_table *stages)
 {
     json_open(out, "total_ns", "{");
-    statistics(out, totals);
+    json_statistics(out, totals);
     buffer_puts(out, "}");
     json_open(out, "stages", "[");
     for (size_t i = 0; i < stages->count; i++) {
         json_open(out, NULL, "{");
         json_stage(out, &stages->rows[i]->stage);
         json_count(out, "messages", stages->rows[i]->times.count);
-        statistics(out, &stages->rows[i]->times);
+        json_statistics(out, &stages->rows[i]->times);
         buffer_puts(out, "}");
     }
     buffer_puts(out, "]");
@@ -53,7 +42,7 @@ static void guesses(struct buffer *out, const struct guesses *guessed)
     json_count(out, "messages", guessed->messages);
     json_count(out, "unfinished", guessed->unfinished);
     json_open(out, "total_ns", "{");
-    statistics(out, &guessed->totals);
+    json_statistics(out, &guessed->totals);
     buffer_puts(out, "}}");
 }
 
@@ -84,9 +73,12 @@ static void services(struct buffer *out, const struct summary *summary)
         json_boolean(out, "guessed", service->is_guessed);
         json_count(out, "messages", service_messages(service));
         json_count(out, "untimed", service->untimed);
+        json_count(out, "waits", service->waits);
+        json_count(out, "setups", service->set_ups);
         json_count(out, "spikes", service->spikes);
         json_number_or_null(out, "threshold_ns", service->threshold_ns, !service->is_guessed);
         totals_and_stages(out, &service->totals, &service->stages);
+        operations_json(out, service);
         buffer_puts(out, "}");
     }
     buffer_puts(out, "]");
@@ -167,6 +159,8 @@ void json_summary_fields(struct buffer *out, const struct summary *summary)
     json_number(out, "schema", SCHEMA);
     json_count(out, "messages", summary->messages);
     json_count(out, "untimed", summary->untimed);
+    json_count(out, "waits", summary->waits);
+    json_count(out, "setups", summary->set_ups);
     json_count(out, "spikes", summary->spikes);
     json_count(out, "episodes", summary->episodes);
     json_number(out, "lost", summary->tallies[TALLY_LOST]);

@@ -86,6 +86,18 @@ void json_text(struct buffer *out, const char *name, const char *value)
     json_string(out, name, value && value[0] ? value : NULL);
 }
 
+void json_statistics(struct buffer *out, const struct histogram *times)
+{
+    bool any = times->count > 0;
+    json_number_or_null(out, "min", times->min, any);
+    json_number_or_null(out, "mean", histogram_mean(times), any);
+    json_number_or_null(out, "p50", histogram_percentile(times, 50), any);
+    json_number_or_null(out, "p90", histogram_percentile(times, 90), any);
+    json_number_or_null(out, "p99", histogram_percentile(times, 99), any);
+    json_number_or_null(out, "p999", histogram_percentile(times, 99.9), any);
+    json_number_or_null(out, "max", times->max, any);
+}
+
 void json_request(struct buffer *out, const struct message *message)
 {
     const struct operation *operation = &message->operation;

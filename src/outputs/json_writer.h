@@ -3,6 +3,7 @@
 
 #include "analysis/verdict.h"
 #include "base/buffer.h"
+#include "base/histogram.h"
 
 /* The caller writes the value. */
 void json_key(struct buffer *out, const char *name);
@@ -22,6 +23,7 @@ void json_boolean_or_null(struct buffer *out, const char *name, bool value, bool
 /* null if it is empty. */
 void json_text(struct buffer *out, const char *name, const char *value);
 
+void json_statistics(struct buffer *out, const struct histogram *times);
 /* What a request asked for, its status, its trace ids and its parent. */
 void json_request(struct buffer *out, const struct message *message);
 /* The fields that name a stage, and those of a blame. */

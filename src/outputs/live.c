@@ -12,7 +12,8 @@ void live_note(struct live *live, const struct judged *judged)
     /* One stall's queue would push every other spike off the screen. */
     if (judged->verdict && judged->verdict->is_follower)
         return;
-    if (message_is_guessed(judged->message) || !message_has_total(judged->message))
+    if (message_is_guessed(judged->message) || !message_has_total(judged->message) ||
+        (!judged->verdict && message_is_apart(judged->message)))
         return;
     struct live_message *kept =
         judged->verdict ? &live->spikes[live->spike_count++ % LIVE_SPIKES] : &live->normal;

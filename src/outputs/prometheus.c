@@ -148,6 +148,54 @@ static void put_shifts(struct page *page, const struct service_summary *service)
     count(page, "", service->shifts);
 }
 
+enum operation_figure {
+    OF_DURATIONS,
+    OF_MESSAGES,
+    OF_ERRORS,
+    OF_SPIKES,
+};
+
+static void put_operation(struct page *page, const struct operation_row *row,
+                          enum operation_figure figure)
+{
+    struct histogram times = {0};
+    label(page, "operation", row->name);
+    if (figure != OF_DURATIONS) {
+        count(page, "",
+              figure == OF_MESSAGES ? row->messages
+              : figure == OF_ERRORS ? row->errors
+                                    : row->spikes);
+    } else if (row->totals.count) {
+        page->out->failed |= !grouped_to_histogram(&row->totals, &times);
+        histogram(page, &times, fine_steps);
+        histogram_free(&times);
+    }
+}
+
+/* Families of their own, so that no sum over an older one counts a message twice. */
+static void put_operations(struct page *page, const struct summary *summary)
+{
+    static const char *const families[][3] = {
+        [OF_DURATIONS] = {"operation_duration_seconds", "histogram",
+                          "The whole time, by operation; no waits by design or set-ups."},
+        [OF_MESSAGES] = {"operation_messages_total", "counter", "All messages, by operation."},
+        [OF_ERRORS] = {"operation_errors_total", "counter", "Those whose status was an error."},
+        [OF_SPIKES] = {"operation_spikes_total", "counter", "Those that were late."},
+    };
+    for (size_t figure = 0; figure < ARRAY_SIZE(families); figure++) {
+        family(page, families[figure][0], families[figure][1], families[figure][2]);
+        for (size_t i = 0; i < summary->service_count; i++) {
+            const struct operation_table *table = summary->services[i]->operations;
+            for (size_t at = 0; table && at < table->count; at++) {
+                label_service(page, summary->services[i]);
+                /* Those messages were counted already, under their own operation. */
+                if (table->rows[at]->kind != ROW_DISPLACED)
+                    put_operation(page, table->rows[at], figure);
+            }
+        }
+    }
+}
+
 static void put_services(struct page *page, const struct summary *summary)
 {
     static const struct {
@@ -227,6 +275,7 @@ void prometheus_summary(struct buffer *out, const struct summary *summary)
 {
     struct page page = {.out = out};
     put_services(&page, summary);
+    put_operations(&page, summary);
     put_roots(&page, &summary->findings);
     family(&page, "unfinished_requests_total", "counter", "Requests that got no whole reply.");
     for (size_t outcome = OUTCOME_OK + 1; outcome < OUTCOME_COUNT; outcome++) {

@@ -8,6 +8,7 @@
 #include "outputs/guesses.h"
 #include "outputs/joined.h"
 #include "outputs/line.h"
+#include "outputs/operations.h"
 #include "outputs/patterns.h"
 #include "outputs/streams.h"
 #include "outputs/text.h"
@@ -126,7 +127,18 @@ static void put_threshold(struct buffer *out, const struct service_summary *serv
                           const struct rule *rule)
 {
     if (!service->totals.count) {
-        buffer_puts(out, "only retransmits, and gaps in a regular feed, are judged");
+        buffer_puts(out, service->untimed
+                             ? "only retransmits, and gaps in a regular feed, are judged"
+                         : service->set_ups ? "a set-up is judged against others like it"
+                                            : "a wait by design is never one");
+        return;
+    }
+    if (has_thresholds_by_operation(service)) {
+        buffer_printf(out, "over %s to %s, by operation and the rule '",
+                      format_duration(service->lowest_threshold_ns).text,
+                      format_duration(service->highest_threshold_ns).text);
+        put_plain(out, rule->text);
+        buffer_puts(out, "'");
         return;
     }
     buffer_printf(out, "over %s, by the rule '", format_duration(service->threshold_ns).text);
@@ -152,7 +164,7 @@ static void put_service(const struct terminal *terminal, const struct summary *s
 {
     struct buffer *out = terminal->out;
     const struct kind_info *kind = kind_info(service->kind);
-    uint64_t count = service_messages(service);
+    uint64_t count = service_messages(service) - service->set_ups;
     /* Of several recordings, it is not known which had this service. */
     bool is_pooled = summary->recordings > 1 && summary->service_count > 1;
     int64_t duration_ns = summary_duration(summary);
@@ -172,7 +184,14 @@ static void put_service(const struct terminal *terminal, const struct summary *s
     if (!is_pooled && count >= 10 && service->kind == KIND_GAP)
         buffer_printf(out, ", %s of the time",
                       format_share(service->totals.sum, (double)duration_ns).text);
+    if (service->set_ups)
+        buffer_printf(out, ", and %s %s", format_count(service->set_ups).text,
+                      plural(service->set_ups, "set-up", "set-ups"));
     buffer_puts(out, "\n");
+    if (service->waits)
+        buffer_printf(out, "%s of them %s by design, and %s in no figure of the service\n",
+                      format_count(service->waits).text, plural(service->waits, "waits", "wait"),
+                      plural(service->waits, "is", "are"));
     if (service->untimed)
         buffer_printf(out, "%s only one stamp, and so no time\n", describe_untimed(service).text);
     if (!summary_only_service(summary)) {
@@ -181,9 +200,11 @@ static void put_service(const struct terminal *terminal, const struct summary *s
         put_threshold(out, service, &summary->rule);
         buffer_puts(out, ")\n");
     }
+    if (service->totals.count)
+        report_percentiles(terminal, &service->totals);
+    operations_report(terminal, service);
     if (!service->totals.count)
         return;
-    report_percentiles(terminal, &service->totals);
     buffer_puts(out, "\n");
     put_histogram(terminal, service);
     /* The one stage of a span or a gap would only repeat the figures above. */

@@ -16,6 +16,7 @@ const state = {
   service: spikes.length ? spikes[0].service : firstTimedService(),
   causes: new Set() /* empty for all */,
   flow: "",
+  operation: "",
   from: null,
   to: null,
   shown: [] /* the spikes that pass all of those, the worst first */,
@@ -59,6 +60,7 @@ function passes(spike) {
     (state.causes.size === 0 || state.causes.has(spike.cause)) &&
     (state.from === null || spike.at + spike.total >= state.from) &&
     (state.to === null || spike.at < state.to) &&
+    (!state.operation || spike.operation === state.operation) &&
     hasFlow(spike, state.flow)
   );
 }
@@ -71,6 +73,7 @@ function showWhatIsDrawn() {
     state.from > 0 && `--from ${seconds(state.from)}s`,
     state.to !== null && `--to ${seconds(Math.max(state.to, 1))}s`,
     state.flow && `--flow ${shellWord(state.flow)}`,
+    state.operation && `--operation ${shellWord(state.operation)}`,
     state.causes.size && `--cause ${[...state.causes].join(",")}`,
   ].filter(Boolean);
   const parts = [];
@@ -97,7 +100,7 @@ function listSpikes() {
       "div",
       { id: `spike-${spike.number}`, role: "option" },
       element("b", { class: "number" }, `+${duration(spike.excess)}`),
-      element("span", {}, ...causeLabel(spike.cause, spike.culprit)),
+      element("span", {}, ...causeLabel(spike.cause, spike.culprit), spike.operation ? ` · ${spike.operation}` : ""),
       element("span", { class: "note" }, duration(spike.at)),
     );
     option.onclick = () => choose(spike);
@@ -164,6 +167,7 @@ function zoomBy(factor) {
 function clearFilters() {
   state.causes.clear();
   byId("flow").value = state.flow = "";
+  byId("operation").value = state.operation = "";
   setWindow(null, null);
 }
 
@@ -189,6 +193,11 @@ function offerFilters() {
   byId("flows").replaceChildren(
     ...[...flows].slice(0, FLOWS_SUGGESTED).map((value) => element("option", { value })),
   );
+  const operations = [...new Set(own.map((spike) => spike.operation).filter(Boolean))].sort();
+  byId("operation").replaceChildren(
+    ...["", ...operations].map((value) => element("option", { value }, value || "all")),
+  );
+  byId("operation-choice").hidden = operations.length < 2;
   byId("flow-choice").hidden = flows.size === 0;
   byId("spike-list").hidden = byId("spike").hidden = own.length === 0;
   byId("from").placeholder = (view().first_ns / 1e9).toFixed(3);
@@ -275,7 +284,7 @@ function listen() {
   byId("filters").oninput = () => {
     const typed = (id) => (byId(id).value ? Math.round(byId(id).value * 1e9) : null);
     const flow = byId("flow").value.replace(/\s/g, "");
-    Object.assign(state, { flow, from: typed("from"), to: typed("to") });
+    Object.assign(state, { flow, operation: byId("operation").value, from: typed("from"), to: typed("to") });
     applyFilters();
   };
   let width = innerWidth;

@@ -7,6 +7,8 @@
 const CAUSES_SHOWN = 12;
 const FINDINGS_SHOWN = 5;
 const FRAMES_SHOWN = 8;
+const OPERATIONS_SHOWN = 12;
+const ROLES = { wait: "waits by design", setup: "set-up, not a request" };
 const LOSSES = {
   lost: "Never arrived",
   duplicates: "Duplicated",
@@ -131,7 +133,8 @@ function showFigures(service, view) {
         `spikes, by the rule ${data.summary.rule}`,
         `${count(service.spikes)} (${share(service.spikes, view.judged)})`,
       ];
-  const figures = [[view.many, count(service.messages)], spikes];
+  const figures = [[view.many, count(service.messages - service.setups)], spikes];
+  if (service.setups) figures.push(["set-ups", count(service.setups)]);
   if (service.untimed) figures.push(["with one stamp, and no time", count(service.untimed)]);
   if (times.max !== null)
     for (const key of ["min", "p50", "p90", "p99", "p999", "max"])
@@ -140,6 +143,35 @@ function showFigures(service, view) {
     ...figures.map(([name, value]) =>
       element("div", {}, element("dt", {}, name), element("dd", {}, value)),
     ),
+  );
+}
+
+function operationTable(operations) {
+  const time = (ns) => (ns === null ? "" : duration(ns));
+  const rows = operations.map((row) => [
+    [row.name === null ? "(no name)" : row.name, element("div", { class: "note" }, ROLES[row.role] || "")],
+    `${row.complete ? "" : "≥ "}${count(row.messages)}`,
+    ...["p50", "p99", "max"].map((key) => time(row.total_ns[key])),
+    count(row.errors),
+    count(row.spikes),
+    row.role ? "" : share(row.tail_share, 1),
+    bar(0, row.tail_share, 1, "--line"),
+  ]);
+  const numbers = ["count", "p50", "p99", "max", "errors", "spikes", "of the slowest 1%"];
+  const columns = numbers.map((title) => [title, "number"]);
+  return table([["operation", "prose"], ...columns, ["", "track"]], rows);
+}
+
+/* The busiest, and those that hold the tail, come before the fold. */
+function showOperations({ operations, messages }) {
+  const weight = (row) => row.messages / messages + row.tail_share;
+  const ranked = [...operations].sort((a, b) => weight(b) - weight(a));
+  const rest = ranked.slice(OPERATIONS_SHOWN);
+  const fold = element("summary", {}, `${rest.length} more`);
+  byId("by-operation").hidden = operations.length === 0;
+  byId("operations").replaceChildren(
+    operationTable(operations.filter((row) => !rest.includes(row))),
+    rest.length ? element("details", {}, fold, operationTable(rest)) : "",
   );
 }
 
@@ -187,6 +219,7 @@ function showClocks({ bounds }) {
 function showService(service, view, shifts) {
   const changes = [...shifts.map(({ text }) => `Shift: ${text}`), ...view.patterns];
   showFigures(service, view);
+  showOperations(service);
   if (view.tail.messages) showStages(view.tail);
   showClocks(view);
   showList(

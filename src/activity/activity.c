@@ -444,6 +444,7 @@ void activity_add(struct activity *activity, const struct trace_header *event)
     case TRACE_READ:
     case TRACE_SEND:
     case TRACE_STATE:
+    case TRACE_PAYLOAD:
         break; /* about sockets */
     }
 }

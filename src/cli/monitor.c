@@ -102,10 +102,11 @@ static int run(struct arguments *arguments)
     };
     int64_t port = 0;
     int link_mode = LINKING_AUTO;
+    bool no_payloads = false;
     /* clang-format off */
     const struct option options[] = {
         OPTIONS_TRACE_FILTERS(monitor.trace, port),
-        OPTIONS_TRACE_LINKS(monitor.trace, link_mode),
+        OPTIONS_TRACE_LINKS(monitor.trace, link_mode, no_payloads),
         {0, "no-uprobes", NULL, "leave the GC markers of Java and Python unprobed",
          OPTION_FLAG, .target = &monitor.trace.skips_uprobes},
         {0, "listen", "ADDR:PORT", "serve /metrics here; 0.0.0.0:PORT for other hosts too "
@@ -125,7 +126,7 @@ static int run(struct arguments *arguments)
     /* clang-format on */
     int result = options_parse(arguments, options, ARRAY_SIZE(options));
     if (result == KEEP_GOING)
-        result = take_trace_filters(arguments, &monitor.trace, port, link_mode);
+        result = take_trace_filters(arguments, &monitor.trace, port, link_mode, no_payloads);
     if (result != KEEP_GOING)
         return result;
     if (!recording->directory && (recording->retention_ns || recording->disk_bytes))

@@ -71,7 +71,7 @@ int take_pids_and_command(const struct arguments *arguments, struct trace_settin
 }
 
 int take_trace_filters(const struct arguments *arguments, struct trace_settings *settings,
-                       int64_t port, int link_mode)
+                       int64_t port, int link_mode, bool no_payloads)
 {
     if (!settings->input.port != !settings->output.port)
         return usage_error(arguments, "--in and --out go together; give both");
@@ -81,7 +81,12 @@ int take_trace_filters(const struct arguments *arguments, struct trace_settings 
     if (!!settings->cgroup + !!settings->container + !!settings->pod > 1)
         return usage_error(arguments,
                            "--cgroup, --container and --pod each name a cgroup; give one");
+    if (no_payloads && settings->feed.format)
+        return usage_error(arguments, "--feed reads fields of each datagram, so it cannot go with "
+                                      "--no-payloads");
     settings->port = (uint16_t)port;
     settings->link_mode = link_mode;
+    settings->reads_payloads = !no_payloads && link_mode == LINKING_AUTO && !settings->input.port &&
+                               !settings->feed.format;
     return take_pids_and_command(arguments, settings);
 }

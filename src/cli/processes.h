@@ -16,7 +16,7 @@ int check_user(const struct arguments *arguments);
 int take_pids_and_command(const struct arguments *arguments, struct trace_settings *settings);
 /* After options_parse() with both of these. Returns KEEP_GOING or an exit code. */
 int take_trace_filters(const struct arguments *arguments, struct trace_settings *settings,
-                       int64_t port, int link_mode);
+                       int64_t port, int link_mode, bool no_payloads);
 
 /* clang-format off */
 #define OPTION_USER \
@@ -45,9 +45,11 @@ int take_trace_filters(const struct arguments *arguments, struct trace_settings 
     {0, "mark", "N", "messages with a packet that carries this skb mark", \
      OPTION_CUSTOM, &(settings), .parse = option_mark}, \
     OPTION_USER
-#define OPTIONS_TRACE_LINKS(settings, link_mode) \
-    {0, "link", "auto|turns|none", "pair requests with replies by turns: unless they overlap, " \
-     "always, or never (default: auto)", OPTION_CHOICE, .target = &(link_mode)}, \
+#define OPTIONS_TRACE_LINKS(settings, link_mode, no_payloads) \
+    {0, "link", "auto|turns|none", "pair requests with replies by their protocol or else by " \
+     "turns, always by turns, or never (default: auto)", OPTION_CHOICE, .target = &(link_mode)}, \
+    {0, "no-payloads", NULL, "read no byte of any message, and so know no protocol", \
+     OPTION_FLAG, .target = &(no_payloads)}, \
     {0, "in", "ADDR:PORT", "with --out: time each send there from the last input that its " \
      "thread read here", OPTION_CUSTOM, &(settings).input, .parse = option_endpoint}, \
     {0, "out", "ADDR:PORT", "where the reactions go; for both, :PORT means any address", \

@@ -19,11 +19,12 @@ static int run(struct arguments *arguments)
     struct pipeline_settings pipeline = {.never_wait = true, .filter = &filter};
     int64_t port = 0;
     int link_mode = LINKING_AUTO;
+    bool no_payloads = false;
     /* clang-format off */
     const struct option options[] = {
         OPTIONS_TRACE_FILTERS(settings, port),
         OPTION_TIME_LIMIT(settings),
-        OPTIONS_TRACE_LINKS(settings, link_mode),
+        OPTIONS_TRACE_LINKS(settings, link_mode, no_payloads),
         {0, "feed", FEED_VALUE_NAME, "follow the UDP that it reads as a feed; " FEED_HELP,
          OPTION_CUSTOM, &settings.feed, .parse = feed_layout_option},
         {0, "packets", NULL, "print every packet, with its time at each hook",
@@ -39,7 +40,7 @@ static int run(struct arguments *arguments)
     /* clang-format on */
     int result = options_parse(arguments, options, ARRAY_SIZE(options));
     if (result == KEEP_GOING)
-        result = take_trace_filters(arguments, &settings, port, link_mode);
+        result = take_trace_filters(arguments, &settings, port, link_mode, no_payloads);
     if (result == KEEP_GOING)
         result = hw_options_mode(arguments, &hw, &settings.hw_mode);
     if (result != KEEP_GOING)

@@ -31,7 +31,8 @@ struct trace_config {
     uint8_t has_task_regs, has_casts, has_cache_counters, reads_nic_stamps;
     uint8_t counts_faults; /* no hook shows them */
     uint8_t has_timers;
-    uint16_t fields_end; /* 0 without --feed */
+    uint8_t copies_streams, copies_datagrams; /* their payloads */
+    uint16_t fields_end;                      /* 0 without --feed */
     struct trace_field fields[TRACE_FIELDS];
 };
 
@@ -68,11 +69,21 @@ static inline uint32_t port_slot(uint32_t netns, uint16_t port)
     return (port + netns * 40503U) % PORT_SLOTS;
 }
 
+#define PAYLOAD_LIMIT_SLOTS 16384
+
+/* What the reader needs of a flow's bytes. A flow that has no slot gets all that can be copied. */
+struct payload_limit {
+    uint32_t tag;            /* see flow_tag() */
+    uint32_t most;           /* of each call */
+    uint32_t skips_until[2]; /* a position in what is read, and in what is sent; or 0 */
+};
+
 struct trace_tables {
     uint32_t skip_mask; /* under overload, flows whose hash has one of these bits are left out */
     uint32_t padding[15];
     uint8_t ports[PORT_SLOTS];
     uint8_t sockets[PORT_SLOTS]; /* set while one connects, or waits on a Unix call */
+    struct payload_limit payload_limits[PAYLOAD_LIMIT_SLOTS];
 };
 
 static inline uint32_t flow_sample_hash(uint16_t local_port, uint16_t remote_port)
@@ -96,11 +107,12 @@ enum trace_kind {
     TRACE_SOFTIRQ,   /* trace_interrupt */
     TRACE_FAULT,     /* trace_fault */
     TRACE_FAULT_END,
-    TRACE_STACK,  /* trace_stack */
-    TRACE_EXIT,   /* the header alone */
-    TRACE_EXEC,   /* the header alone */
-    TRACE_SLEEP,  /* trace_sleep */
-    TRACE_MEMORY, /* trace_memory */
+    TRACE_STACK,   /* trace_stack */
+    TRACE_EXIT,    /* the header alone */
+    TRACE_EXEC,    /* the header alone */
+    TRACE_SLEEP,   /* trace_sleep */
+    TRACE_MEMORY,  /* trace_memory */
+    TRACE_PAYLOAD, /* trace_payload */
 };
 
 /* An event may end before a last member that its flags say is unused; see size_needed(). */
@@ -127,6 +139,7 @@ enum socket_flag {
     PACKET_HAS_QDISC = 1 << 3,
     READ_MAY_BATCH = 1 << 4,    /* the call may take several datagrams; only for reactions */
     SOCKET_CHOSE_PORT = 1 << 5, /* UDP, of a packet: its program did, and not the kernel */
+    HAS_PAYLOAD = 1 << 6,
 };
 
 enum entry_hook {
@@ -376,11 +389,13 @@ static inline uint64_t stack_site(const struct trace_stack *stack)
 }
 
 #define LANE_PAGE_BYTES 65536
-#define LANE_EVENT_MAX 512 /* longer ones go to a ring */
+#define LANE_EVENT_MAX 512 /* longer ones go to a ring, but for pieces of a payload */
+#define PAYLOAD_PIECE_MAX 4096
+#define LANE_MARGIN (PAYLOAD_PIECE_MAX + 64)
 
 /* An event never wraps: one that begins near the end of its page runs on into the margin. */
 struct lane_page {
-    uint64_t words[(LANE_PAGE_BYTES + LANE_EVENT_MAX) / sizeof(uint64_t)];
+    uint64_t words[(LANE_PAGE_BYTES + LANE_MARGIN) / sizeof(uint64_t)];
 };
 
 /* A CPU's own queue of events, which takes no call and no lock to write. */

@@ -232,6 +232,9 @@ static void configure(struct probes *probes, struct trace_config *config)
     config->has_casts = loader_kernel_has(loader, "bpf_rdonly_cast");
     config->counts_faults =
         !probes->has_function_hooks && !loader_kernel_has_tracepoint(loader, "page_fault_user");
+    /* One party's bytes are of no use without the other's. */
+    config->copies_streams &=
+        probes->has_function_hooks || loader_kernel_has_tracepoint(loader, "tcp_sendmsg_locked");
     config->has_cache_counters = probes->support.has_cache_counters = cache_counters_work();
     config->ring_count = (uint32_t)min_size(cpu_count, RINGS_MAX);
     config->lane_pages = lane_pages(cpu_count);
@@ -370,7 +373,8 @@ void probes_close(struct probes *probes)
 int trace_probe(struct trace_support *support, struct error *err)
 {
     struct probes probes = {0};
-    struct trace_config config = {.process_bits = TASK_BY_PID};
+    struct trace_config config = {
+        .process_bits = TASK_BY_PID, .copies_streams = true, .copies_datagrams = true};
     int code = probes_load(&probes, &config, err);
     if (!code)
         probes_attach(&probes);

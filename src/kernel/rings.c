@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/merge.h"
+#include "kernel/payload_abi.h"
 
 /* libbpf's reader empties one ring at a time; these must be merged by time. */
 
@@ -107,6 +108,10 @@ static size_t size_needed(const struct trace_header *event, bool has_feed)
     case TRACE_STACK: {
         const size_t fixed = offsetof(struct trace_stack, data);
         return fixed + (event->size < fixed ? 0 : ((const struct trace_stack *)event)->size);
+    }
+    case TRACE_PAYLOAD: {
+        const size_t fixed = offsetof(struct trace_payload, data);
+        return fixed + (event->size < fixed ? 0 : ((const struct trace_payload *)event)->size);
     }
     case TRACE_SLEEP:
         return sizeof(struct trace_sleep);

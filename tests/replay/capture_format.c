@@ -90,6 +90,8 @@ size_t capture_event_size(const struct trace_header *event)
 {
     if (event->kind == TRACE_STACK)
         return offsetof(struct trace_stack, data) + ((const struct trace_stack *)event)->size;
+    if (event->kind == TRACE_PAYLOAD)
+        return offsetof(struct trace_payload, data) + ((const struct trace_payload *)event)->size;
     return event->size;
 }
 
@@ -222,6 +224,13 @@ static const struct item *read_item(struct reading *reading, struct buffer *item
     for (size_t i = 0; i < stored->count; i++)
         read_field(reading, stored->fields[i], stored->codings[i],
                    (uint8_t *)item + BODY + stored->fields[i]->offset);
+    if (layout->class == ITEM_EVENT && layout->kind == TRACE_PAYLOAD) {
+        if (capture_event_size(&item->event) > layout->size)
+            return NULL;
+        item->event.size = (uint32_t)(capture_event_size(&item->event) + 7) / 8 * 8;
+        item->size = (uint32_t)BODY + item->event.size;
+        items->size -= size - item->size;
+    }
     return reading->in.failed ? NULL : item;
 }
 

@@ -9,6 +9,7 @@
 
 #include "activity/activity.h"
 #include "base/buffer.h"
+#include "kernel/payload_abi.h"
 #include "requests/traced/correlator.h"
 
 struct beginning {
@@ -35,6 +36,11 @@ struct collection {
     char runtime[64];
 };
 
+/* A trace_payload, with room for its bytes. */
+struct longest_payload {
+    uint8_t fixed[offsetof(struct trace_payload, data)], data[PAYLOAD_PIECE_MAX];
+};
+
 enum item_class {
     ITEM_BEGINNING,
     ITEM_STEP,
@@ -53,7 +59,7 @@ struct item {
         struct collection collection;
         struct trace_header event;
         struct trace_unix unix_call;
-        uint8_t longest_event[LANE_EVENT_MAX];
+        uint8_t longest_event[LANE_MARGIN];
     };
 };
 

@@ -51,25 +51,27 @@ INLINE void count_loss(struct trace_cpu *cpu, uint64_t now)
 /*
  * Only this CPU writes here, but one program can interrupt or preempt another, and then it is
  * refused. The counts only rise, so reading `entered` last never hides a program that is inside.
+ * Returns where to write `size` bytes, if there is `room`; lane_leave() must then follow.
  */
-INLINE bool lane_takes(struct trace_lane *lane, const struct trace_header *event, uint32_t capacity,
-                       uint32_t size)
+INLINE void *lane_enter(struct trace_lane *lane, uint32_t cpu_number, uint32_t room, uint32_t size)
 {
     __sync_fetch_and_add(&lane->entered, size);
     uint64_t position = FRESH(lane->produced), left = position + FRESH(lane->refused);
     uint32_t index =
-        event->cpu * config.lane_pages + (position / LANE_PAGE_BYTES & (config.lane_pages - 1));
+        cpu_number * config.lane_pages + (position / LANE_PAGE_BYTES & (config.lane_pages - 1));
     struct lane_page *page = bpf_map_lookup_elem(&lanes, &index);
     if (!page || FRESH(lane->entered) != left + size ||
-        position + capacity - FRESH(lane->consumed) > config.lane_pages * LANE_PAGE_BYTES) {
+        position + room - FRESH(lane->consumed) > config.lane_pages * LANE_PAGE_BYTES) {
         __sync_fetch_and_add(&lane->refused, size);
-        return false;
+        return 0;
     }
-    /* A copy of fixed length needs no call or loop. The next event overwrites the excess. */
-    __builtin_memcpy(&page->words[position % LANE_PAGE_BYTES / sizeof(uint64_t)], event, capacity);
+    return &page->words[position % LANE_PAGE_BYTES / sizeof(uint64_t)];
+}
+
+INLINE void lane_leave(struct trace_lane *lane, uint32_t size)
+{
     __asm__ volatile("" ::: "memory");
-    FRESH(lane->produced) = position + size;
-    return true;
+    FRESH(lane->produced) += size;
 }
 
 /*
@@ -80,9 +82,15 @@ INLINE void emit_part(struct trace_cpu *cpu, struct trace_header *event, uint32_
                       uint32_t size)
 {
     event->size = size;
-    if (config.lane_pages && capacity <= LANE_EVENT_MAX &&
-        lane_takes(&cpu->lane, event, capacity, size))
+    uint64_t *place = config.lane_pages && capacity <= LANE_EVENT_MAX
+                          ? lane_enter(&cpu->lane, event->cpu, capacity, size)
+                          : 0;
+    if (place) {
+        /* A copy of fixed length needs no call or loop. The next event overwrites the excess. */
+        __builtin_memcpy(place, event, capacity);
+        lane_leave(&cpu->lane, size);
         return;
+    }
     void *ring = ring_of(event->cpu);
     if (ring && bpf_ringbuf_output(ring, event, size, BPF_RB_NO_WAKEUP))
         count_loss(cpu, event->time_ns);

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* With --feed: a datagram's sequence and time fields. No other byte of a payload is ever read. */
+/* With --feed: a datagram's sequence and time fields. */
 #pragma once
 
-#include "kernel/bpf/common.bpf.h"
+#include "kernel/bpf/payloads.bpf.h"
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -12,10 +12,6 @@ struct numa_drop_counters {
 
 struct sock___drops {
     struct numa_drop_counters *sk_drop_counters; /* where newer kernels count UDP's */
-};
-
-struct sk_buff___linear {
-    unsigned tail;
 };
 
 #pragma clang attribute pop

@@ -261,6 +261,9 @@ INLINE void on_datagram(struct trace_cpu *cpu, struct sock *sk)
         read_fields(&datagram, skb, sk);
         emit(cpu, &packet->header, sizeof(datagram));
     } else {
+        if (config.copies_datagrams && packet->inode &&
+            *batch_reader(packet->inode) == packet->inode)
+            copy_datagram(packet, skb);
         emit(cpu, &packet->header, sizeof(*packet));
     }
 }
@@ -451,6 +454,8 @@ int packet_leaves(uint64_t *arguments)
     packet.ifindex = device->ifindex;
     packet.header.flags |= cpu->queued_skb == address ? PACKET_LEFT_AT_ONCE : 0;
     packet.header.flags |= name_qdisc_device(device, packet.device);
+    if (protocol == IPPROTO_UDP && packet.header.tid)
+        copy_datagram(&packet, skb);
     cpu->passing_skb = address;
     cpu->passing_is_followed = true;
     EMIT_WITH_TAIL(cpu, packet, device, packet.header.flags & PACKET_HAS_QDISC);

@@ -2,6 +2,7 @@
 /* Which sockets are traced, and the calls that programs make on them. */
 #pragma once
 
+#include "kernel/bpf/payloads.bpf.h"
 #include "kernel/bpf/stacks.bpf.h"
 
 #ifdef WHYLATE_BPF_ARM64
@@ -135,7 +136,7 @@ INLINE void call_fill(struct trace_call *call, struct trace_cpu *cpu, struct soc
     socket_flow(sk, protocol, &call->flow);
     call->pid = pid;
     call->mark = sk->sk_mark;
-    call->socket = (uint64_t)sk;
+    call->socket = as_number(sk);
     if (protocol == IPPROTO_UDP)
         call->inode = socket_inode(sk);
     struct bpf_perf_event_value counter;
@@ -175,7 +176,7 @@ INLINE void note_reader(struct ids ids, bool serves)
 }
 
 /* `bytes` is 0 where the hook cannot tell. */
-INLINE int on_read(struct sock *sk, uint32_t bytes)
+INLINE int on_read(struct sock *sk, uint32_t bytes, int flags)
 {
     int protocol = socket_protocol(sk);
     struct ids ids = current_ids();
@@ -205,6 +206,7 @@ INLINE int on_read(struct sock *sk, uint32_t bytes)
         call.written =
             sk->sk_receive_queue.qlen + BPF_CORE_READ((struct udp_sock *)sk, reader_queue.qlen);
     }
+    copy_read(&call, sk, tcp, flags);
     emit(cpu, &call.header, sizeof(call));
     count_own_faults(cpu, ids, call.header.time_ns);
     note_reader(ids, serves || config.output_port);
@@ -267,7 +269,7 @@ INLINE int on_read_returned(struct sock *sk, int result, int flags)
     if (consumes && sk->__sk_common.skc_family == AF_UNIX)
         on_unix_read(sk);
     else if (consumes)
-        on_read(sk, result);
+        on_read(sk, result, flags);
     /* A copy that stayed on record would hide this thread's later splices. */
     struct trace_cpu *cpu = this_cpu();
     if (cpu)
@@ -307,6 +309,7 @@ INLINE int on_send(struct sock *sk, struct msghdr *message)
         call.position = tcp->write_seq;
         call.hold = hold_reason(tcp, bytes, message->msg_flags);
         call.needless_retransmits = tcp->dsack_dups;
+        copy_send(&call, message);
     }
     emit(cpu, &call.header, sizeof(call));
     note_sender(cpu, ids, socket_role(sk, protocol), call.header.time_ns);
@@ -360,7 +363,7 @@ int unix_read_returns(uint64_t *arguments)
 SEC("tp_btf/tcp_rcv_space_adjust")
 int tcp_data_copied(uint64_t *arguments)
 {
-    return on_read((struct sock *)arguments[0], 0);
+    return on_read((struct sock *)arguments[0], 0, 0);
 }
 
 /* A splice passes neither the hook on a copy nor those on a read's return. */
@@ -380,7 +383,7 @@ int tcp_data_spliced(uint64_t *arguments)
     if (!config.has_task_regs || !cpu || cpu->copy_tid == ids.tid || !process_selected(ids) ||
         !socket_selected(sk, PORT_USED) || system_call_number() != NUMBER_OF_SPLICE)
         return 0;
-    return on_read(sk, 0);
+    return on_read(sk, 0, 0);
 }
 
 SEC("tp_btf/tcp_sendmsg_locked")

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "requests/traced/packets.h"
+#include "requests/traced/payloads.h"
 
 /* Of a connection that no traced thread has touched: it may belong to some other process. */
 #define UNCLAIMED_UNREAD_MAX 64
@@ -146,13 +147,12 @@ void byte_streams_add_read(struct byte_streams *streams, const struct trace_call
     check_after_loss(streams, call);
     streams->out.written_end = widen(&streams->out.latest, call->written);
     uint64_t position = widen(&streams->in.latest, call->position);
-    struct byte_range range = {position - call->bytes, position};
-    if (!call->bytes) {
-        /* This hook shows only the position, which counts a FIN too. */
-        range.end -= is_closing && position == streams->in.arrived_end + 1;
-        if (streams->in.read_end || unread->count)
-            range.start = streams->in.read_end ? streams->in.read_end : unread_at(unread, 0)->start;
-    }
+    /* The position counts a FIN too. */
+    uint64_t end = position - (is_closing && position == streams->in.arrived_end + 1);
+    struct byte_range range = {end - call->bytes, end};
+    /* One hook shows only the position. */
+    if (!call->bytes && (streams->in.read_end || unread->count))
+        range.start = streams->in.read_end ? streams->in.read_end : unread_at(unread, 0)->start;
     streams->in.read_end = position;
     if (range.start >= range.end)
         return;
@@ -165,7 +165,8 @@ void byte_streams_add_read(struct byte_streams *streams, const struct trace_call
     unread_stamp(unread, range, &read);
     discount_retransmits(streams, call);
     connection_set_written(streams->connection, streams->out.written_end);
-    connection_read(streams->connection, &read, unread);
+    connection_read(streams->connection, &read, unread,
+                    payloads_of_call(streams->context->payloads, call));
     unread_consume(unread, range.end);
     connection_settle(streams->connection, read.read_ns);
 }
@@ -182,7 +183,8 @@ void byte_streams_add_send(struct byte_streams *streams, const struct trace_call
     streams->called_ns = send.call_ns;
     streams->out.promised_end = send.start + call->bytes;
     discount_retransmits(streams, call);
-    connection_send(streams->connection, &send, call->bytes);
+    connection_send(streams->connection, &send, call->bytes,
+                    payloads_of_call(streams->context->payloads, call));
     connection_settle(streams->connection, send.call_ns);
 }
 
@@ -199,7 +201,7 @@ static void imply_send(struct byte_streams *streams, const struct trace_packet *
     if (!send.tid && !(last && last->serves && has_in(last)))
         return;
     send.last_call_ns = (int64_t)(event->middle_ns ? event->middle_ns : event->header.time_ns);
-    connection_send(streams->connection, &send, event->bytes);
+    connection_send(streams->connection, &send, event->bytes, (struct seen_bytes){0});
 }
 
 /* Sent by another context, or after the call that wrote its first byte had returned. */

@@ -253,13 +253,15 @@ static enum crossing crossing_of(const struct connection *connection, const stru
 }
 
 static bool add_inbound(struct connection *connection, const struct inbound *read,
-                        const struct unread_queue *unread)
+                        const struct unread_queue *unread, struct seen_bytes seen)
 {
     struct connections *connections = connection->context->connections;
     int64_t arrived_ns = arrival_start(&read->first);
     struct chunk chunk = {
         .from = connection->setup.serves ? CLIENT : SERVER,
         .range = {read->position, read->position + read->bytes},
+        .seen = &seen,
+        .seen_count = seen.size > 0,
         .first_ns = arrived_ns ? arrived_ns : read->read_ns,
         .last_ns = read->newest_ns ? read->newest_ns : read->read_ns,
         .now_ns = read->read_ns,
@@ -275,14 +277,14 @@ static bool add_inbound(struct connection *connection, const struct inbound *rea
 }
 
 void connection_read(struct connection *connection, const struct inbound *read,
-                     const struct unread_queue *unread)
+                     const struct unread_queue *unread, struct seen_bytes seen)
 {
     const struct traffic_context *context = connection->context;
     use(connection);
     if (context->reactions && connection->is_input) {
         calls_service(context, &connection->calls);
         calls_read(context, &connection->calls, read, reactions_read(context, read));
-    } else if (context->reactions || !add_inbound(connection, read, unread)) {
+    } else if (context->reactions || !add_inbound(connection, read, unread, seen)) {
         calls_read(context, &connection->calls, read, NULL);
     }
 }
@@ -291,16 +293,18 @@ void connection_add_unread(struct connection *connection, const struct inbound *
 {
     const struct traced_request *open = connection_newest(connection);
     if (!connection->spans_loss && !(open && lacks_reply(&open->request)))
-        add_inbound(connection, unread, NULL);
+        add_inbound(connection, unread, NULL, (struct seen_bytes){0});
 }
 
 struct traced_request *connection_send(struct connection *connection, const struct outbound *send,
-                                       uint64_t size)
+                                       uint64_t size, struct seen_bytes seen)
 {
     const struct traffic_context *context = connection->context;
     struct chunk chunk = {
         .from = local_party(connection),
         .range = {send->start, send->start + size},
+        .seen = &seen,
+        .seen_count = seen.size > 0,
         .first_ns = send->last_call_ns,
         .last_ns = send->last_call_ns,
         .now_ns = send->last_call_ns,

@@ -57,12 +57,12 @@ void connection_fail(struct connection *connection, enum outcome outcome, int64_
 void connection_add_packet(struct connection *connection, const struct trace_packet *event);
 /* A read can carry several requests, whose own packets are found in `unread`; NULL for UDP. */
 void connection_read(struct connection *connection, const struct inbound *read,
-                     const struct unread_queue *unread);
+                     const struct unread_queue *unread, struct seen_bytes seen);
 /* Data that nobody read is a request too, unless it is the rest of one or needs no reply. */
 void connection_add_unread(struct connection *connection, const struct inbound *unread);
 /* Returns the request that has the last of those bytes, if any. */
 struct traced_request *connection_send(struct connection *connection, const struct outbound *send,
-                                       uint64_t size);
+                                       uint64_t size, struct seen_bytes seen);
 /* The latest send call has returned, and its data ends there. */
 void connection_set_written(struct connection *connection, uint64_t end);
 /* Call after each read or send, and when data has left. */

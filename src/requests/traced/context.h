@@ -29,6 +29,7 @@ struct traffic_context {
     struct connections *connections;
     struct calls *calls;
     struct packets *packets;
+    struct payloads *payloads;
     struct reactions *reactions; /* NULL unless they are timed */
     struct tcp *tcp;
     struct udp *udp;

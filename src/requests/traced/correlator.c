@@ -7,6 +7,7 @@
 #include "requests/traced/connection.h"
 #include "requests/traced/consumer.h"
 #include "requests/traced/packets.h"
+#include "requests/traced/payloads.h"
 #include "requests/traced/sockets.h"
 #include "requests/traced/tcp.h"
 #include "requests/traced/traffic.h"
@@ -135,6 +136,9 @@ static void dispatch(struct correlator *correlator, const struct trace_header *e
     case TRACE_SEND:
         if (is_usable(correlator, event))
             add_call(correlator, (const struct trace_call *)event);
+        break;
+    case TRACE_PAYLOAD:
+        payloads_add(traffic->payloads, (const struct trace_payload *)event);
         break;
     case TRACE_PASSED_ON:
         if (is_usable(correlator, event))

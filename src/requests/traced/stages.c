@@ -472,6 +472,7 @@ bool stages_explain(const struct holders *holders, const struct traced_request *
     message->reply_bytes = reads_first ? written : traced->in.bytes;
     message->outcome = traced->request.outcome;
     message->link = traced->request.link;
+    message->operation = traced->request.operation;
 
     if (kind == KIND_SERVED || kind == KIND_REACTED) {
         add_served(&build);

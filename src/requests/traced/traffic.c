@@ -8,6 +8,7 @@
 #include "requests/traced/connection.h"
 #include "requests/traced/listeners.h"
 #include "requests/traced/packets.h"
+#include "requests/traced/payloads.h"
 #include "requests/traced/reaction.h"
 #include "requests/traced/sockets.h"
 #include "requests/traced/tcp.h"
@@ -28,7 +29,7 @@ struct traffic_context *traffic_new(const struct traffic_context *given)
         !(traffic->listeners = listeners_new()) || !(traffic->sockets = sockets_new()) ||
         !(traffic->connections = connections_new()) || !(traffic->calls = calls_new()) ||
         !(traffic->packets = packets_new()) || !(traffic->tcp = tcp_new(traffic)) ||
-        !(traffic->udp = udp_new(traffic)) ||
+        !(traffic->udp = udp_new(traffic)) || !(traffic->payloads = payloads_new()) ||
         (reacts && !(traffic->reactions = reactions_new(given->settings, traffic->names)))) {
         traffic_free(traffic);
         return NULL;
@@ -49,6 +50,7 @@ void traffic_free(struct traffic_context *traffic)
     free(traffic->udp);
     free(traffic->reactions);
     free(traffic->packets);
+    payloads_free(traffic->payloads);
     free(traffic->calls);
     free(traffic->connections);
     if (traffic->holders)

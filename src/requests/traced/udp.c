@@ -5,6 +5,7 @@
 #include "requests/traced/connection.h"
 #include "requests/traced/consumer.h"
 #include "requests/traced/packets.h"
+#include "requests/traced/payloads.h"
 #include "requests/traced/sockets.h"
 
 /* Ports from here up are those that kernels hand out. */
@@ -34,6 +35,7 @@ struct udp_socket {
     bool was_asked;              /* some peer has spoken first */
     bool left_more;              /* its last read left datagrams in the queue */
     struct inbound early_read;   /* whose datagram has not been seen; `read_ns` is 0 for none */
+    uint32_t early_payload;
     /* With --feed: */
     bool knows_drops;
     uint32_t drops, reads_unmatched;
@@ -179,7 +181,8 @@ static struct udp_flow *find_flow(const struct udp *udp, struct udp_socket *sock
 }
 
 static void deliver(const struct udp *udp, struct udp_socket *socket, struct udp_flow *flow,
-                    struct inbound read, const struct unread *datagram, int64_t now_ns)
+                    struct inbound read, struct seen_bytes seen, const struct unread *datagram,
+                    int64_t now_ns)
 {
     uint32_t ticket = datagram->arrival.ticket;
     if (ticket && socket->reads_unmatched > 1)
@@ -187,7 +190,10 @@ static void deliver(const struct udp *udp, struct udp_socket *socket, struct udp
     socket->reads_unmatched = 0;
     read.first = read.last = datagram->arrival;
     read.is_marked = datagram->is_marked;
-    connection_read(flow->connection, &read, NULL);
+    if (!seen.size)
+        seen = payloads_kept(udp->context->payloads, datagram->payload);
+    seen.size = min_size(seen.size, read.bytes);
+    connection_read(flow->connection, &read, NULL, seen);
     /* No reply is awaited, and a feed's packets must stay in order. */
     if (ticket)
         connection_end(flow->connection, &(struct ending){OUTCOME_OK, .end_ns = now_ns});
@@ -198,7 +204,8 @@ static void deliver(const struct udp *udp, struct udp_socket *socket, struct udp
 static void deliver_early_read(const struct udp *udp, struct udp_socket *socket,
                                struct udp_flow *flow, const struct unread *datagram, int64_t now_ns)
 {
-    deliver(udp, socket, flow, socket->early_read, datagram, now_ns);
+    deliver(udp, socket, flow, socket->early_read,
+            payloads_kept(udp->context->payloads, socket->early_payload), datagram, now_ns);
     socket->early_read.read_ns = 0;
 }
 
@@ -222,9 +229,12 @@ static void add_arrival(struct udp *udp, struct udp_socket *socket,
     if (!flow)
         return;
     connection_add_packet(flow->connection, event);
+    struct payloads *payloads = udp->context->payloads;
     struct unread datagram = {.arrival = packets_arrival(udp->context, event),
                               .end = event->bytes,
                               .is_marked = is_marked(udp->context, event->mark),
+                              .payload =
+                                  payloads_keep(payloads, payloads_of_packet(payloads, event)),
                               .is_served = connection_serves(flow->connection),
                               .flow = event->flow};
     struct arrival *arrival = &datagram.arrival;
@@ -244,6 +254,7 @@ static void add_read(struct udp *udp, struct udp_socket *socket, const struct tr
     struct unread_queue *unread = &socket->unread;
     uint32_t still_queued = call->written;
     struct inbound read = inbound_of(call);
+    struct seen_bytes seen = payloads_of_call(udp->context->payloads, call);
     read.is_batch = (call->header.flags & READ_MAY_BATCH) && socket->left_more;
     socket->left_more = still_queued > 0;
     /* More are known than the kernel holds: a read was missed, or another thread's is under way. */
@@ -257,6 +268,7 @@ static void add_read(struct udp *udp, struct udp_socket *socket, const struct tr
     if (unread->count == 0 || unread->count < still_queued ||
         unread_at(unread, 0)->end < call->bytes) {
         socket->early_read = read;
+        socket->early_payload = payloads_keep(udp->context->payloads, seen);
         return;
     }
     struct unread datagram = *unread_at(unread, 0);
@@ -264,7 +276,7 @@ static void add_read(struct udp *udp, struct udp_socket *socket, const struct tr
     /* It may have waited for so long that its flow was forgotten. */
     struct udp_flow *flow = sockets_find(udp->context->sockets, &flow_type, &datagram.flow);
     if (flow || (flow = add_flow(udp, &call->header, &datagram.flow, datagram.is_served)) != NULL)
-        deliver(udp, socket, flow, read, &datagram, read.read_ns);
+        deliver(udp, socket, flow, read, seen, &datagram, read.read_ns);
 }
 
 static void add_departure(struct udp *udp, struct udp_socket *socket,
@@ -296,7 +308,8 @@ static void add_departure(struct udp *udp, struct udp_socket *socket,
     send.last_call_ns = called ? send.call_ns : (int64_t)event->middle_ns;
     if (sender->tid == socket->user_tid)
         sender->socket = 0;
-    struct traced_request *traced = connection_send(flow->connection, &send, event->bytes);
+    struct traced_request *traced = connection_send(
+        flow->connection, &send, event->bytes, payloads_of_packet(udp->context->payloads, event));
     if (traced)
         packets_add_departure(udp->context, traced, event, start + event->bytes, false);
     connection_settle(flow->connection, now);

@@ -10,6 +10,7 @@ struct unread {
     uint64_t start, end; /* stream positions; for a datagram, 0 and its size */
     int64_t repair_ns;   /* how long the hole that it filled had held up other data */
     bool is_pushed, is_marked, fills_hole;
+    uint32_t payload;       /* a datagram's, for payloads_kept() */
     bool is_served;         /* of a datagram: its flow's role */
     struct trace_flow flow; /* a datagram's */
 };

@@ -53,7 +53,8 @@ static int64_t kernel_now(const struct tracer *tracer)
 
 static int prepare(struct tracer *tracer, const struct trace_settings *settings, struct error *err)
 {
-    struct trace_config config = {0};
+    struct trace_config config = {.copies_streams = settings->reads_payloads,
+                                  .copies_datagrams = settings->reads_payloads};
     struct probes *probes = &tracer->probes;
     struct live_host *host = &tracer->host;
     int64_t clock_offset_ns = time_namespace_offset();

@@ -5,6 +5,7 @@
 #include "activity/cpu_waits.h"
 #include "activity/lock_holders.h"
 #include "activity/stacks.h"
+#include "model/slowed_work.h"
 
 /* Waking an idle CPU for up to this long is part of the price of any sleep. */
 #define USUAL_WAKE_NS (50 * MICROSECOND)
@@ -244,15 +245,17 @@ static int64_t time_awaiting_sockets(const struct thread_record *thread, struct 
     return ns;
 }
 
-/* The largest piece of a cause that took half of the window; or NULL. */
+/* The largest piece of a cause that took half of the window, or of slowed work; or NULL. */
 static const struct evidence *chief_piece(const struct message *message)
 {
     int64_t ns[CAUSE_COUNT] = {0};
     const struct evidence *chief = NULL, *end = message->evidence + message->evidence_count;
     for (const struct evidence *each = message->evidence; each < end; each++)
         ns[each->cause] += each->ns;
+    bool is_work = is_slowed_work(ns[CAUSE_APP_WORK], ns[CAUSE_PREEMPTED], message->total_ns, 0);
     for (const struct evidence *each = message->evidence; each < end; each++)
-        if (ns[each->cause] * 2 >= message->total_ns && (!chief || each->ns > chief->ns))
+        if ((is_work ? each->cause == CAUSE_APP_WORK : ns[each->cause] * 2 >= message->total_ns) &&
+            (!chief || each->ns > chief->ns))
             chief = each;
     return chief;
 }

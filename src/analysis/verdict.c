@@ -1,7 +1,10 @@
 #include "analysis/verdict.h"
 
+#include "model/slowed_work.h"
+
 struct excesses {
     const struct message *message;
+    int64_t usual_ns;
     int64_t stage_excess[MESSAGE_STAGES_MAX];
     int64_t evidence_excess[MESSAGE_EVIDENCE_MAX];
 };
@@ -74,15 +77,19 @@ static bool outweighs(const struct message *message, stage_set stages, const str
                            : time_of_root(message, stages, a) > time_of_root(message, stages, b);
 }
 
-/* Of the cause that explains the most, the largest piece of the culprit that took longest. */
+/*
+ * Of the cause that explains the most, the largest piece of the culprit that took longest. Any
+ * cause will do if `only` is unknown.
+ */
 static const struct evidence *best_evidence(const struct excesses *excesses, stage_set stages,
-                                            int64_t *explained)
+                                            enum cause only, int64_t *explained)
 {
     const struct evidence *best = NULL;
     *explained = 0;
     for (size_t i = 0; i < excesses->message->evidence_count; i++) {
         const struct evidence *evidence = &excesses->message->evidence[i];
-        if (!has_stage(stages, evidence->stage) || evidence->cause == CAUSE_UNKNOWN)
+        if (!has_stage(stages, evidence->stage) || evidence->cause == CAUSE_UNKNOWN ||
+            (only != CAUSE_UNKNOWN && evidence->cause != only))
             continue;
         int64_t share = explained_by(excesses, stages, evidence);
         if (share > *explained ||
@@ -165,7 +172,21 @@ static bool has_accomplices(const struct message *message, stage_set stages,
     return others_ns > explained / 10;
 }
 
-/* Blames stage `at`, naming a cause only if, within `stages`, it accounts for half of `excess`. */
+/* Of a cause that, within `stages`, accounts for half of `excess`, or is slowed work; or NULL. */
+static const struct evidence *deciding_evidence(const struct excesses *excesses, stage_set stages,
+                                                int64_t excess, int64_t *explained)
+{
+    if (excess >= SLOWED_WORK_MIN_NS) {
+        int64_t preempted_ns;
+        const struct evidence *work = best_evidence(excesses, stages, CAUSE_APP_WORK, explained);
+        best_evidence(excesses, stages, CAUSE_PREEMPTED, &preempted_ns);
+        if (is_slowed_work(*explained, preempted_ns, excess, excesses->usual_ns))
+            return work;
+    }
+    const struct evidence *best = best_evidence(excesses, stages, CAUSE_UNKNOWN, explained);
+    return *explained * 2 >= excess ? best : NULL;
+}
+
 static struct blame blame_stage(const struct excesses *excesses, size_t at, stage_set stages,
                                 enum side side, int64_t excess)
 {
@@ -176,8 +197,8 @@ static struct blame blame_stage(const struct excesses *excesses, size_t at, stag
         return blame;
 
     int64_t explained;
-    const struct evidence *evidence = best_evidence(excesses, stages, &explained);
-    if (evidence && explained * 2 >= excess) {
+    const struct evidence *evidence = deciding_evidence(excesses, stages, excess, &explained);
+    if (evidence) {
         charge(&blame, evidence, explained, excess);
         blame.has_accomplices = has_accomplices(message, stages, evidence, explained);
     } else if (blame.stage.ns * 2 >= excess) {
@@ -222,8 +243,8 @@ static bool ends_are_tied(const struct excesses *excesses, const int64_t side_ex
     if ((worst != SIDE_LOCAL && worst != SIDE_PEER) || side_excess[other] * 3 <= side_excess[worst])
         return false;
     int64_t at_worst, at_other;
-    best_evidence(excesses, side_stages[worst], &at_worst);
-    best_evidence(excesses, side_stages[other], &at_other);
+    best_evidence(excesses, side_stages[worst], CAUSE_UNKNOWN, &at_worst);
+    best_evidence(excesses, side_stages[other], CAUSE_UNKNOWN, &at_other);
     return at_worst <= at_other;
 }
 
@@ -236,6 +257,7 @@ void verdict_make(struct verdict *verdict, const struct message *message,
         return;
     struct excesses excesses;
     excesses.message = message;
+    excesses.usual_ns = normal->p50;
     profile_stage_excess(normal, message, excesses.stage_excess);
     for (size_t i = 0; i < message->evidence_count; i++)
         excesses.evidence_excess[i] =

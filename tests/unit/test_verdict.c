@@ -55,6 +55,30 @@ TEST(work_gets_only_the_excess_that_other_causes_leave)
     expect(&message, SIDE_LOCAL, CAUSE_PAGE_FAULT);
 }
 
+static void expect_shared_cpu(int64_t work_us, int64_t preempted_us, enum cause cause)
+{
+    struct message message = late_trip(0, 0, 0, work_us + preempted_us + 100);
+    add_cause(&message, AT_RECEIVE, CAUSE_PREEMPTED, preempted_us * US);
+    add_cause(&message, AT_RECEIVE, CAUSE_APP_WORK, work_us * US);
+    expect(&message, SIDE_LOCAL, cause);
+}
+
+TEST(long_work_that_shares_its_cpu_is_still_the_root)
+{
+    expect_shared_cpu(50000, 50000, CAUSE_APP_WORK);
+    expect_shared_cpu(50000, 150000, CAUSE_APP_WORK);
+    expect_shared_cpu(3000, 40000, CAUSE_PREEMPTED);
+    expect_shared_cpu(1000, 3000, CAUSE_PREEMPTED);
+}
+
+TEST(but_not_where_messages_usually_take_that_long)
+{
+    struct message normal = late_trip(0, 0, 10000, 0), message = late_trip(0, 0, 10000, 30000);
+    add_cause(&message, AT_RECEIVE, CAUSE_PREEMPTED, 20000 * US);
+    add_cause(&message, AT_RECEIVE, CAUSE_APP_WORK, 10000 * US);
+    assert_int_equal(against(&message, &normal, 30000 * US).main.cause, CAUSE_PREEMPTED);
+}
+
 TEST(a_usual_wait_that_is_seldom_attributed_is_no_excess)
 {
     struct message normal = late_trip(0, 0, 190, 0), seen = normal;
@@ -169,6 +193,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_cause_must_account_for_half_the_excess),
         cmocka_unit_test(work_gets_only_the_excess_that_other_causes_leave),
+        cmocka_unit_test(long_work_that_shares_its_cpu_is_still_the_root),
+        cmocka_unit_test(but_not_where_messages_usually_take_that_long),
         cmocka_unit_test(a_usual_wait_that_is_seldom_attributed_is_no_excess),
         cmocka_unit_test(coincidence_is_not_cause),
         cmocka_unit_test(what_every_message_suffers_explains_no_spike),

@@ -3,6 +3,7 @@
 A plant has `start_ns` and `end_ns`, and may have:
   client     the connection whose request did it; those that waited must be `behind` that request.
              Without it, the program's own work or sleep is no request's, and `behind` must be null
+  shared     true if several requests did it, so that `behind` may be any that was under way
   alone      true if it delays no other request
   ready_ns   until then, the planting itself takes a CPU, so no request is a victim
   until_ns   it may have lasted until then
@@ -158,6 +159,8 @@ class Judge:
                 return ("vague", "the holder only waited too") if waited else ("wrong", "holder")
             if plant.get("holder_did", holder["cause"]) != holder["cause"]:
                 return "vague" if holder["cause"] == "unknown" else "wrong", "what the holder did"
+        elif plant.get("shared"):
+            pass
         elif plant.get("client", message["remote"]) == message["remote"]:
             if blame.get("behind") and blame["cause"] in ("app_work", "app_sleep"):
                 return "wrong", "behind an innocent message"

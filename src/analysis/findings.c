@@ -4,10 +4,9 @@
 
 #include "base/names.h"
 #include "base/order.h"
+#include "model/call_stack.h"
 
 #define COUNTED_MAX 65536
-/* Two samplings of one piece of work can end this many frames apart. */
-#define DEPTH_SLACK 4
 #define BRIEF_NS MILLISECOND
 
 static void free_blame(struct blame *blame)
@@ -57,6 +56,32 @@ static bool has_root(const struct finding *finding, const struct blame *blame, c
            own->culprit_unrecorded == blame->culprit_unrecorded &&
            same_name(own->culprit.name, blame->culprit.name) &&
            (!is_of_service || same_name(finding->service, service));
+}
+
+/* What a thread did, as a root or as a lock's holder. */
+struct deed {
+    enum cause cause;
+    enum reason reason;
+    const char *culprit, *stack;
+};
+
+static struct deed deed_of(const struct blame *blame)
+{
+    return (struct deed){blame->cause, blame->reason, blame->culprit.name, blame->stack};
+}
+
+static struct deed deed_of_holder(const struct blame *blame)
+{
+    const struct lock_holder *holder = &blame->holder;
+    return (struct deed){holder->cause, holder->reason, holder->culprit.name, holder->stack};
+}
+
+static bool is_same_deed(struct deed a, struct deed b)
+{
+    return a.cause == b.cause && a.reason == b.reason && a.cause != CAUSE_UNKNOWN &&
+           a.reason != REASON_LOCK &&
+           (same_name(a.culprit, b.culprit) ||
+            (a.cause == CAUSE_APP_WORK && stacks_are_alike(a.stack, b.stack)));
 }
 
 /* When all are in use, a new root takes the place of the least, so that a late one can grow. */
@@ -135,6 +160,8 @@ static void add_example(struct findings *findings, struct finding *finding,
     bool tells_more = root->holder.tid && !known->holder.tid;
     bool tells_less = !root->holder.tid && known->holder.tid;
     if (is_first || tells_more || (ns > finding->longest_ns && !tells_less)) {
+        if (!is_same_deed(deed_of_holder(known), deed_of_holder(root)))
+            finding->held_ns = 0;
         take_longest(findings, finding, root, service);
         finding->example = verdict_root_number(verdict, judged->number);
         finding->chain_is_broken = verdict->chain_is_broken;
@@ -171,6 +198,8 @@ void findings_add(struct findings *findings, const struct judged *judged)
 
     struct finding *finding = find_or_make(findings, root, service);
     add_example(findings, finding, judged, service);
+    if (is_same_deed(deed_of_holder(&finding->blame), deed_of_holder(root)))
+        finding->held_ns = add_saturating(finding->held_ns, excess_ns);
     finding->spikes++;
     finding->victims += is_victim;
     leaders_add(&finding->operations, root->operation, excess_ns);
@@ -192,33 +221,11 @@ void findings_add(struct findings *findings, const struct judged *judged)
     }
 }
 
-/* Whether `outer` is the stack itself, or its callers from some frame on. */
-static bool passes_through(const char *stack, const char *outer)
-{
-    size_t length = strlen(stack), outer_length = strlen(outer);
-    return length >= outer_length && strcmp(stack + length - outer_length, outer) == 0 &&
-           (length == outer_length || stack[length - outer_length - 1] == '\n');
-}
-
-static const char *callers_of(const char *stack)
-{
-    const char *end = strchr(stack, '\n');
-    return end && end[1] ? end + 1 : NULL;
-}
-
-static size_t depth_of(const char *stack)
-{
-    size_t depth = 0;
-    for (; stack; stack = callers_of(stack))
-        depth++;
-    return depth;
-}
-
 static int64_t time_through(const struct finding *finding, const char *outer)
 {
     int64_t ns = 0;
     for (size_t i = 0; i < FINDING_PATHS_MAX; i++)
-        if (finding->paths[i].frames && passes_through(finding->paths[i].frames, outer))
+        if (finding->paths[i].frames && stack_passes_through(finding->paths[i].frames, outer))
             ns = add_saturating(ns, finding->paths[i].ns);
     return ns;
 }
@@ -230,8 +237,8 @@ static const char *main_path(const struct finding *finding)
     for (size_t i = 0; i < FINDING_PATHS_MAX; i++) {
         const char *path = finding->paths[i].frames;
         while (path && time_through(finding, path) <= finding->sampled_ns / 2)
-            path = callers_of(path);
-        if (depth_of(path) > depth_of(deepest))
+            path = stack_callers(path);
+        if (stack_depth(path) > stack_depth(deepest))
             deepest = path;
     }
     return deepest;
@@ -240,16 +247,24 @@ static const char *main_path(const struct finding *finding)
 /* Work has no name but its call path, whose last frames depend on where the samples fell. */
 static bool is_same_work(const struct finding *a, const struct finding *b)
 {
-    const char *deep = a->blame.stack, *shallow = b->blame.stack;
-    if (a->blame.cause != CAUSE_APP_WORK || !same_kind(&a->blame, &b->blame) ||
-        a->blame.reason != b->blame.reason || !deep || !shallow)
-        return false;
-    if (strlen(deep) < strlen(shallow)) {
-        deep = b->blame.stack;
-        shallow = a->blame.stack;
-    }
-    size_t apart = depth_of(deep) - depth_of(shallow);
-    return passes_through(deep, shallow) && apart <= DEPTH_SLACK && apart < depth_of(shallow);
+    return a->blame.cause == CAUSE_APP_WORK && same_kind(&a->blame, &b->blame) &&
+           a->blame.reason == b->blame.reason && stacks_are_alike(a->blame.stack, b->blame.stack);
+}
+
+/* Whether most of its time was a wait for a lock whose holder did that. */
+static bool was_held_for(const struct finding *lock, struct deed deed)
+{
+    return lock->blame.reason == REASON_LOCK && lock->held_ns > lock->excess_ns / 2 &&
+           is_same_deed(deed_of_holder(&lock->blame), deed);
+}
+
+/* Waiters for one holder can sleep in several places, as the first in a queue and the rest do. */
+static bool is_same_hold(const struct finding *a, const struct finding *b)
+{
+    struct deed deed = deed_of_holder(&a->blame);
+    return was_held_for(a, deed) && was_held_for(b, deed) &&
+           (a->blame.holder.tid == b->blame.holder.tid ||
+            (a->blame.holder_number && b->blame.holder_number));
 }
 
 static void absorb(struct finding *into, const struct finding *from)
@@ -268,10 +283,37 @@ static void absorb(struct finding *into, const struct finding *from)
     /* The two may share episodes, so only this many are sure. */
     into->episodes = from->episodes > into->episodes ? from->episodes : into->episodes;
     into->excess_ns = add_saturating(into->excess_ns, from->excess_ns);
+    into->held_ns = add_saturating(into->held_ns, from->held_ns);
     into->longest_ns = max_i64(into->longest_ns, from->longest_ns);
     into->crosses_tiers |= from->crosses_tiers;
     into->has_other_services |=
         from->has_other_services || !same_name(into->service, from->service);
+}
+
+/* A lock's waiters and its holder's own delay have one root. The larger of the two tells of it. */
+static bool absorb_by_lock(struct finding *into, const struct finding *from)
+{
+    if (was_held_for(into, deed_of(&from->blame))) {
+        into->held_ns = add_saturating(into->held_ns, from->excess_ns);
+    } else if (was_held_for(from, deed_of(&into->blame))) {
+        into->lock_waiters += from->own_spikes;
+        into->victims += from->own_spikes;
+    } else {
+        return false;
+    }
+    into->spikes += from->spikes;
+    into->victims += from->victims;
+    leaders_merge(&into->blocked, &from->blocked);
+    into->excess_ns = add_saturating(into->excess_ns, from->excess_ns);
+    return true;
+}
+
+static bool absorb_if_same_root(struct finding *into, const struct finding *from)
+{
+    if (!is_same_work(into, from) && !is_same_hold(into, from))
+        return absorb_by_lock(into, from);
+    absorb(into, from);
+    return true;
 }
 
 static int by_excess(const void *left, const void *right)
@@ -313,14 +355,12 @@ void findings_finish(struct findings *findings)
         free((char *)finding.blame.stack);
         finding.blame.stack = copy(findings, main_path(&finding));
         size_t at = 0;
-        while (at < kept && !is_same_work(&findings->each[at], &finding))
+        while (at < kept && !absorb_if_same_root(&findings->each[at], &finding))
             at++;
-        if (at == kept) {
+        if (at == kept)
             findings->each[kept++] = finding;
-        } else {
-            absorb(&findings->each[at], &finding);
+        else
             free_finding(&finding);
-        }
     }
     findings->count = kept;
     qsort(findings->each, findings->count, sizeof(*findings->each), by_excess);

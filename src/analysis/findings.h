@@ -13,12 +13,14 @@ struct finding {
     char *service;        /* where that delay was */
     struct endpoint from; /* who sent the requests that were the root, if one client did */
     uint64_t spikes;
-    uint64_t own_spikes;  /* those in which the root itself lay */
-    uint64_t victims;     /* those that waited behind it, not counted again at earlier tiers */
-    uint64_t unexplained; /* those whose evidence was lost */
+    uint64_t own_spikes;   /* those in which the root itself lay */
+    uint64_t victims;      /* those that waited behind it, not counted again at earlier tiers */
+    uint64_t lock_waiters; /* of those, the ones that waited for a lock that was held meanwhile */
+    uint64_t unexplained;  /* those whose evidence was lost */
     uint64_t episodes, last_episode;
     uint64_t example;
     int64_t excess_ns, longest_ns;
+    int64_t held_ns;  /* of the excess, that in which the holder did what the blame says */
     int64_t claim_ns; /* to its place: its excess, and that of the finding that it displaced */
     uint32_t workers;
     bool crosses_tiers, chain_is_broken;

@@ -19,13 +19,6 @@ size_t stack_depth(const char *stack)
     return depth;
 }
 
-bool stack_passes_through(const char *stack, const char *outer)
-{
-    size_t length = strlen(stack), outer_length = strlen(outer);
-    return length >= outer_length && strcmp(stack + length - outer_length, outer) == 0 &&
-           (length == outer_length || stack[length - outer_length - 1] == '\n');
-}
-
 /* How many frames they have, if they agree until one of them ends; else 0. */
 static size_t frames_agreeing(const char *a, const char *b)
 {
@@ -36,6 +29,13 @@ static size_t frames_agreeing(const char *a, const char *b)
             return 0;
     }
     return count;
+}
+
+bool stack_passes_through(const char *stack, const char *outer)
+{
+    while (stack && !frames_agreeing(stack, outer))
+        stack = stack_callers(stack);
+    return stack != NULL;
 }
 
 static bool goes_deeper(const char *deep, const char *shallow)

@@ -6,7 +6,7 @@
 /* NULL for the outermost frame. */
 const char *stack_callers(const char *stack);
 size_t stack_depth(const char *stack);
-/* Whether `outer` is the stack itself, or its callers from some frame on. */
+/* Whether `outer` is the stack itself, or its callers from some frame on, as far as both go. */
 bool stack_passes_through(const char *stack, const char *outer);
 /*
  * Whether they differ only at their ends. The inner frames depend on where samples fell, and so do

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/names.h"
 #include "outputs/line.h"
 #include "outputs/next_step.h"
 #include "outputs/text.h"
@@ -71,12 +72,15 @@ void explain_request(struct buffer *out, const struct message *message)
         buffer_printf(out, "%sspan %s", joiner(out, start), ids.span_id);
 }
 
-void explain_evidence(struct buffer *out, const struct evidence *evidence)
+void explain_evidence(struct buffer *out, const struct evidence *evidence, const char *root_stack)
 {
     size_t start = out->size;
     struct culprit_text storage;
     const char *culprit = evidence_culprit_text(evidence, &storage);
-    if (culprit)
+    bool is_root = root_stack && *root_stack && same_name(evidence->stack, root_stack);
+    if (is_root && (!culprit || strstr(culprit, " < ")))
+        buffer_puts(out, "in the root's stack, below");
+    else if (culprit)
         buffer_printf(out, "%s%s", evidence->flags & EVIDENCE_NO_CULPRIT ? "culprit " : "",
                       culprit);
     if (evidence->cpu >= 0)
@@ -91,9 +95,9 @@ void explain_evidence(struct buffer *out, const struct evidence *evidence)
         buffer_printf(out, "%swaited behind it", joiner(out, start));
     if (evidence->holder.tid) {
         buffer_puts(out, joiner(out, start));
-        line_holder(out, &evidence->holder, 0);
+        line_holder(out, evidence->reason, &evidence->holder, 0);
     }
-    if (evidence->stack && evidence->stack[0]) {
+    if (!is_root && evidence->stack && evidence->stack[0]) {
         buffer_printf(out, "%sin ", joiner(out, start));
         put_stack(out, evidence->stack, EVIDENCE_FRAMES);
     }
@@ -207,7 +211,9 @@ static bool put_evidence(struct layout *layout, const struct evidence *evidence)
     snprintf(name.text, sizeof(name.text), "└ %s", cause_info(evidence->cause)->name);
     GRID_CELLS(&layout->grid, "", name.text, format_duration(evidence->ns).text, "");
     put_bar(layout, extent, is_loose ? "░" : "▒");
-    explain_evidence(&layout->line, evidence);
+    const struct waterfall *waterfall = layout->waterfall;
+    explain_evidence(&layout->line, evidence,
+                     waterfall->is_spike ? verdict_root(&waterfall->verdict)->stack : NULL);
     end_paragraph(layout, "               ", INK_FAINT);
     return is_loose;
 }

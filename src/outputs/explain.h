@@ -14,4 +14,5 @@ void explain_particulars(struct buffer *out, const struct message *message);
 /* "GET /users/ (http1), status 200, made for #7"; may be empty. */
 void explain_request(struct buffer *out, const struct message *message);
 /* "backup (pid 812), CPU 0, estimated"; may be empty. */
-void explain_evidence(struct buffer *out, const struct evidence *evidence);
+/* It leaves out `root_stack`, which the caller shows. That may be NULL. */
+void explain_evidence(struct buffer *out, const struct evidence *evidence, const char *root_stack);

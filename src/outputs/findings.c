@@ -154,18 +154,23 @@ static void put_known(struct buffer *out, const struct finding *finding,
     if (holder.tid) {
         /* The other waits may have had other holders. */
         buffer_puts(out, finding->own_spikes > 1 ? ", in the worst case " : ", ");
-        line_holder(out, &holder, finding->blame.holder_number);
+        line_holder(out, finding->blame.reason, &holder, finding->blame.holder_number);
         if (finding->blame.holder_operation)
             buffer_printf(
                 out, ", serving %s",
                 shorten_operation(finding->blame.holder_operation, OPERATION_IN_TEXT).text);
     }
-    if (finding->victims)
-        buffer_printf(out, ", and %s %s waited behind it", format_count(finding->victims).text,
-                      noun(summary, finding->victims));
+    uint64_t behind = finding->victims - finding->lock_waiters;
+    if (behind)
+        buffer_printf(out, ", and %s %s waited behind it", format_count(behind).text,
+                      noun(summary, behind));
     finding_put_names(out, &finding->blocked);
+    if (finding->lock_waiters)
+        buffer_printf(out, ", and %s %s waited for a lock that was held meanwhile",
+                      format_count(finding->lock_waiters).text,
+                      noun(summary, finding->lock_waiters));
     if (finding->workers)
-        buffer_printf(out, ", with all %u workers busy", (unsigned)finding->workers);
+        buffer_printf(out, ", with %s workers busy", line_all(finding->workers).text);
 }
 
 void finding_text(struct buffer *out, const struct finding *finding, const struct summary *summary)

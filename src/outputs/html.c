@@ -244,7 +244,7 @@ static void put_evidence(struct page *page, const struct message *message)
         json_number(out, NULL, evidence->ns);
         json_number(out, NULL, extent.start_ns);
         json_number(out, NULL, extent.end_ns);
-        explain_evidence(&page->words, evidence);
+        explain_evidence(&page->words, evidence, NULL);
         json_string(out, NULL, take_words(page));
         buffer_puts(out, "]");
     }

@@ -32,9 +32,20 @@ static void put_cause(struct buffer *out, const struct blame *blame)
         buffer_printf(out, " (%s)", reason_info(blame->reason)->name);
 }
 
-void line_holder(struct buffer *out, const struct lock_holder *holder, uint64_t number)
+struct label line_all(uint32_t count)
 {
-    buffer_puts(out, "held by ");
+    struct label label = {"both"};
+    if (count != 2)
+        snprintf(label.text, sizeof(label.text), "all %u", (unsigned)count);
+    return label;
+}
+
+void line_holder(struct buffer *out, enum reason waited, const struct lock_holder *holder,
+                 uint64_t number)
+{
+    buffer_puts(out, waited == REASON_CHILD  ? "the child was "
+                     : waited == REASON_PIPE ? "the other end was "
+                                             : "held by ");
     put_plain(out, holder->comm && holder->comm[0] ? holder->comm : "a task");
     if (holder->tid == holder->pid)
         buffer_printf(out, " (pid %u)", (unsigned)holder->pid);
@@ -53,10 +64,10 @@ void line_holder(struct buffer *out, const struct lock_holder *holder, uint64_t 
 static void put_waits(struct buffer *out, const struct blame *blame)
 {
     if (blame->workers)
-        buffer_printf(out, "; all %u workers were busy", (unsigned)blame->workers);
+        buffer_printf(out, "; %s workers were busy", line_all(blame->workers).text);
     if (blame->holder.tid) {
         buffer_puts(out, "; ");
-        line_holder(out, &blame->holder, blame->holder_number);
+        line_holder(out, blame->reason, &blame->holder, blame->holder_number);
     }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/judge.h"
+#include "base/units.h"
 #include "model/record.h"
 #include "outputs/terminal.h"
 
@@ -16,5 +17,8 @@ void line_verdict(struct buffer *out, const struct verdict *verdict, int64_t cou
 void line_packet(const struct terminal *terminal, const struct packet *packet);
 /* With no line end, for the caller to wrap. `origin_ns` is the start of the run. */
 void line_shift(struct buffer *out, const struct shift *shift, int64_t origin_ns);
+/* "both", or "all 4". */
+struct label line_all(uint32_t count);
 /* "held by psql (pid 7) for #12 during app_work: vacuum". `number` may be 0. */
-void line_holder(struct buffer *out, const struct lock_holder *holder, uint64_t number);
+void line_holder(struct buffer *out, enum reason waited, const struct lock_holder *holder,
+                 uint64_t number);

@@ -76,6 +76,13 @@ static const struct {
 
 const char *next_step(const struct blame *blame, const struct summary *summary)
 {
+    const struct lock_holder *holder = &blame->holder;
+    const struct blame held_up = {
+        .cause = holder->cause, .reason = holder->reason, .culprit = holder->culprit};
+    /* Where the machine held the holder up, its own code is not what to change. */
+    if (holder->reason == REASON_DISK || holder->cause == CAUSE_MEMORY_PRESSURE ||
+        holder->cause == CAUSE_PREEMPTED || holder->cause == CAUSE_THROTTLED)
+        blame = &held_up;
     const char *culprit = blame->culprit.name;
     if (same_name(culprit, CULPRIT_SELF))
         return "the measuring did this, so discount it, or leave whylate a spare CPU";

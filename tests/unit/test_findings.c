@@ -344,6 +344,43 @@ TEST(a_queue_for_a_lock_names_the_holder_that_held_up_all)
                                            "during app_work");
 }
 
+static const struct finding *hold_lock(int holds, int waiters)
+{
+    calm("db", CALM);
+    for (int i = 0; i < holds; i++)
+        late("db", 0, work(50 * MS, "update", "update\nmain"));
+    for (int i = 0; i < waiters; i++) {
+        struct evidence wait = lock(40 * MS, 100, REASON_USER, 0);
+        wait.culprit.name = i ? "queue" : "head";
+        late("db", 0, wait);
+    }
+    late("db", 0, work(30 * MS, "sort", "sort\nmain"));
+    const struct finding *finding = finish();
+    assert_int_equal(run->summary.findings.count, 2);
+    assert_int_equal(finding->spikes, holds + waiters);
+    return finding;
+}
+
+TEST(a_locks_waiters_and_its_holders_own_delay_are_one_finding)
+{
+    assert_contains(text_of(hold_lock(1, 9)), "9 requests waited up to 40.0 ms for a lock");
+}
+
+TEST(which_tells_of_the_holder_first_if_few_waited)
+{
+    assert_contains(text_of(hold_lock(9, 2)), "9 times, and 2 requests waited for a lock");
+}
+
+TEST(stacks_that_are_cut_at_different_depths_are_one_finding)
+{
+    calm("app", CALM);
+    late("app", 0, work(9 * MS, "add", "add\neval\ncall\neval\nmap"));
+    late("app", 0, work(9 * MS, "add", "add\neval\ncall\neval"));
+    late("app", 0, work(9 * MS, "eval", "eval\ncall\neval\nmap\neval"));
+    assert_true(starts_with(finish()->blame.stack, "add\neval\ncall\neval"));
+    assert_int_equal(run->summary.findings.count, 1);
+}
+
 TEST(findings_merge_by_call_path_and_across_processes)
 {
     calm("db", CALM);
@@ -537,6 +574,9 @@ int main(void)
         WITH_RUN(a_broken_chain_ends_at_the_last_proven_link),
         WITH_RUN(circles_and_endless_chains_end),
         WITH_RUN(a_queue_for_a_lock_names_the_holder_that_held_up_all),
+        WITH_RUN(a_locks_waiters_and_its_holders_own_delay_are_one_finding),
+        WITH_RUN(which_tells_of_the_holder_first_if_few_waited),
+        WITH_RUN(stacks_that_are_cut_at_different_depths_are_one_finding),
         WITH_RUN(findings_merge_by_call_path_and_across_processes),
         WITH_RUN(brief_work_with_no_stack_does_not_outvote_named_work),
         WITH_RUN(a_root_that_comes_after_countless_others_is_still_first),

@@ -1,6 +1,7 @@
 #include "outputs/next_step.h"
 
 #include "base/names.h"
+#include "model/frames.h"
 
 #define TICK_WORK "it follows the timer tick: isolate the CPU (isolcpus and nohz_full)"
 #define STEER_IRQ "steer that interrupt to another CPU (/proc/irq/N/smp_affinity_list)"
@@ -74,6 +75,20 @@ static const struct {
     {SIDE_UNKNOWN, "import.format", "csv", "add a stamp of arrival (hw_ts or sw_ts) to every row"},
 };
 
+/* How to get names for the frames that have none; or NULL. */
+static const char *step_to_names(const struct blame *blame)
+{
+    const char *stack = blame->stack;
+    if (stack && strstr(stack, FRAME_JAVASCRIPT))
+        return "to see which function, start node with --perf-basic-prof "
+               "--interpreted-frames-native-stack";
+    if (stack && strstr(stack, FRAME_GENERATED))
+        return "to see which function, have the JIT write /tmp/perf-PID.map: for Java, start it "
+               "with -XX:+PreserveFramePointer and run 'jcmd PID Compiler.perfmap'; for .NET, set "
+               "DOTNET_PerfMapEnabled=1";
+    return NULL;
+}
+
 const char *next_step(const struct blame *blame, const struct summary *summary)
 {
     const struct lock_holder *holder = &blame->holder;
@@ -86,6 +101,9 @@ const char *next_step(const struct blame *blame, const struct summary *summary)
     const char *culprit = blame->culprit.name;
     if (same_name(culprit, CULPRIT_SELF))
         return "the measuring did this, so discount it, or leave whylate a spare CPU";
+    /* Where the code is all that there is to tell, its name comes first. */
+    if (blame->cause == CAUSE_APP_WORK && blame->reason != REASON_SYSCALL && step_to_names(blame))
+        return step_to_names(blame);
     if (reason_info(blame->reason)->next_step)
         return reason_info(blame->reason)->next_step;
     for (size_t i = 0; i < ARRAY_SIZE(by_culprit) && culprit; i++)

@@ -180,17 +180,21 @@ const char *maps_name(const struct process_maps *maps, const struct mapping *map
     return path[0] == '/' ? strrchr(path, '/') + 1 : path;
 }
 
+int reopen_for_reading(int handle)
+{
+    char again[64];
+    snprintf(again, sizeof(again), "/proc/self/fd/%d", handle);
+    return open(again, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
+
 int open_regular(int directory, const char *path)
 {
     int handle = openat(directory, path, O_PATH | O_CLOEXEC), fd = -1;
     if (handle < 0)
         return -1;
     struct stat status;
-    if (fstat(handle, &status) == 0 && S_ISREG(status.st_mode)) {
-        char again[64];
-        snprintf(again, sizeof(again), "/proc/self/fd/%d", handle);
-        fd = open(again, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    }
+    if (fstat(handle, &status) == 0 && S_ISREG(status.st_mode))
+        fd = reopen_for_reading(handle);
     close(handle);
     return fd;
 }

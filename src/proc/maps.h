@@ -43,3 +43,5 @@ const char *maps_path(const struct process_maps *maps, const struct mapping *map
 int maps_open(const struct process_maps *maps, const struct mapping *mapping);
 /* For a path that the process controls, and that may be a device or a pipe. -1 unless a file. */
 int open_regular(int directory, const char *path);
+/* For a descriptor that was opened with O_PATH. */
+int reopen_for_reading(int handle);

@@ -4,9 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/os.h"
+#include "clock/system.h"
 
 struct label process_path(uint32_t pid, const char *name)
 {
@@ -109,6 +111,25 @@ uint32_t process_find_thread(uint32_t pid, uint32_t own_id)
     if (threads)
         closedir(threads);
     return tid;
+}
+
+uint32_t process_user(uint32_t pid)
+{
+    struct status status;
+    read_status(pid, &status);
+    return last_number(&status, "\nUid:");
+}
+
+int64_t process_age_ns(uint32_t pid)
+{
+    char text[KIB];
+    os_read_text(process_path(pid, "stat").text, text, sizeof(text));
+    /* The 22nd field. The second is its name, which can hold anything. */
+    const char *at = strrchr(text, ')');
+    for (int field = 2; at && field < 22; field++)
+        at = strchr(at + 1, ' ');
+    int64_t tick_ns = SECOND / sysconf(_SC_CLK_TCK);
+    return at ? system_clock_now(CLOCK_BOOTTIME) - strtoll(at, NULL, 10) * tick_ns : 0;
 }
 
 uint64_t inode_of(const char *path)

@@ -27,6 +27,10 @@ uint32_t process_of_thread(uint32_t tid);
 uint32_t process_own_id(uint32_t id);
 /* The reverse, for a thread of that process. */
 uint32_t process_find_thread(uint32_t pid, uint32_t own_id);
+/* The user that owns the files that it makes. */
+uint32_t process_user(uint32_t pid);
+/* How long ago it was forked, a tick too long at most; 0 if it has ended. */
+int64_t process_age_ns(uint32_t pid);
 /* 0 if there is no such file. */
 uint64_t inode_of(const char *path);
 

@@ -8,17 +8,19 @@
 #include <unistd.h>
 
 #include "base/names.h"
+#include "model/frames.h"
 #include "proc/debug_files.h"
 #include "proc/demangle.h"
 #include "proc/elf_image.h"
 #include "proc/maps.h"
+#include "proc/perf_map.h"
 
 #define PROCESSES_MAX 128
 #define IMAGES_MAX 64
 #define IMAGE_BYTES_MAX (128 * MIB)
 #define FRAMES_CACHED 2048
 #define FRAMES_WALKED 128
-#define GENERATED_CODE "[generated code]"
+#define PERF_MAP_BYTES_MAX (64 * MIB)
 
 #ifdef __aarch64__
 #define CODE_ADDRESS_MASK ((UINT64_C(1) << 48) - 1) /* the rest is a pointer's signature */
@@ -51,6 +53,7 @@ struct image_slot {
 struct symbols {
     uint64_t uses;
     struct process_maps processes[PROCESSES_MAX];
+    struct perf_map *perf_maps[PROCESSES_MAX];
     uint64_t process_used[PROCESSES_MAX];
     struct image_slot images[IMAGES_MAX];
     struct frame frames[FRAMES_CACHED];
@@ -72,12 +75,19 @@ static void free_slot(struct image_slot *slot)
     *slot = (struct image_slot){0};
 }
 
+static void free_process(struct symbols *symbols, size_t index)
+{
+    maps_free(&symbols->processes[index]);
+    perf_map_free(symbols->perf_maps[index]);
+    symbols->perf_maps[index] = NULL;
+}
+
 void symbols_free(struct symbols *symbols)
 {
     if (!symbols)
         return;
     for (size_t i = 0; i < PROCESSES_MAX; i++)
-        maps_free(&symbols->processes[i]);
+        free_process(symbols, i);
     for (size_t i = 0; i < IMAGES_MAX; i++)
         free_slot(&symbols->images[i]);
     free(symbols);
@@ -92,7 +102,7 @@ static struct process_maps *process_of(struct symbols *symbols, uint32_t pid)
             chosen = i;
     struct process_maps *maps = &symbols->processes[chosen];
     if (maps->pid != pid) {
-        maps_free(maps);
+        free_process(symbols, chosen);
         maps_init(maps, pid);
     }
     symbols->process_used[chosen] = ++symbols->uses;
@@ -100,9 +110,32 @@ static struct process_maps *process_of(struct symbols *symbols, uint32_t pid)
     return maps;
 }
 
+/* NULL if memory ran out. */
+static struct perf_map *perf_map_of(struct symbols *symbols, const struct process_maps *maps)
+{
+    struct perf_map **map = &symbols->perf_maps[maps - symbols->processes];
+    return *map = *map ? *map : perf_map_new(maps->pid);
+}
+
+static void limit_perf_maps(struct symbols *symbols)
+{
+    size_t bytes = 0, oldest = PROCESSES_MAX;
+    for (size_t i = 0; i < PROCESSES_MAX; i++) {
+        size_t own = perf_map_bytes(symbols->perf_maps[i]);
+        bytes += own;
+        if (own &&
+            (oldest == PROCESSES_MAX || symbols->process_used[i] < symbols->process_used[oldest]))
+            oldest = i;
+    }
+    if (bytes > PERF_MAP_BYTES_MAX)
+        perf_map_unload(symbols->perf_maps[oldest]);
+}
+
 void symbols_note_process(struct symbols *symbols, uint32_t pid)
 {
-    process_of(symbols, pid);
+    struct perf_map *map = perf_map_of(symbols, process_of(symbols, pid));
+    if (map)
+        perf_map_find(map);
 }
 
 struct process_maps *symbols_maps(struct symbols *symbols, uint32_t pid)
@@ -114,7 +147,7 @@ void symbols_forget_process(struct symbols *symbols, uint32_t pid)
 {
     for (size_t i = 0; i < PROCESSES_MAX; i++) {
         if (symbols->processes[i].pid == pid) {
-            maps_free(&symbols->processes[i]);
+            free_process(symbols, i);
             symbols->process_used[i] = 0;
         }
     }
@@ -247,7 +280,7 @@ static bool describe(struct symbols *symbols, struct process_maps *maps, uint64_
     if (!frame->has_symbol && (mapping->inode || frame->in_vdso))
         snprintf(frame->name, sizeof(frame->name), "%.56s+0x%" PRIx64, file, frame->function);
     else if (!frame->has_symbol)
-        snprintf(frame->name, sizeof(frame->name), GENERATED_CODE);
+        snprintf(frame->name, sizeof(frame->name), FRAME_GENERATED);
     return true;
 }
 
@@ -265,7 +298,7 @@ static bool read_word(const struct stack_sample *sample, uint64_t offset, uint64
     return true;
 }
 
-static bool read_copy(const struct stack_sample *sample, uint64_t address, uint64_t *word)
+bool stack_sample_read(const struct stack_sample *sample, uint64_t address, uint64_t *word)
 {
     size_t upper = min_size(sample->upper, sample->size), lower = sample->size - upper;
     if (address - sample->frame_pointer < upper)
@@ -285,16 +318,17 @@ static bool step_through_copy(struct walk *walk, struct frame_rule rule)
     if (rule.base == FRAME_UNDESCRIBED)
         rule = chained;
     uint64_t base = rule.base == FRAME_FROM_SP ? walk->sp : walk->frame_pointer;
-    if (rule.is_indirect && !read_copy(sample, base + rule.base_at, &base))
+    if (rule.is_indirect && !stack_sample_read(sample, base + rule.base_at, &base))
         return false;
     uint64_t top = base + rule.size;
     walk->ip = walk->link;
-    if (top < walk->sp || (rule.return_at && (top == walk->sp ||
-                                              !read_copy(sample, top + rule.return_at, &walk->ip))))
+    if (top < walk->sp ||
+        (rule.return_at &&
+         (top == walk->sp || !stack_sample_read(sample, top + rule.return_at, &walk->ip))))
         return false;
     /* In an epilogue the saved copy lies below sp, and the register already has its value. */
     if (rule.frame_pointer_at)
-        read_copy(sample, top + rule.frame_pointer_at, &walk->frame_pointer);
+        stack_sample_read(sample, top + rule.frame_pointer_at, &walk->frame_pointer);
     if (rule.loses_frame_pointer)
         walk->frame_pointer = 0;
     walk->sp = top;
@@ -328,9 +362,19 @@ static struct walk start_walk(const struct stack_sample *sample)
 /* Whether a frame says nothing beside that of its caller. */
 static bool is_hidden_by(const struct frame *callee, const struct frame *caller)
 {
-    if (caller->in_libc)
-        return callee->in_vdso || (callee->in_libc && !callee->is_exported);
-    return strcmp(callee->name, GENERATED_CODE) == 0 && strcmp(caller->name, GENERATED_CODE) == 0;
+    return caller->in_libc && (callee->in_vdso || (callee->in_libc && !callee->is_exported));
+}
+
+/* A stripped runtime's own code may be in its perf map too. */
+static void name_from_perf_map(struct symbols *symbols, const struct process_maps *maps,
+                               int64_t time_ns, struct stack_frame *frame)
+{
+    struct perf_map *map = perf_map_of(symbols, maps);
+    struct jit_name name;
+    if (map && perf_map_name(map, frame->address, time_ns, &name))
+        frame_set_name(frame, name);
+    else if (strcmp(frame->name, FRAME_GENERATED) == 0)
+        frame->owner = CODE_UNNAMED;
 }
 
 size_t symbols_unwind(struct symbols *symbols, const struct stack_sample *sample,
@@ -340,7 +384,7 @@ size_t symbols_unwind(struct symbols *symbols, const struct stack_sample *sample
     if (!maps->mappings.size && sample->parent_pid)
         maps = process_of(symbols, sample->parent_pid);
     struct walk walk = start_walk(sample);
-    struct frame frame, callee;
+    struct frame frame, callee = {0};
     size_t count = 0, own_end = 0;
     for (size_t depth = 0; depth < FRAMES_WALKED && count < capacity; depth++) {
         /* A return address may lie just past the end of the function that made the call. */
@@ -349,14 +393,19 @@ size_t symbols_unwind(struct symbols *symbols, const struct stack_sample *sample
             (frame.in_libc && strcmp(frame.name, "start_main") == 0))
             break;
         count -= count && is_hidden_by(&callee, &frame);
-        frames[count] =
-            (struct stack_frame){.in_libc = frame.in_libc, .address = address, .sp = walk.sp};
+        frames[count] = (struct stack_frame){.in_libc = frame.in_libc,
+                                             .address = address,
+                                             .sp = walk.sp,
+                                             .frame_pointer = walk.frame_pointer};
         memcpy(frames[count++].name, frame.name, sizeof(frame.name));
+        if (!frame.has_symbol && !frame.in_libc)
+            name_from_perf_map(symbols, maps, sample->time_ns, &frames[count - 1]);
         own_end = frame.in_libc ? own_end : count;
         callee = frame;
         if (strcmp(frame.name, "main") == 0 || !step(&walk, &frame))
             break;
     }
+    limit_perf_maps(symbols);
     /* libc's outermost frames only started the thread, and are the same in every stack. */
     return own_end ? own_end : count;
 }

@@ -15,6 +15,16 @@ struct stack_sample {
     uint32_t parent_pid; /* one with the same code mapped, in case this one has gone; or 0 */
     size_t below;        /* so many bytes of a copy lie below sp */
     size_t upper;        /* so many at its end are from the frame pointer on */
+    int64_t time_ns;     /* generated code comes and goes */
+};
+
+/* All but the first are for generated code. */
+enum code_owner {
+    CODE_NATIVE,
+    CODE_UNNAMED,
+    CODE_OF_PROGRAM,
+    CODE_OF_LIBRARY, /* or of the runtime */
+    CODE_OF_GLUE,    /* a trampoline or an adapter, which says nothing */
 };
 
 struct stack_frame {
@@ -22,6 +32,8 @@ struct stack_frame {
     bool in_libc;
     uint64_t address; /* in its code */
     uint64_t sp;      /* its own data lies from here up to its caller's; only from a copy */
+    uint64_t frame_pointer;
+    enum code_owner owner;
 };
 
 struct process_maps;
@@ -38,6 +50,8 @@ void symbols_forget_process(struct symbols *symbols, uint32_t pid);
 /* Innermost first. Returns how many it found. */
 size_t symbols_unwind(struct symbols *symbols, const struct stack_sample *sample,
                       struct stack_frame *frames, size_t capacity);
+/* False if the copy does not hold that address. */
+bool stack_sample_read(const struct stack_sample *sample, uint64_t address, uint64_t *word);
 /* "[heap]", "[stack]", a file's name, or "anonymous memory". Empty if it is not known. */
 void symbols_name_mapping(struct symbols *symbols, uint32_t pid, uint64_t address, char *text,
                           size_t capacity);

@@ -21,6 +21,20 @@ bool mapped_file_open(struct mapped_file *file, const struct process_maps *maps,
     return false;
 }
 
+bool mapped_file_find(struct mapped_file *file, const struct process_maps *maps, size_t code_bytes,
+                      const char *symbol)
+{
+    for (size_t i = 0; i < maps_count(maps); i++) {
+        const struct mapping *code = maps_at(maps, i);
+        if (!code->is_code || !code->inode || code->end - code->start < code_bytes)
+            continue;
+        if (mapped_file_open(file, maps, code) && mapped_file_export(file, symbol))
+            return true;
+        mapped_file_close(file);
+    }
+    return false;
+}
+
 void mapped_file_close(struct mapped_file *file)
 {
     elf_file_close(&file->elf);

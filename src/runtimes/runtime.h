@@ -33,6 +33,22 @@ struct frame_list {
     struct stack_frame each[STACK_FRAMES_MAX];
 };
 
+static inline struct stack_sample sample_of(const struct trace_stack *stack)
+{
+    return (struct stack_sample){.pid = stack->pid,
+                                 .ip = stack->ip,
+                                 .sp = stack->sp,
+                                 .frame_pointer = stack->frame_pointer,
+                                 .link = stack->link,
+                                 .is_copy = stack->header.flags & STACK_IS_COPY,
+                                 .size = stack_own_bytes(stack),
+                                 .data = stack->data,
+                                 .parent_pid = stack->parent_pid,
+                                 .below = stack->below,
+                                 .upper = stack->upper,
+                                 .time_ns = (int64_t)stack->header.time_ns};
+}
+
 /* A runtime has only the functions that it needs, beside open(). */
 struct runtime {
     const char *name;     /* as "CPython" */

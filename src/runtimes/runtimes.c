@@ -6,6 +6,7 @@
 
 #include "base/hash_table.h"
 #include "clock/system.h"
+#include "proc/jit_names.h"
 #include "proc/pace.h"
 #include "proc/procfs.h"
 
@@ -225,22 +226,13 @@ void runtimes_note_stack(struct runtimes *runtimes, const struct trace_stack *st
 void runtimes_unwind(struct runtimes *runtimes, const struct trace_stack *stack,
                      struct frame_list *frames)
 {
-    struct stack_sample sample = {.pid = stack->pid,
-                                  .ip = stack->ip,
-                                  .sp = stack->sp,
-                                  .frame_pointer = stack->frame_pointer,
-                                  .link = stack->link,
-                                  .is_copy = stack->header.flags & STACK_IS_COPY,
-                                  .size = stack_own_bytes(stack),
-                                  .data = stack->data,
-                                  .parent_pid = stack->parent_pid,
-                                  .below = stack->below,
-                                  .upper = stack->upper};
+    struct stack_sample sample = sample_of(stack);
     frames->count =
         symbols_unwind(runtimes->symbols, &sample, frames->each, ARRAY_SIZE(frames->each));
     struct process *process = owner_of(runtimes, stack);
     if (process && process->runtime->frames)
         process->runtime->frames(&process->seen, stack, frames);
+    frames->count = jit_frames_tidy(frames->each, frames->count);
 }
 
 struct runtime_process *runtimes_find(struct runtimes *runtimes, uint32_t pid,

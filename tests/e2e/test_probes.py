@@ -139,7 +139,8 @@ class Markers(ProbeCase):
 class Collections(ProbeCase):
     def assert_paused(self, requests, runtime):
         self.assertIn(("gc_pause", runtime),
-                      {(request["verdict"]["cause"], request["verdict"]["culprit"])
+                      {(request["verdict"]["cause"],
+                        (request["verdict"]["culprit"] or "").split(":")[0])
                        for request in requests if request["verdict"]})
 
     def test_cpython_in_the_serving_thread_and_in_another(self):

@@ -273,7 +273,8 @@ TEST(a_cut_or_garbled_stack_keeps_its_first_frame_and_no_descriptor)
                                        (const uint8_t *)words,
                                        0,
                                        round % 3 * 64,
-                                       round % 5 * 100};
+                                       round % 5 * 100,
+                                       0};
         assert_true(name_stack(*state, &garbled));
         assert_true(strstr(text, "handle") == text || strstr(text, "test_symbols+0x") == text);
     }

@@ -6,10 +6,14 @@
 
 #include <bpf/bpf_helpers.h>
 
-/* The stack pointer's place among the saved registers, which is part of the kernel's ABI. */
+/* Places among the saved registers, which are part of the kernel's ABI. */
 #ifdef WHYLATE_BPF_ARM64
+#define ARGUMENT_INDEX 0
 #define SP_INDEX 31
+#define IP_INDEX 32
 #else
+#define ARGUMENT_INDEX 14
+#define IP_INDEX 16
 #define SP_INDEX 19
 #endif
 
@@ -45,6 +49,11 @@ static inline __attribute__((always_inline)) int log_hit(uint64_t *registers, ui
         return 0;
     }
     hit->stack_pointer = registers[SP_INDEX];
+    if (slot == UPROBE_CLASS_SLOT) {
+        bpf_probe_read_user(&hit->class_distance, sizeof(hit->class_distance),
+                            (void *)registers[ARGUMENT_INDEX]);
+        hit->class_distance -= registers[IP_INDEX];
+    }
     hit->pid = ids.tgid;
     hit->tid = ids.pid;
     hit->losses = *lost;
@@ -78,5 +87,8 @@ SLOT_PROGRAMS(7)
 SLOT_PROGRAMS(8)
 SLOT_PROGRAMS(9)
 SLOT_PROGRAMS(10)
+SLOT_PROGRAMS(11)
+SLOT_PROGRAMS(12)
+SLOT_PROGRAMS(13)
 
 char program_license[] SEC("license") = "GPL";

@@ -11,20 +11,8 @@
 #include "proc/exits.h"
 
 #define FILES_MAX 4096
-/* A smaller file with a runtime's name is only its launcher. */
+/* No smaller file holds a runtime. */
 #define RUNTIME_BYTES_MIN ((off_t)MIB)
-
-static const struct runtime runtimes[RUNTIME_COUNT] = {
-    {{.text = "CPython", .provider = "python", .name = "gc__start", .end_name = "gc__done"}, 0},
-    /* Its markers lie inside a safepoint. */
-    {{.text = "Java (HotSpot)", .provider = "hotspot", .name = "gc__begin", .end_name = "gc__end"},
-     500 * MICROSECOND},
-};
-
-const struct runtime *runtime_of(size_t slot)
-{
-    return &runtimes[slot - PROBE_SPECS_MAX];
-}
 
 bool spec_in_file(const struct probe_spec *spec, int fd, const char *name)
 {
@@ -71,15 +59,7 @@ static void find_sites(struct probe_plan *plan, struct planned_file *file, int f
                        off_t bytes)
 {
     struct catalog catalog = {0};
-    if (catalog_read(&catalog, fd, wants_functions(plan, fd, name))) {
-        struct error unused;
-        for (uint8_t i = 0; i < RUNTIME_COUNT && plan->wants_gc; i++)
-            sites_find(&catalog, &runtimes[i].markers, (uint8_t)(PROBE_SPECS_MAX + i), &file->sites,
-                       &unused);
-        file->is_unmarked_runtime = plan->wants_gc && !file->sites.size &&
-                                    bytes >= RUNTIME_BYTES_MIN &&
-                                    (starts_with(name, "libjvm.") || starts_with(name, "python") ||
-                                     starts_with(name, "libpython"));
+    if (plan->specs->count && catalog_read(&catalog, fd, wants_functions(plan, fd, name))) {
         for (size_t i = 0; i < plan->specs->count; i++)
             if (spec_in_file(&plan->specs->each[i], fd, name))
                 sites_find(&catalog, &plan->specs->each[i], (uint8_t)i, &file->sites,
@@ -89,6 +69,8 @@ static void find_sites(struct probe_plan *plan, struct planned_file *file, int f
             add_return_sites(file, &catalog, fd, plan->specs->is_forced);
     }
     catalog_close(&catalog);
+    if (plan->wants_gc && bytes >= RUNTIME_BYTES_MIN)
+        pause_sites_find(&file->pauses, fd, &file->sites);
 }
 
 struct planned_file *probe_plan_file(struct probe_plan *plan, int fd, const char *name)
@@ -128,6 +110,7 @@ void probe_plan_free(struct probe_plan *plan)
         if (file->fd >= 0)
             close(file->fd);
         buffer_free(&file->sites);
+        pause_sites_free(&file->pauses);
         free(file);
     }
 }

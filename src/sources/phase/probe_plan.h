@@ -1,23 +1,16 @@
-/* The sites to probe in each file of code: the user's probes, and the runtimes' GC markers. */
+/* The sites to probe in each file of code: the user's probes, and the runtimes' pauses. */
 #pragma once
 
-#include "sources/phase/sites.h"
+#include "sources/phase/pause_sites.h"
 
-/* The user's probes take the first slots, and the runtimes those after them. */
-#define RUNTIME_COUNT 2
-#define PLAN_SLOTS (PROBE_SPECS_MAX + RUNTIME_COUNT)
-
-struct runtime {
-    struct probe_spec markers; /* their text is its name */
-    int64_t margin_ns;         /* as in struct pause */
-};
+#define PLAN_SLOTS PAUSE_SLOT(PAUSE_KINDS)
 
 struct planned_file {
     struct planned_file *next;
     uint64_t device, inode;
     int fd; /* -1 if it has no sites */
     struct buffer sites;
-    bool is_unmarked_runtime; /* a Python or Java without GC markers */
+    struct pause_sites pauses;
     bool throws;              /* as in struct catalog */
     char name[64];
 };
@@ -40,8 +33,6 @@ bool spec_in_file(const struct probe_spec *spec, int fd, const char *name);
 /* The first site of the slot that is no return, and its file; NULL if there is none. */
 const struct site *probe_plan_site(const struct probe_plan *plan, size_t slot,
                                    const struct planned_file **file);
-/* For a slot after those of the user's probes. */
-const struct runtime *runtime_of(size_t slot);
 
 static inline size_t planned_site_count(const struct planned_file *file)
 {

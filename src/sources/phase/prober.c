@@ -18,12 +18,15 @@
 #define SITES_PER_SPEC_MAX 32
 
 _Static_assert(PLAN_SLOTS == PROBE_COST_SLOT, "every slot needs its programs");
+_Static_assert(PAUSE_SLOT(PAUSE_HOTSPOT_OPERATION) == UPROBE_CLASS_SLOT, "it needs the class");
 
 /* The probes of one file in one process. */
 struct placement {
     uint32_t pid;
     const struct planned_file *file;
     struct buffer links;
+    const char *operation; /* the first of the safepoint under way, and when that began */
+    int64_t operation_ns;
 };
 
 struct prober {
@@ -89,11 +92,8 @@ static void look_at_file(void *context, int fd, const char *name)
     const struct planned_file *file = probe_plan_file(&prober->plan, fd, name);
     if (!file || !look->pid || look->code)
         return;
-    if (file->is_unmarked_runtime)
-        error_set(&prober->unmarked,
-                  "%s was built without USDT markers, so its garbage collections count as "
-                  "'app_work' or 'app_sleep'; Debian's build has them.",
-                  file->name);
+    if (file->pauses.if_absent)
+        error_set(&prober->unmarked, "%s %s", file->name, file->pauses.if_absent);
     if (file->fd >= 0 && !prober->is_refused)
         look->code = place(prober, file, look->pid, &prober->trouble);
 }
@@ -295,24 +295,62 @@ void prober_close(struct prober *prober)
     free(prober);
 }
 
+/* NULL unless the process has a JVM. */
+static struct placement *jvm_of(struct prober *prober, uint32_t pid)
+{
+    for (size_t i = 0; i < prober->placement_count; i++) {
+        struct placement *placement = &prober->placements[i];
+        for (size_t at = 0; placement->pid == pid && at < planned_site_count(placement->file); at++)
+            if (planned_site(placement->file, at)->slot == PAUSE_SLOT(PAUSE_HOTSPOT))
+                return placement;
+    }
+    return NULL;
+}
+
+static void take_pause_hit(struct prober *prober, const struct uprobe_hit *hit)
+{
+    enum pause_kind kind = hit->slot - PAUSE_SLOT(0);
+    int64_t now_ns = (int64_t)hit->time_ns;
+    struct placement *jvm = jvm_of(prober, hit->pid);
+    if (kind == PAUSE_HOTSPOT_OPERATION) {
+        if (jvm && !jvm->operation) {
+            jvm->operation = pause_sites_operation(&jvm->file->pauses, hit);
+            jvm->operation_ns = now_ns;
+        }
+        return;
+    }
+    /* Pauses do not nest, so a beginning replaces any that had no end. */
+    int64_t start_ns = hit_pairs_add(prober->pairs, hit, SITE_LONE);
+    const struct pause_probe *probe = pause_probe(kind);
+    struct pause pause = {{start_ns, max_i64(now_ns, start_ns)},
+                          probe->runtime,
+                          hit->tid,
+                          probe->stops_all,
+                          probe->margin_ns,
+                          probe->reason};
+    struct pause_label label;
+    if (jvm && kind == PAUSE_HOTSPOT) {
+        label = hotspot_label(jvm->operation, jvm->operation_ns - start_ns, now_ns - start_ns);
+        pause.runtime = label.text;
+        pause.reason = label.reason;
+        jvm->operation = NULL;
+    }
+    if (start_ns && hit->is_end)
+        activity_add_pause(prober->settings.activity, hit->pid, &pause);
+}
+
 static void take_hit(void *context, const struct uprobe_hit *hit)
 {
     struct prober *prober = context;
     pace_step();
-    if (hit->slot >= PLAN_SLOTS)
+    if (hit->slot >= PAUSE_SLOT(0)) {
+        if (hit->slot < PLAN_SLOTS)
+            take_pause_hit(prober, hit);
         return;
+    }
     int64_t start_ns = hit_pairs_add(prober->pairs, hit, prober->roles[hit->slot]);
     int64_t end_ns = max_i64((int64_t)hit->time_ns, start_ns), offset = prober->clock_offset_ns;
-    if (start_ns && hit->slot >= PROBE_SPECS_MAX) {
-        const struct runtime *runtime = runtime_of(hit->slot);
-        activity_add_pause(prober->settings.activity, hit->pid,
-                           &(struct pause){{start_ns, end_ns},
-                                           runtime->markers.text,
-                                           hit->tid,
-                                           true,
-                                           runtime->margin_ns,
-                                           REASON_STOP});
-    } else if (start_ns) {
+    if (start_ns) {
         /* A slow probe on a return instruction costs its time after the span. */
         const struct probe_cost *cost = &prober->cost[hit->slot];
         struct probed_span span = {

@@ -172,12 +172,18 @@ static bool find_pair(const struct catalog *catalog, const struct probe_spec *sp
     return false;
 }
 
-static void add_markers(const struct catalog *catalog, const char *provider, const char *name,
-                        enum site_role role, uint8_t slot, struct buffer *sites)
+bool sites_add(const struct catalog *catalog, const char *provider, const char *name,
+               enum site_role role, uint8_t slot, struct buffer *sites)
 {
-    for (size_t i = 0; i < catalog_count(catalog); i++)
-        if (is_marker(catalog_at(catalog, i), provider, name))
-            add_site(sites, catalog_at(catalog, i), role, slot);
+    size_t before = sites->size;
+    const char *identifier = last_identifier(name);
+    for (size_t i = 0; i < catalog_count(catalog); i++) {
+        const struct place *place = catalog_at(catalog, i);
+        if (provider ? is_marker(place, provider, name)
+                     : strstr(place->name, identifier) && is_function(place, name, false))
+            add_site(sites, place, role, slot);
+    }
+    return sites->size > before;
 }
 
 static void find_markers(const struct catalog *catalog, const struct probe_spec *spec, uint8_t slot,
@@ -191,10 +197,10 @@ static void find_markers(const struct catalog *catalog, const struct probe_spec 
                                          : find_pair(catalog, spec, &pair);
     if (has_partner) {
         /* Ends first, so that no span is left open by a probe that is not there yet. */
-        add_markers(catalog, spec->provider, pair.names[1], SITE_END, slot, sites);
-        add_markers(catalog, spec->provider, pair.names[0], SITE_BEGIN, slot, sites);
+        sites_add(catalog, spec->provider, pair.names[1], SITE_END, slot, sites);
+        sites_add(catalog, spec->provider, pair.names[0], SITE_BEGIN, slot, sites);
     } else if (is_repeated || !spec->end_name[0]) {
-        add_markers(catalog, spec->provider, spec->name, SITE_LONE, slot, sites);
+        sites_add(catalog, spec->provider, spec->name, SITE_LONE, slot, sites);
     }
 }
 

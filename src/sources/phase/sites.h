@@ -14,6 +14,10 @@
 int sites_find(const struct catalog *catalog, const struct probe_spec *spec, uint8_t slot,
                struct buffer *sites, struct error *err);
 
+/* For a marker, or with no provider for the start of a function. False if there is none. */
+bool sites_add(const struct catalog *catalog, const char *provider, const char *name,
+               enum site_role role, uint8_t slot, struct buffer *sites);
+
 /* Zero-initialise. The nearest come first. */
 struct near_matches {
     size_t count;

@@ -1,7 +1,8 @@
 """Well-known incidents in real programs, and what a verdict must say to name the root of each."""
 
-from incidents import mariadb, memcached, nginx, node, postgres, redis, tiers
+from incidents import java, mariadb, memcached, nginx, node, node_runtime, postgres, redis, tiers
 
 INCIDENTS = {incident.name: incident
-             for program in (redis, node, postgres, mariadb, memcached, nginx, tiers)
+             for program in (redis, node, node_runtime, java, postgres, mariadb, memcached, nginx,
+                             tiers)
              for incident in program.INCIDENTS}

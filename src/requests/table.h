@@ -16,6 +16,8 @@
 #define SILENCE_NS SECOND
 /* The connection's close may have been missed. */
 #define REPLY_WAIT_NS (600 * SECOND)
+/* Longer than a resolver goes on asking. */
+#define DATAGRAM_WAIT_NS (30 * SECOND)
 #define TABLE_REQUESTS_MAX 4096
 
 /* For sources: */

@@ -3,6 +3,7 @@
 import gzip
 import os
 import signal
+import struct
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -329,3 +330,29 @@ class Protocols(Captures):
         _, messages = self.messages(self.pipelines(talk, 4).packets)
         self.assertEqual([(m["service"], m["total_ns"]) for m in messages if m["kind"] == "called"],
                          [("10.0.0.2:50000", 100_000)] * 6)
+
+
+class Datagrams(Captures):
+    @staticmethod
+    def dns(number, port, kind=1, rcode=None):
+        ends = [("10.0.0.1", port), ("10.0.0.2", 53)]
+        flags = 0x100 if rcode is None else 0x8180 | rcode
+        payload = struct.pack(">6H8s2H", number, flags, 1, 0, 0, 0, b"\6secret", kind, 1)
+        return udp(payload, *(ends if rcode is None else ends[::-1]))
+
+    def test_dns_is_paired_from_any_number_of_ports_beside_a_feed(self):
+        packets = [(EPOCH + n * MS + took, self.dns(n, 10000 + n, rcode=rcode))
+                   for n in range(2000) for took, rcode in [(0, None), (MS // 2, 0)]]
+        packets += [(EPOCH + ms * MS, self.dns(*query)) for ms, query in [
+            (3000, (1, 9, 1)), (3000, (2, 9, 28)), (3001, (2, 9, 28, 3)), (3002, (3, 8, 15)),
+            (8000, (1, 9, 1)), (8001, (1, 9, 1, 2)), (8002, (1, 9, 1, 2))]]
+        packets.append((EPOCH + 60_000 * MS, udp(b"other")))
+        _, messages = self.messages(packets)
+        self.assertEqual(
+            Counter((m["kind"], m["operation"], m["status"], m["outcome"], m["total_ns"])
+                    for m in messages if m["kind"] != "received"),
+            {("called", "A", "NOERROR", "ok", MS // 2): 2000,
+             ("called", "AAAA", "NXDOMAIN", "ok", MS): 1,
+             ("called", "A", "SERVFAIL", "ok", 5001 * MS): 1,
+             ("called", "MX", None, "pending", 30_000 * MS): 1})
+        self.assertEqual([m["bytes"] for m in messages if m["kind"] == "received"], [5])

@@ -246,13 +246,17 @@ static void clean_up_shared(void *shared)
     naming_free(((struct shared *)shared)->naming);
 }
 
-enum likeness content_likeness(const uint8_t *bytes, size_t size, uint64_t sent)
+enum likeness content_likeness(const uint8_t *bytes, size_t size, uint64_t sent, bool is_udp)
 {
-    struct frame_input input = {CLIENT, bytes, min_size(size, FRAME_SEEN_MAX), sent,
-                                .is_cut = size < sent || size >= FRAME_SEEN_MAX};
+    struct frame_input input = {CLIENT,
+                                bytes,
+                                min_size(size, FRAME_SEEN_MAX),
+                                sent,
+                                .is_cut = size < sent || size >= FRAME_SEEN_MAX || is_udp,
+                                .is_udp = is_udp};
     for (const struct parser *const *parser = all_parsers; *parser && size; parser++) {
         input.from = CLIENT;
-        if ((*parser)->recognise(&input) != PARSED_OK)
+        if ((is_udp && !(*parser)->takes_udp) || (*parser)->recognise(&input) != PARSED_OK)
             continue;
         input.from = SERVER;
         return (*parser)->recognise(&input) == PARSED_OK ? UNLIKE_REQUEST

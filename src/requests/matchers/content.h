@@ -14,5 +14,5 @@ enum likeness {
     ONLY_REQUEST,
 };
 
-/* Of a TCP write of `sent` bytes that begins with these. It can show which end is the client. */
-enum likeness content_likeness(const uint8_t *bytes, size_t size, uint64_t sent);
+/* Of a write of `sent` bytes that begins with these. It can show which end is the client. */
+enum likeness content_likeness(const uint8_t *bytes, size_t size, uint64_t sent, bool is_udp);

@@ -1,7 +1,5 @@
 #include "requests/matchers/pairing.h"
 
-/* Longer than a resolver goes on asking. */
-#define DATAGRAM_WAIT_NS (30 * SECOND)
 /* A request whose end may have been missed is left out after so long a silence. */
 #define DOUBTED_WAIT_NS (30 * SECOND)
 /*

@@ -4,6 +4,7 @@
 
 #include "feed/layout_fit.h"
 #include "sources/import/tcp.h"
+#include "sources/import/udp.h"
 
 const char *capture_format(struct cursor head)
 {
@@ -39,6 +40,7 @@ struct capture {
     enum link_layer layer;
     struct feed *feed;
     struct tcp_capture *tcp;
+    struct udp_capture *udp;
     uint64_t packets, by_transport[TRANSPORT_COUNT], unreadable, clipped;
     size_t feed_header_size;
     struct fit fit; /* to suggest a feed, when none is named */
@@ -83,7 +85,7 @@ static int find_link_layer(struct capture *capture, int type, struct error *err)
                 capture->job->title, type, name ? name : "unknown");
 }
 
-static int take_datagram(struct capture *capture, const struct segment *segment, struct error *err)
+static int add_to_feed(struct capture *capture, const struct segment *segment, struct error *err)
 {
     if (!capture->feed && !(capture->feed = job_new_feed(capture->job, true)))
         return fail_memory(err);
@@ -101,6 +103,17 @@ static int take_datagram(struct capture *capture, const struct segment *segment,
     struct feed_packet packet = {
         .message = &message, .payload = segment->payload, .captured = segment->captured};
     return feed_add(capture->feed, &packet, err);
+}
+
+static int take_datagram(struct capture *capture, const struct segment *segment, struct error *err)
+{
+    const struct import_settings *settings = capture->job->settings;
+    if (settings->feed.layout.format || settings->link_mode == LINKING_NONE)
+        return add_to_feed(capture, segment, err);
+    if (!capture->udp && !(capture->udp = udp_capture_new(capture->job)))
+        return fail_memory(err);
+    int taken = udp_capture_add(capture->udp, segment, capture->now_ns, err);
+    return taken < 0 ? taken : taken ? 0 : add_to_feed(capture, segment, err);
 }
 
 static bool take_time(struct capture *capture, const struct timeval *stamp)
@@ -197,7 +210,7 @@ static void tell_of_packets(const struct capture *capture)
         sink_note(sink, NOTE_WARNING,
                   "the UDP packets look like a feed; give --feed %s to follow its sequence",
                   feed_format_name(likely));
-    if (udp && !job->settings->feed.layout.format)
+    if (capture->feed && !job->settings->feed.layout.format)
         sink_note(sink, NOTE_BLIND_SPOT,
                   "Without --feed, UDP packets have no sequence or send time, so only the gaps "
                   "between them are judged.");
@@ -225,10 +238,13 @@ int capture_read(struct job *job, struct error *err)
     pcap_close(pcap);
     if (capture.tcp)
         tcp_capture_finish(capture.tcp, capture.now_ns);
+    if (capture.udp)
+        udp_capture_finish(capture.udp, capture.now_ns);
     code = job_finish_feed(capture.feed, code, err);
     if (job->begun)
         tell_of_packets(&capture);
     tcp_capture_free(capture.tcp);
+    udp_capture_free(capture.udp);
     feed_free(capture.feed);
     return code;
 }

@@ -179,3 +179,16 @@ enum frame_content frame_dissect(enum link_layer layer, const uint8_t *frame, si
     segment->captured = (uint32_t)view.captured;
     return FRAME_SEGMENT;
 }
+
+static uint32_t hash_endpoint(const struct endpoint *endpoint)
+{
+    uint64_t words[2];
+    memcpy(words, endpoint->address, sizeof(words));
+    uint64_t mixed = words[0] ^ (words[1] * 31) ^ ((uint64_t)endpoint->port << 40);
+    return hash_u64(mixed ^ mixed >> 32);
+}
+
+uint32_t segment_hash(const struct segment *segment)
+{
+    return hash_endpoint(&segment->from) + hash_endpoint(&segment->to);
+}

@@ -35,6 +35,8 @@ enum frame_content {
 /* `size` is the frame's on the wire, of which `captured` bytes are at hand. */
 enum frame_content frame_dissect(enum link_layer layer, const uint8_t *frame, size_t captured,
                                  size_t size, struct segment *segment);
+/* Of its two ends, and the same in both directions. */
+uint32_t segment_hash(const struct segment *segment);
 
 /* TCP's sequence numbers wrap. */
 static inline bool sequence_before(uint32_t a, uint32_t b)

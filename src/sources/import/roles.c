@@ -49,6 +49,11 @@ enum vantage roles_add_handshake(struct roles *roles, const struct endpoint *ser
     return roles->servers[slot_of(server)].vantage;
 }
 
+bool roles_knows_server(const struct roles *roles, const struct endpoint *end)
+{
+    return endpoints_equal(&roles->servers[slot_of(end)].endpoint, end);
+}
+
 /* An endpoint with two far ends is a listener. */
 bool roles_is_server(struct roles *roles, const struct endpoint *end,
                      const struct endpoint *far_end)
@@ -58,5 +63,5 @@ bool roles_is_server(struct roles *roles, const struct endpoint *end,
     bool is_shared = endpoints_equal(&seen->endpoint, end) && seen->far_end.port != far_end->port;
     bool is_named = end->port == roles->settings->port && far_end->port != end->port;
     *seen = (struct sighting){*end, *far_end};
-    return is_named || is_shared || endpoints_equal(&roles->servers[slot_of(end)].endpoint, end);
+    return is_named || is_shared || roles_knows_server(roles, end);
 }

@@ -109,17 +109,6 @@ static void take(void *owner, struct request *request, struct byte_range range, 
     }
 }
 
-static void join(struct request *whole, const struct request *part, enum taking how)
-{
-    struct transfer *transfer = &((struct captured_request *)whole)->transfers[CLIENT];
-    const struct transfer *more = &((const struct captured_request *)part)->transfers[CLIENT];
-    if (how == TAKING_ANEW)
-        *transfer = *more;
-    else
-        transfer_extend(transfer, more);
-    transfer->has_writes = true;
-}
-
 /* A party's latest write may be sent again until it is acknowledged. A reply proves a request. */
 static bool has_left(void *owner, const struct request *request, bool surely)
 {
@@ -138,21 +127,11 @@ static void emit(void *context, struct request *request)
 {
     struct tcp_capture *capture = context;
     const struct captured_request *captured = (const struct captured_request *)request;
-    struct message message;
-    if (request->is_paired) {
-        captured_pair_message(captured, &message);
-        message.origin.service = request_service(request, capture->job->context->names);
+    if (request->is_paired)
         *(captured->local == SERVER ? &capture->any_served : &capture->any_called) = true;
-        sink_message(capture->job->sink, &message);
-        return;
-    }
-    capture->any_unpaired = true;
-    for (enum party from = CLIENT; from <= SERVER; from++) {
-        if (request->halves[from].has_data) {
-            captured_half_message(captured, from, &message);
-            sink_message(capture->job->sink, &message);
-        }
-    }
+    else
+        capture->any_unpaired = true;
+    captured_emit(captured, capture->job);
 }
 
 struct tcp_capture *tcp_capture_new(const struct job *job)
@@ -160,7 +139,7 @@ struct tcp_capture *tcp_capture_new(const struct job *job)
     static const struct request_source source = {sizeof(struct captured_request),
                                                  sizeof(struct captured_request),
                                                  take,
-                                                 join,
+                                                 captured_join,
                                                  has_left,
                                                  .emit = emit};
     struct tcp_capture *capture = calloc(1, sizeof(*capture));
@@ -401,7 +380,8 @@ static void add_chunk(struct connection *connection, struct sender *from,
 static void find_server_by_content(struct tcp_capture *capture, struct connection *connection,
                                    struct sender *from, const struct segment *segment)
 {
-    enum likeness likeness = content_likeness(segment->payload, segment->captured, segment->bytes);
+    enum likeness likeness =
+        content_likeness(segment->payload, segment->captured, segment->bytes, false);
     struct sender *other = other_end(connection, from);
     if (likeness == ONLY_REQUEST)
         set_server(capture, connection, other);
@@ -503,20 +483,6 @@ static void take_segment(struct tcp_capture *capture, struct connection *connect
         close_connection(capture, connection, OUTCOME_CLOSED);
 }
 
-static uint32_t hash_endpoint(const struct endpoint *endpoint)
-{
-    uint64_t words[2];
-    memcpy(words, endpoint->address, sizeof(words));
-    uint64_t mixed = words[0] ^ (words[1] * 31) ^ ((uint64_t)endpoint->port << 40);
-    return hash_u64(mixed ^ mixed >> 32);
-}
-
-/* The same in both directions. */
-static uint32_t hash_of(const struct segment *segment)
-{
-    return hash_endpoint(&segment->from) + hash_endpoint(&segment->to);
-}
-
 static bool is_its_segment(struct connection *connection, const struct segment *segment)
 {
     const struct sender *from = sender_of(connection, segment);
@@ -535,7 +501,7 @@ static struct connection *open_connection(struct tcp_capture *capture,
     if (connection) {
         connection->senders[0].endpoint = segment->from;
         connection->senders[1].endpoint = segment->to;
-        hash_table_add(&capture->connections, &connection->link, hash_of(segment));
+        hash_table_add(&capture->connections, &connection->link, segment_hash(segment));
         TAILQ_INSERT_TAIL(&capture->by_age, connection, by_age);
     }
     return connection;
@@ -545,7 +511,7 @@ static struct connection *open_connection(struct tcp_capture *capture,
 static struct connection *find_connection(struct tcp_capture *capture,
                                           const struct segment *segment, int64_t time_ns)
 {
-    struct connection *connection = hash_table_first(&capture->connections, hash_of(segment));
+    struct connection *connection = hash_table_first(&capture->connections, segment_hash(segment));
     while (connection && !is_its_segment(connection, segment))
         connection = hash_table_next(&connection->link);
     if (!connection)

@@ -17,6 +17,17 @@ void transfer_undo_wait(struct transfer *transfer)
     transfer->latest_wait_ns = 0;
 }
 
+void captured_join(struct request *whole, const struct request *part, enum taking how)
+{
+    struct transfer *transfer = &((struct captured_request *)whole)->transfers[CLIENT];
+    const struct transfer *more = &((const struct captured_request *)part)->transfers[CLIENT];
+    if (how == TAKING_ANEW)
+        *transfer = *more;
+    else
+        transfer_extend(transfer, more);
+    transfer->has_writes = true;
+}
+
 /* Adds a stage that ends at `end_ns`, of which `waited_ns` went to waiting for retransmits. */
 static void add_stage(struct message *message, struct stage stage, int64_t end_ns,
                       int64_t waited_ns)
@@ -74,8 +85,8 @@ static void begin(const struct captured_request *captured, enum message_kind kin
     message->operation = captured->request.operation;
 }
 
-void captured_half_message(const struct captured_request *captured, enum party from,
-                           struct message *message)
+static void half_message(const struct captured_request *captured, enum party from,
+                         struct message *message)
 {
     const struct transfer *transfer = &captured->transfers[from];
     begin(captured, from == captured->local ? KIND_SENT : KIND_RECEIVED, from, message);
@@ -88,7 +99,7 @@ void captured_half_message(const struct captured_request *captured, enum party f
         add_inbound(message, transfer);
 }
 
-void captured_pair_message(const struct captured_request *captured, struct message *message)
+static void pair_message(const struct captured_request *captured, struct message *message)
 {
     static const struct stage inside = {STAGE_RX_IP, STAGE_TX_QUEUE, SIDE_LOCAL, 0, 0};
     const struct request *pair = &captured->request;
@@ -108,5 +119,23 @@ void captured_pair_message(const struct captured_request *captured, struct messa
         add_outbound(message, request);
         add_stage(message, away, answered_ns, request->waited_after_ns);
         add_inbound(message, reply);
+    }
+}
+
+void captured_emit(const struct captured_request *captured, const struct job *job)
+{
+    const struct request *request = &captured->request;
+    struct message message;
+    if (request->is_paired) {
+        pair_message(captured, &message);
+        message.origin.service = request_service(request, job->context->names);
+        sink_message(job->sink, &message);
+        return;
+    }
+    for (enum party from = CLIENT; from <= SERVER; from++) {
+        if (request->halves[from].has_data) {
+            half_message(captured, from, &message);
+            sink_message(job->sink, &message);
+        }
     }
 }

@@ -1,7 +1,8 @@
 /* When a request's data passed the capture, and the stages that this shows. */
 #pragma once
 
-#include "requests/request.h"
+#include "requests/pool.h"
+#include "sources/import/job.h"
 
 /* Of one half. */
 struct transfer {
@@ -30,6 +31,7 @@ void transfer_extend(struct transfer *transfer, const struct transfer *more);
 /* The data had arrived all along, so the latest retransmit delayed nothing. */
 void transfer_undo_wait(struct transfer *transfer);
 
-void captured_pair_message(const struct captured_request *captured, struct message *message);
-void captured_half_message(const struct captured_request *captured, enum party from,
-                           struct message *message);
+/* As struct request_source has it. */
+void captured_join(struct request *whole, const struct request *part, enum taking how);
+/* One message for a pair, or else one for each half. */
+void captured_emit(const struct captured_request *captured, const struct job *job);

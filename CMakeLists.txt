@@ -56,7 +56,7 @@ set(only ".")
 set(left_out "${other_systems}|${left_out_for_bpf}|/pcap_without_dbus")
 include(cmake/Folders.cmake)
 target_link_libraries(whylate_base PUBLIC Threads::Threads m)
-foreach(part Tracing Import Html Monitor Packaging)
+foreach(part Tracing Protocols Import Html Monitor Packaging)
   include(cmake/${part}.cmake)
 endforeach()
 

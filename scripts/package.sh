@@ -94,7 +94,8 @@ case $(readelf -h "$build/bin/whylate") in
 *) die "packages are made for x86-64 and arm64 only; elsewhere, use cmake --install" ;;
 esac
 linked=(LIBBPF_LIBRARY=libbpf-dev LIBELF_LIBRARY=libelf-dev IMPORT_PCAP_LIBRARY=libpcap0.8-dev
-    LIBZ_LIBRARY=zlib1g-dev IMPORT_ZSTD_LIBRARY=libzstd-dev LIBIBERTY_LIBRARY=libiberty-dev)
+    LIBZ_LIBRARY=zlib1g-dev IMPORT_ZSTD_LIBRARY=libzstd-dev LIBIBERTY_LIBRARY=libiberty-dev
+    NGHTTP2_LIBRARY=libnghttp2-dev)
 # A build goes on without a library, but a package must not quietly lack a command.
 for part in "${linked[@]}" BPF_CLANG=clang LIBDW_LIBRARY=libdw-dev \
     MICROHTTPD_ARCHIVE=libmicrohttpd-dev; do

@@ -3,43 +3,14 @@
 #include <stdio.h>
 #include <string.h>
 
-#define INVALID UINT32_MAX
-
-/* Returns the next code point and steps past it; INVALID steps past one byte. */
-static uint32_t next_code_point(const uint8_t **at)
-{
-    static const uint32_t lowest[] = {0, 0, 0x80, 0x800, 0x10000};
-    const uint8_t *start = (*at)++;
-    if (*start < 0x80)
-        return *start;
-    size_t length = *start >= 0xf0 ? 4 : *start >= 0xe0 ? 3 : 2;
-    if (*start < 0xc0 || *start > 0xf4)
-        return INVALID;
-    uint32_t point = *start & (0x7fU >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((start[i] & 0xc0) != 0x80)
-            return INVALID;
-        point = point << 6 | (start[i] & 0x3fU);
-    }
-    if (point < lowest[length] || point > 0x10ffff || (point >= 0xd800 && point <= 0xdfff))
-        return INVALID;
-    *at = start + length;
-    return point;
-}
-
-/* Terminal controls, and the marks that reorder the text around them. */
-static bool is_control(uint32_t point)
-{
-    return point < 0x20 || (point >= 0x7f && point <= 0x9f) ||
-           (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
-}
+#include "base/utf8.h"
 
 void put_plain(struct buffer *out, const char *text)
 {
     for (const uint8_t *at = (const uint8_t *)text; *at;) {
         const uint8_t *start = at;
-        uint32_t point = next_code_point(&at);
-        if (point != INVALID && !is_control(point))
+        uint32_t point = utf8_next(&at);
+        if (point != UTF8_INVALID && !utf8_is_control(point))
             buffer_add(out, start, (size_t)(at - start));
         else
             for (; start < at; start++)
@@ -57,14 +28,14 @@ void put_json(struct buffer *out, const char *text)
     const uint8_t *clean = (const uint8_t *)text, *at = clean;
     while (*at) {
         const uint8_t *start = at;
-        uint32_t point = next_code_point(&at);
-        if (point != INVALID && !is_control(point) && point != '"' && point != '\\')
+        uint32_t point = utf8_next(&at);
+        if (point != UTF8_INVALID && !utf8_is_control(point) && point != '"' && point != '\\')
             continue;
         buffer_add(out, clean, (size_t)(start - clean));
         if (point == '"' || point == '\\')
             buffer_printf(out, "\\%c", (char)point);
         else
-            buffer_printf(out, "\\u%04x", point == INVALID ? 0xfffd : point);
+            buffer_printf(out, "\\u%04x", point == UTF8_INVALID ? 0xfffd : point);
         clean = at;
     }
     buffer_add(out, clean, (size_t)(at - clean));
@@ -120,7 +91,7 @@ struct operation_text shorten_operation(const char *name, int columns)
     const uint8_t *start = (const uint8_t *)name, *at = start, *last = start;
     for (; *at && columns > 0 && at - start < OPERATION_SIZE; columns--) {
         last = at;
-        next_code_point(&at);
+        utf8_next(&at);
     }
     struct operation_text cut;
     snprintf(cut.text, sizeof(cut.text), "%.*s%s", (int)((*at ? last : at) - start), name,

@@ -4,9 +4,6 @@
 #include "base/names.h"
 #include "protocols/parser.h"
 
-/* For what is too rare to have a name of its own. */
-#define OTHER_OPERATIONS "(other)"
-
 struct naming;
 
 /* NULL when memory runs out. Its names are kept in `names`. */

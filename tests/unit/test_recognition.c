@@ -13,6 +13,10 @@ static const struct sample {
     const char *bytes;
     size_t size;
 } samples[] = {
+    SAMPLE(PROTOCOL_HTTP1, CLIENT, "GET / HTTP/1.1\r\n\r\n"),
+    SAMPLE(PROTOCOL_HTTP2, CLIENT, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"),
+    SAMPLE(PROTOCOL_HTTP2, CLIENT, "\0\0\4\1\5\0\0\1\1\x82\x86\x84\xbe"),
+    SAMPLE(PROTOCOL_HTTP2, SERVER, "\0\0\6\4\0\0\0\0\0\0\5\0\0\x40\0"),
     SAMPLE(PROTOCOL_REDIS, CLIENT, "*2\r\n$3\r\nget\r\n$1\r\nk\r\n"),
     SAMPLE(PROTOCOL_POSTGRES, CLIENT, "\0\0\0\x10\0\3\0\0user\0u\0\0"),
     SAMPLE(PROTOCOL_POSTGRES, CLIENT, "Q\0\0\0\x0dSELECT 1\0"),

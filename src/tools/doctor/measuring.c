@@ -5,6 +5,7 @@
 
 #include "clock/timebase.h"
 #include "net/net.h"
+#include "protocols/hpack.h"
 #include "sources/import/import.h"
 #include "tools/doctor/checks.h"
 
@@ -100,6 +101,18 @@ static void check_import(struct doctor *doctor)
                   missing.text);
 }
 
+static void check_http2(struct doctor *doctor)
+{
+    doctor_begin(doctor, SECTION_MEASURING, "http2", "HTTP/2 names");
+    if (hpack_is_built()) {
+        doctor_report(doctor, FINDING_OK, "reads the headers of HTTP/2 and gRPC");
+        return;
+    }
+    doctor_remedy(doctor, "install libnghttp2-dev, then build whylate again");
+    doctor_report(doctor, FINDING_MISSING,
+                  "this build lacks libnghttp2, so HTTP/2 and gRPC requests have no names");
+}
+
 static void check_charts(struct doctor *doctor)
 {
     doctor_begin(doctor, SECTION_MEASURING, "charts", "HTML charts");
@@ -119,4 +132,5 @@ void check_measuring(struct doctor *doctor)
     check_steal(doctor);
     check_charts(doctor);
     check_import(doctor);
+    check_http2(doctor);
 }

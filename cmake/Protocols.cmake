@@ -1,0 +1,11 @@
+# Without libnghttp2, HTTP/2's requests are paired but have no names or statuses.
+option(WHYLATE_WITH_NGHTTP2 "Read HTTP/2's headers with libnghttp2 if it is found" ON)
+find_path(NGHTTP2_INCLUDE nghttp2/nghttp2.h)
+find_library(NGHTTP2_LIBRARY NAMES libnghttp2.a nghttp2)
+if(WHYLATE_WITH_NGHTTP2 AND NGHTTP2_INCLUDE AND NGHTTP2_LIBRARY)
+  target_include_directories(whylate_protocols SYSTEM PRIVATE ${NGHTTP2_INCLUDE})
+  target_link_libraries(whylate_protocols PRIVATE ${NGHTTP2_LIBRARY})
+  set_property(SOURCE src/protocols/hpack.c APPEND PROPERTY COMPILE_DEFINITIONS WHYLATE_HAS_NGHTTP2)
+else()
+  message(STATUS "Building without libnghttp2")
+endif()

@@ -226,3 +226,25 @@ def memcached(prefix: Sequence[str] = (), options: Sequence[str] = ()) -> Iterat
         ready = {**os.environ, "MEMCACHED_PORT_FILENAME": str(home / "log")}
         with _running(command, home, "TCP INET", signal.SIGKILL, env=ready) as pid:
             yield Server(pid, port)
+
+
+@contextlib.contextmanager
+def dnsmasq() -> Iterator[Server]:
+    """It has an address for every name under .test, and asks no other server."""
+    port = _free_port()
+    command = [_find("dnsmasq"), "--keep-in-foreground", "--conf-file=/dev/null", "--pid-file=",
+               "--log-facility=-", "--no-resolv", "--no-hosts", "--bind-interfaces",
+               f"--listen-address={LOOPBACK}", f"--port={port}", "--local=/test/",
+               f"--address=/test/{LOOPBACK}"]
+    with _home() as home, _running(command, home, "started", signal.SIGTERM) as pid:
+        yield Server(pid, port)
+
+
+@contextlib.contextmanager
+def kafka_mock() -> Iterator[Server]:
+    """Debian has no Kafka, but a client of librdkafka can run that library's mock broker."""
+    command = [_find("kcat"), "-b", "unused", "-X", "test.mock.num.brokers=1", "-C", "-t", "idle",
+               "-X", "fetch.wait.max.ms=50000"]
+    ready = rf"replaced with {LOOPBACK}:(\d+)\n"
+    with _home() as home, _running(command, home, ready, signal.SIGKILL) as pid:
+        yield Server(pid, int(_figure(ready, (home / "log").read_text())))

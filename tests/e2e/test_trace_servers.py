@@ -20,7 +20,7 @@ class Servers(TraceCase):
     def served(self, server, trace):
         messages = self.messages(trace)
         self.assertEqual(set(tally(messages, "kind", "service", "link")),
-                         {("served", f"{servers.LOOPBACK}:{server.port}", "turn")})
+                         {("served", f"{servers.LOOPBACK}:{server.port}", "exact")})
         return messages
 
     def test_redis(self):
@@ -44,11 +44,10 @@ class Servers(TraceCase):
 
     def test_postgres(self):
         server, trace = self.traced(servers.postgres())
-        counts = []
-        for transactions in 1, 101:
-            server.load("--client=2", f"--transactions={transactions}")
-            # A goodbye shows if its client is slow to close, so only the replays check those.
-            counts.append(tally(self.messages(trace), "kind", "outcome")["served", "ok"])
-            trace = self.trace("--pid", server.pid)
-        # The difference leaves out logging in.
-        self.assertEqual(counts[1] - counts[0], 2 * 100 * server.STATEMENTS)
+        for mode in "simple", "extended", "prepared":
+            server.load("--client=2", "--transactions=30", f"--protocol={mode}")
+        counts = tally(self.served(server, trace), "operation", "status", "outcome")
+        for operation in ("BEGIN", "END", "SELECT abalance FROM pgbench_accounts WHERE aid = ?",
+                          "UPDATE pgbench_tellers SET tbalance = tbalance + ? WHERE tid = ?"):
+            self.assertEqual(counts[operation, "OK", "ok"], 3 * 2 * 30)
+            self.assertEqual(counts[f"PREPARE {operation}", "OK", "ok"], 2)

@@ -24,6 +24,7 @@ import servers as servers  # noqa: E402, F401
 
 CALLERS = 16
 CANARY = "Canary7secret"  # in every key, value and literal
+WAITING = {"BRPOP", "Fetch"}
 
 
 class Caller(NamedTuple):
@@ -123,7 +124,11 @@ def compare_with_callers(played: Play, messages: Sequence[Json]) -> Counter[str]
                         else "outside" if message["start_ns"] < call.start_ns
                         or end_ns > call.end_ns
                         else "inexact" if is_pair and message["link"] != "exact"
-                        else "unfinished" if message["outcome"] != "ok" else "right"] += 1
+                        else "unfinished" if message["outcome"] != "ok"
+                        else "false spike" if message["verdict"] and call.operation in WAITING
+                        else "right"] += 1
+    # A goodbye, a greeting or the reply to a quiet command must not pass for a request.
+    results["unnamed"] = sum(not message["operation"] for message in messages)
     return +results
 
 

@@ -4,14 +4,14 @@
 
 #include "protocols/fields.h"
 
-#define SIZE_MAX_KNOWN (128 * MIB) /* for a frame that may show the protocol */
+#define RECOGNISED_SIZE_MAX (128 * MIB) /* for a frame that may show the protocol */
 #define FRAME_SIZE_MAX (1 << 30)
 #define API_KEY_MAX 127
 #define VERSION_MAX 31
 #define NAME_LENGTH_MAX 255
 /* How much of a frame is read. */
 #define FIELDS_SIZE 1024
-#define RECENT_REQUESTS 32
+#define RECENT_RUNS 16
 /* How far behind the newest request a reply can be, for it to show where frames start. */
 #define IN_FLIGHT_MAX 1024
 #define NEVER UINT8_MAX
@@ -22,6 +22,11 @@ enum api_key {
     API_FIND_COORDINATOR = 10,
     API_SASL_HANDSHAKE = 17,
     API_VERSIONS = 18,
+};
+
+enum error_code {
+    UNSUPPORTED_VERSION = 35,
+    MEMBER_ID_REQUIRED = 79,
 };
 
 /* Where a reply has its error code. */
@@ -92,13 +97,17 @@ static const struct api {
 struct asked {
     uint32_t id;
     uint8_t key, version;
-    bool is_open;
+};
+
+/* Like requests with consecutive ids, of which a producer can have any number in flight. */
+struct run {
+    struct asked last;
+    uint32_t count;
 };
 
 struct kafka {
-    struct asked recent[RECENT_REQUESTS]; /* by the low bits of their ids */
-    uint32_t newest_id, waiting_id;
-    bool has_asked;
+    struct run runs[RECENT_RUNS];
+    uint32_t newest_run, waiting_id;
     bool is_waiting;      /* the request of `waiting_id` waits by design, and is unanswered */
     bool has_bare_tokens; /* after SaslHandshake version 0, until the next request */
     struct numbered word;
@@ -152,7 +161,7 @@ static enum parsed read_request(const struct frame_input *input, uint64_t *size,
         return PARSED_SHORT;
     *fields = cursor_within(input, 4, min_size(*size, FIELDS_SIZE));
     uint64_t key = cursor_be(fields, 2), version = cursor_be(fields, 2), id = cursor_be(fields, 4);
-    body->asked = (struct asked){(uint32_t)id, (uint8_t)key, (uint8_t)version, true};
+    body->asked = (struct asked){(uint32_t)id, (uint8_t)key, (uint8_t)version};
     body->is_flexible = false;
     uint64_t client_length = take_length(body, 2);
     *client = cursor_take(fields, client_length);
@@ -181,6 +190,28 @@ static bool is_long_poll(struct body *body)
     return body->fields.failed || (wait_ms && least_bytes);
 }
 
+static void remember(struct kafka *state, struct asked asked)
+{
+    struct run run = state->runs[state->newest_run];
+    if (asked.id != run.last.id + 1 || asked.key != run.last.key ||
+        asked.version != run.last.version) {
+        state->newest_run = (state->newest_run + 1) % RECENT_RUNS;
+        run.count = 0;
+    }
+    state->runs[state->newest_run] = (struct run){asked, run.count + 1};
+}
+
+/* A request like that of the id, or NULL. */
+static const struct asked *recall(const struct kafka *state, uint32_t id)
+{
+    for (uint32_t back = 0; back < RECENT_RUNS; back++) {
+        const struct run *run = &state->runs[(state->newest_run - back) % RECENT_RUNS];
+        if (run->last.id - id < run->count)
+            return &run->last;
+    }
+    return NULL;
+}
+
 static enum parsed parse_request(struct kafka *state, const struct frame_input *input,
                                  struct frame *frame)
 {
@@ -207,9 +238,7 @@ static enum parsed parse_request(struct kafka *state, const struct frame_input *
     }
     /* A broker takes one request of a connection at a time, so those behind it wait as well. */
     frame->operation_flags |= state->is_waiting ? OPERATION_WAITS : 0;
-    state->recent[asked.id % RECENT_REQUESTS] = asked;
-    state->newest_id = asked.id;
-    state->has_asked = true;
+    remember(state, asked);
     state->has_bare_tokens = asked.key == API_SASL_HANDSHAKE && asked.version == 0;
     return PARSED_OK;
 }
@@ -266,9 +295,9 @@ static void describe_reply(struct kafka *state, struct body *body, struct frame 
                                         [22] = "ILLEGAL_GENERATION",
                                         [25] = "UNKNOWN_MEMBER_ID",
                                         [27] = "REBALANCE_IN_PROGRESS",
-                                        [35] = "UNSUPPORTED_VERSION",
+                                        [UNSUPPORTED_VERSION] = "UNSUPPORTED_VERSION",
                                         [58] = "SASL_AUTHENTICATION_FAILED",
-                                        [79] = "MEMBER_ID_REQUIRED"};
+                                        [MEMBER_ID_REQUIRED] = "MEMBER_ID_REQUIRED"};
     struct asked asked = body->asked;
     const struct api *api = &apis[asked.key];
     if (!api->errors || (asked.key == API_FIND_COORDINATOR && asked.version >= 4))
@@ -285,7 +314,8 @@ static void describe_reply(struct kafka *state, struct body *body, struct frame 
     frame->status = name_or_number(&state->word, error < ARRAY_SIZE(names) ? names[error] : NULL,
                                    "", (int16_t)error);
     /* Those two are steps of joining a group and of agreeing on versions. */
-    bool is_ordinary = !error || error == 79 || (error == 35 && asked.key == API_VERSIONS);
+    bool is_ordinary = !error || error == MEMBER_ID_REQUIRED ||
+                       (error == UNSUPPORTED_VERSION && asked.key == API_VERSIONS);
     frame->operation_flags = is_ordinary ? 0 : OPERATION_FAILED;
 }
 
@@ -302,13 +332,11 @@ static enum parsed parse_reply(struct kafka *state, const struct frame_input *in
         return PARSED_SHORT;
     struct body body = {.fields = cursor_within(input, 4, min_size(frame->size, FIELDS_SIZE))};
     frame->id = cursor_be(&body.fields, 4);
-    struct asked *asked = &state->recent[frame->id % RECENT_REQUESTS];
-    bool is_known = asked->is_open && asked->id == frame->id && !body.fields.failed;
-    frame->flags = state->has_bare_tokens && !is_known ? FRAME_ASIDE : FRAME_ENDS;
+    const struct asked *asked = body.fields.failed ? NULL : recall(state, (uint32_t)frame->id);
+    frame->flags = state->has_bare_tokens && !asked ? FRAME_ASIDE : FRAME_ENDS;
     state->is_waiting &= (uint32_t)(frame->id - state->waiting_id) >= IN_FLIGHT_MAX;
-    if (is_known) {
+    if (asked) {
         body.asked = *asked;
-        asked->is_open = false;
         describe_reply(state, &body, frame);
     }
     return PARSED_OK;
@@ -334,7 +362,7 @@ static enum parsed recognise(const struct frame_input *input)
     struct body body;
     struct cursor client;
     uint64_t size;
-    if (input->from != CLIENT || input->bytes[0] >= SIZE_MAX_KNOWN >> 24)
+    if (input->from != CLIENT || input->bytes[0] >= RECOGNISED_SIZE_MAX >> 24)
         return PARSED_BAD;
     enum parsed parsed = read_request(input, &size, &body, &client);
     if (parsed != PARSED_OK)
@@ -354,8 +382,9 @@ static enum parsed resume(void *memory, const struct frame_input *input)
         return PARSED_SHORT;
     uint64_t size = load_be(input->bytes, 4);
     uint32_t id = (uint32_t)load_be(input->bytes + 4, 4);
-    bool is_reply = state->has_asked && size > 4 && size < SIZE_MAX_KNOWN &&
-                    state->newest_id - id < IN_FLIGHT_MAX;
+    const struct run *newest = &state->runs[state->newest_run];
+    bool is_reply = newest->count && size > 4 && size < RECOGNISED_SIZE_MAX &&
+                    newest->last.id - id < IN_FLIGHT_MAX;
     return is_reply ? PARSED_OK : PARSED_BAD;
 }
 

@@ -13,6 +13,7 @@
 #define LENGTH_MAX 0xffffff
 /* Enough for the numbers at the start of any packet. */
 #define FIELDS_SIZE 32
+#define COMPRESSION_HEADER_SIZE 7
 #define PROTOCOL_VERSION 10
 #define EOF_LENGTH 5
 #define PREPARED_LENGTH 12
@@ -230,11 +231,24 @@ static bool is_command(const struct packet *packet)
            (!command->length || command->length == packet->length);
 }
 
+/* As a short command is sent on a compressed connection: as it is, after a longer header. */
+static bool is_wrapped(const struct packet *packet)
+{
+    struct cursor body = packet->body;
+    return !packet->sequence && packet->length > HEADER_SIZE && !cursor_le(&body, 3) &&
+           cursor_le(&body, 4) == packet->length - HEADER_SIZE && !body.failed;
+}
+
 static enum parsed take_command(struct mysql *state, const struct frame_input *input,
                                 struct packet *packet, struct frame *frame)
 {
     const struct command *command = &commands[packet->first];
     bool has_text = packet->first == COM_QUERY || packet->first == COM_STMT_PREPARE;
+    if (is_wrapped(packet)) {
+        frame->size = COMPRESSION_HEADER_SIZE + packet->length;
+        frame->flags = FRAME_ASIDE | FRAME_LEAVES | FRAME_ENCRYPTS;
+        return PARSED_OK;
+    }
     if (!is_command(packet))
         return PARSED_BAD;
     if (has_text && will_show_more(input, frame->size))
@@ -548,12 +562,28 @@ static enum parsed recognise_command(const struct frame_input *input, struct pac
     return parsed;
 }
 
+/* Otherwise a server's read of the command within would pass for the plain protocol. */
+static enum parsed recognise_wrapped(const struct frame_input *input, struct packet *packet)
+{
+    if (!is_wrapped(packet))
+        return PARSED_BAD;
+    struct frame_input inner = *input;
+    inner.bytes += COMPRESSION_HEADER_SIZE;
+    inner.size -= COMPRESSION_HEADER_SIZE;
+    inner.sent -= COMPRESSION_HEADER_SIZE;
+    enum parsed parsed = read_packet(&inner, 0, packet);
+    return parsed == PARSED_OK ? recognise_command(&inner, packet) : parsed;
+}
+
 static enum parsed recognise(const struct frame_input *input)
 {
     struct packet packet;
     if (input->size >= HEADER_SIZE && input->bytes[3])
         return PARSED_BAD;
     enum parsed parsed = read_packet(input, 0, &packet);
+    if (input->size > HEADER_SIZE && input->from == CLIENT && !packet.first &&
+        packet.length <= UINT8_MAX)
+        return parsed == PARSED_OK ? recognise_wrapped(input, &packet) : parsed;
     if (input->size > HEADER_SIZE &&
         (input->from == CLIENT ? !is_command(&packet)
                                : packet.first != PROTOCOL_VERSION || packet.length > UINT8_MAX))

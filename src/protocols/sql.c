@@ -97,8 +97,19 @@ static enum showing showing_of(struct word verb)
     static const char *const subject[] = {"SET",    "ROLLBACK", "CREATE", "ALTER",
                                           "DROP",   "GRANT",    "REVOKE", "CHANGE",
                                           "RENAME", "COMMENT",  NULL};
-    static const char *const verb_only[] = {"SAVEPOINT", "RELEASE", "DEALLOCATE", "CLOSE", "LISTEN",
-                                            "UNLISTEN",  "NOTIFY",  "KILL",       NULL};
+    static const char *const verb_only[] = {"SAVEPOINT",
+                                            "RELEASE",
+                                            "DEALLOCATE",
+                                            "CLOSE",
+                                            "LISTEN",
+                                            "UNLISTEN",
+                                            "NOTIFY",
+                                            "KILL",
+                                            "BASE_BACKUP",
+                                            "IDENTIFY_SYSTEM",
+                                            "START_REPLICATION",
+                                            "CREATE_REPLICATION_SLOT",
+                                            NULL};
     if (word_is_among(verb, all))
         return SHOWS_ALL;
     if (word_is_among(verb, subject))
@@ -322,7 +333,7 @@ static bool take_verb(struct scan *scan)
         return false;
     scan->columns = word_is(verb, "SELECT") && !scan->depth ? scan->length : 0;
     scan->first_comma = 0;
-    return scan->showing != SHOWS_VERB || hide_value(scan);
+    return scan->showing != SHOWS_VERB || scan->at == scan->end || hide_value(scan);
 }
 
 static bool end_columns(struct scan *scan)
@@ -492,6 +503,8 @@ static void begin_scan(struct scan *scan, const struct sql_text *text, struct tr
     memset(scan, 0, offsetof(struct scan, out));
     scan->at = text->bytes.at;
     scan->end = text->bytes.end;
+    /* Some of MySQL's clients send the zero that ends their string. */
+    scan->end -= scan->end > scan->at && !scan->end[-1];
     scan->text = text;
     scan->backslashes = text->backslashes;
     scan->trace = trace;
@@ -534,7 +547,8 @@ void sql_name_preparing(struct frame_text statement, struct sql_name *name)
 enum parsed sql_recognise(struct cursor bytes, enum sql_dialect dialect, bool is_whole)
 {
     for (size_t i = 0; i < min_size(cursor_left(&bytes), TEXT_CHECKED); i++)
-        if (bytes.at[i] < ' ' && !is_space(bytes.at[i]))
+        if (bytes.at[i] < ' ' && !is_space(bytes.at[i]) &&
+            (bytes.at[i] || i + 1 < cursor_left(&bytes)))
             return PARSED_BAD;
     struct sql_text text = {.bytes = bytes, .dialect = dialect};
     struct scan scan;

@@ -47,6 +47,26 @@ TEST(a_long_poll_waits_by_design_and_so_does_what_is_behind_it)
                                 "kafka JoinGroup -> MEMBER_ID_REQUIRED [waits]\n");
 }
 
+TEST(any_number_of_produces_may_be_in_flight)
+{
+    struct step steps[] = {ASKS(PRODUCE("\1", "\0\1")),
+                           ANSWERS(REPLY("\1", "\0\0\0\1\0\1t\0\0\0\1" PRODUCED("\7")))};
+    MEASURE(steps);
+    struct wire wire;
+    wire_open(&wire, 0);
+    for (const struct step *step = steps; step < steps + 2; step++) {
+        uint8_t bytes[64];
+        memcpy(bytes, step->bytes, step->size);
+        for (uint8_t *id = &bytes[step->from == CLIENT ? 11 : 7]; *id <= 200; ++*id)
+            wire_send(&wire, step->from, bytes, step->size, step->size);
+    }
+    static const char line[] = "kafka Produce -> REQUEST_TIMED_OUT [failed]\n";
+    char *lines = wire_close(&wire);
+    assert_int_equal(strlen(lines), 200 * strlen(line));
+    assert_memory_equal(lines, line, strlen(line));
+    free(lines);
+}
+
 TEST(the_bare_tokens_of_old_sasl_are_no_requests)
 {
     struct step steps[] = {
@@ -67,6 +87,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(replies_go_by_correlation_id_and_acks_0_has_none),
         cmocka_unit_test(a_long_poll_waits_by_design_and_so_does_what_is_behind_it),
+        cmocka_unit_test(any_number_of_produces_may_be_in_flight),
         cmocka_unit_test(the_bare_tokens_of_old_sasl_are_no_requests),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

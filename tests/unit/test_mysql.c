@@ -44,6 +44,11 @@ TEST(encryption_and_compression_leave_the_protocol)
                                 ASKS("\x0d\0\0\0\0\0\0{\0\3SELECT 1}"), ANSWERS("def")};
     MEASURE(compressed);
     assert_requests(compressed, 0, "mysql Login -> OK [sets up]\n? ? [turn]\n");
+    struct step old[] = {ASKS("\x0d\0\0\0\0\0\0"),       ASKS("{\0\3SELECT 1}"),
+                         ANSWERS("\x0b\0\0\1\0\0\0" OK), ASKS("\x0d\0\0\0\0\0\0"),
+                         ASKS("{\0\3SELECT 1}"),         ANSWERS("\x0b\0\0\1\0\0\0" OK)};
+    MEASURE(old);
+    assert_requests(old, WIRE_IS_OLD, "? ? [turn]\n");
 }
 
 TEST(result_sets_end_either_way_and_may_be_several)
@@ -53,7 +58,7 @@ TEST(result_sets_end_either_way_and_may_be_several)
         ANSWERS("{\1\2}" COLUMN COLUMN END ROW "{\4\0}" END),
         ASKS("{\0\3SELECT b}{\0\3SELECT c}"),
         ANSWERS("{\1\1}" COLUMN END_AS_OK "{\1\1}" COLUMN ROW "{\5\xff\x25\5#70100}"),
-        ASKS("{\0\3CALL p()}"),
+        ASKS("{\0\3CALL p()\0}"),
         ANSWERS("{\1\1}" COLUMN END ROW "{\5\xfe\0\0\x0a\0}{\6\xff\xff\xff\1\1\1\0\0\0}" OK),
     };
     MEASURE(steps);

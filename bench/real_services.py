@@ -2,7 +2,7 @@
 
 from services import edges, multiplexing, pools, proxy
 
-BENCHMARKS = [multiplexing.http2, multiplexing.grpc, multiplexing.taking_turns,
+BENCHMARKS = [multiplexing.http2, multiplexing.taking_turns,
               pools.go_server, pools.java_workers, pools.java_hand_back, proxy.nginx_proxy,
               edges.speaks_first, edges.stalled_reply, edges.accept_queue, edges.hung_server,
               edges.behind_nat, edges.tick_to_trade]

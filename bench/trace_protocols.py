@@ -2,15 +2,17 @@
 
 import contextlib
 import json
+import re
 import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Optional
 
 from harness import WHYLATE, Bench, Json, Row, Skip, run
-from protocols import SCENARIOS
-from protocols.rig import (CANARY, Scenario, capturing, compare_with_callers, compare_with_tshark,
+from protocols import SCENARIOS, web
+from protocols.rig import (CANARY, capturing, compare_with_callers, compare_with_tshark,
                            play, servers)
 from trace_harness import need, own_network, tracing
 
@@ -24,46 +26,85 @@ def exported(recording: Path) -> list[Json]:
     return list(map(json.loads, run(WHYLATE, "export", recording).splitlines()))
 
 
-def check(bench: Bench, scenario: Scenario) -> Iterator[Row]:
-    traced, captured, imported = (bench.scratch / f"{scenario.name}.{suffix}"
-                                  for suffix in ("wlat", "pcapng", "import.wlat"))
+class Watch:
+    """A trace and a capture of the same traffic."""
+
+    def __init__(self, bench: Bench, name: str) -> None:
+        self.name = name
+        self.traced, self.captured, self.imported = (
+            bench.scratch / f"{name}.{suffix}" for suffix in ("wlat", "pcapng", "import.wlat"))
 
     @contextlib.contextmanager
-    def watching(port: int) -> Iterator[None]:
-        with capturing(captured, port), tracing("-o", traced, "--port", port):
+    def __call__(self, port: int) -> Iterator[None]:
+        with capturing(self.captured, port), tracing("-o", self.traced, "--port", port):
             yield
+        run(WHYLATE, "import", self.captured, "-o", self.imported)
+
+    def rows(self, by_callers: Counter[str], by_tshark: Optional[Counter[str]]) -> Iterator[Row]:
+        yield all_right(f"{self.name}: name and time, against the callers'", by_callers)
+        if by_tshark is not None:
+            yield all_right(f"{self.name}: imported, against tshark", by_tshark)
+        if any(CANARY.lower().encode() in path.read_bytes().lower()
+               for path in (self.traced, self.imported)):
+            yield Row(f"{self.name}: users' data", "in a recording", "nowhere", False)
+
+
+def check(bench: Bench, name: str) -> Iterator[Row]:
+    scenario, watch = SCENARIOS[name], Watch(bench, name)
     with own_network():
-        played = play(scenario, bench.scale(200, 30), watching)
-    messages = exported(traced)
-    yield all_right(f"{scenario.name}: name and time, against the callers'",
-                    compare_with_callers(played, messages))
-    run(WHYLATE, "import", captured, "-o", imported)
-    if scenario.dissector:
-        yield all_right(f"{scenario.name}: imported, against tshark",
-                        compare_with_tshark(played, scenario.dissector, captured,
-                                            exported(imported)))
-    if any(CANARY.lower().encode() in path.read_bytes().lower() for path in (traced, imported)):
-        yield Row(f"{scenario.name}: users' data", "in a recording", "nowhere", False)
+        played = play(scenario, bench.scale(200, 30), watch)
+    yield from watch.rows(
+        compare_with_callers(played, exported(watch.traced)),
+        compare_with_tshark(played, scenario.dissector, watch.captured, exported(watch.imported))
+        if scenario.dissector else None)
+
+
+def check_web(bench: Bench, name: str) -> Iterator[Row]:
+    for age in "new", "old":
+        scenario, watch = web.SCENARIOS[name], Watch(bench, f"{name}_{age}")
+        with own_network():
+            port, calls = web.play(scenario, bench.scale(3000, 500), age, watch)
+        yield from watch.rows(
+            web.compare_with_callers(scenario, age, calls, exported(watch.traced)),
+            web.compare_with_tshark(scenario, port, watch.captured, exported(watch.imported)))
+
+
+def check_load(bench: Bench, name: str) -> Iterator[Row]:
+    load, watch = web.LOADS[name], Watch(bench, name)
+    need(load.command.split()[0])
+    with own_network(), web.nginx(load.listen)() as server, watch(server.port):
+        said = run(*load.command.split(), f"http://{servers.LOOPBACK}:{server.port}/healthz")
+    made = int(re.findall(load.counted, said)[0])
+    for kind, recording in ("called", watch.traced), ("served", watch.traced), ("", watch.imported):
+        found = sum((message["operation"], message["status"], message["link"])
+                    == ("GET /healthz", "200", "exact") and kind in ("", message["kind"])
+                    for message in exported(recording))
+        yield Row(f"{name}: {kind or 'imported'}", f"{found:,} of {made:,}", "all", found == made)
+
+
+CHECKS = {name: checker for names, checker in [
+    (list(web.SCENARIOS), check_web), (list(web.LOADS), check_load), (list(SCENARIOS), check)]
+    for name in names}
 
 
 def check_each(bench: Bench, names: list[str]) -> Iterator[Row]:
     need("tshark", "dumpcap")
     for name in names:
         try:
-            yield from check(bench, SCENARIOS[name])
+            yield from CHECKS[name](bench, name)
         except (Skip, servers.Missing) as reason:
             yield Row(f"{name}: skipped", str(reason))
 
 
 def protocols(bench: Bench) -> Iterator[Row]:
     """Requests of each protocol, against their clients' own record and tshark's."""
-    return check_each(bench, list(SCENARIOS))
+    return check_each(bench, list(CHECKS))
 
 
 BENCHMARKS = [protocols]
 
 if __name__ == "__main__":  # trace_protocols.py SCENARIO... leaves their recordings behind
     scratch = Path(tempfile.mkdtemp(prefix="whylate-protocols-"))
-    for row in check_each(Bench(True, scratch), sys.argv[1:] or list(SCENARIOS)):
+    for row in check_each(Bench(True, scratch), sys.argv[1:] or list(CHECKS)):
         print(f"{row.what}: {row.measured}", flush=True)
     print(f"The recordings are in {scratch}.")

@@ -1,11 +1,11 @@
-"""HTTP/2 must be called multiplexed, and protocols that take turns must not."""
+"""HTTP/2 in TLS must be called multiplexed, and protocols that take turns must not."""
 
 import contextlib
 import time
 from collections.abc import Iterator
 
 from harness import Bench, Row, run, started
-from services.rig import Recording, call, go_program, planting, recorded, web
+from services.rig import Recording, call, planting, recorded, web
 from trace_harness import need, own_network
 from trace_services import running, servers
 
@@ -35,7 +35,7 @@ def trace_callers(bench: Bench, command: list[object], joins_late: bool) -> Reco
 
 
 def http2(bench: Bench) -> Iterator[Row]:
-    """HTTP/2 with 16 callers: said to be multiplexed, with no request times"""
+    """HTTP/2 in TLS with 16 callers: said to be multiplexed, with no request times"""
     need("h2load")
     go = [web(), "call", "-http2", "-callers", CALLERS, "-for", "1m"]
     clients: dict[str, list[object]] = {
@@ -51,18 +51,6 @@ def http2(bench: Bench) -> Iterator[Row]:
                     yield http2_row(
                         f"{name}, {replies}, {'old' if joins_late else 'new'} connection",
                         trace_callers(bench, [*client, f"https://{server.address}/"], joins_late))
-
-
-def grpc(bench: Bench) -> Iterator[Row]:
-    """gRPC with a channel for each caller: its own pings are no sure requests"""
-    for delay, think in ("0s", "0s"), ("2ms", "0s"), ("2ms", "5ms"):
-        program = go_program("rpc")
-        with own_network(), recorded(bench) as recording:
-            calls = int(run(program, "-delay", delay, "-think", think))
-        for kind in "served", "called":
-            sure = sum(message["link"] == "turn" for message in recording.of_kind(kind))
-            yield Row(f"replies in {delay}, pauses of {think}: sure {kind} turns",
-                      f"{sure:,} for {calls:,} calls", "no more than the calls", sure <= calls)
 
 
 def turns_row(what: str, recording: Recording) -> Row:

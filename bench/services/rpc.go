@@ -1,28 +1,55 @@
-// gRPC with a channel for each caller. Prints how many calls were made.
+// A gRPC server, and 16 callers for it.
+//
+//	rpc serve                                prints its port
+//	rpc call shared|separate PORT CALLS AGE  as `call` in protocols/web.py describes
 package main
 
 import (
 	"context"
-	"flag"
 	"fmt"
 	"log"
+	"math/rand"
 	"net"
+	"os"
+	"os/signal"
+	"strconv"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
+	"unsafe"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/codes"
+	health "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	callers        = 16
+	canary         = "Canary7secret"
+	monotonicClock = 1 // which whylate's messages use
 )
 
 type service struct {
-	grpc_health_v1.UnimplementedHealthServer
-	delay time.Duration
+	health.UnimplementedHealthServer
 }
 
-func (s service) Check(context.Context, *grpc_health_v1.HealthCheckRequest) (*grpc_health_v1.HealthCheckResponse, error) {
-	time.Sleep(s.delay)
-	return &grpc_health_v1.HealthCheckResponse{}, nil
+// Replies come out of order.
+func (service) Check(_ context.Context, request *health.HealthCheckRequest) (*health.HealthCheckResponse, error) {
+	time.Sleep(time.Duration(rand.Intn(2000)) * time.Microsecond)
+	if request.Service != canary {
+		return nil, status.Error(codes.NotFound, canary)
+	}
+	return &health.HealthCheckResponse{}, nil
+}
+
+// Sends one message, and then waits.
+func (service) Watch(_ *health.HealthCheckRequest, stream health.Health_WatchServer) error {
+	check(stream.Send(&health.HealthCheckResponse{}))
+	<-stream.Context().Done()
+	return nil
 }
 
 func check(err error) {
@@ -31,36 +58,79 @@ func check(err error) {
 	}
 }
 
-func main() {
-	callers := flag.Int("callers", 8, "each has a connection of its own")
-	delay := flag.Duration("delay", 0, "of each reply")
-	think := flag.Duration("think", 0, "between a caller's calls")
-	length := flag.Duration("for", time.Second, "how long to call")
-	flag.Parse()
+func nowNs() int64 {
+	var now syscall.Timespec
+	syscall.RawSyscall(syscall.SYS_CLOCK_GETTIME, monotonicClock, uintptr(unsafe.Pointer(&now)), 0)
+	return now.Nano()
+}
 
+func serve() {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	check(err)
 	server := grpc.NewServer()
-	grpc_health_v1.RegisterHealthServer(server, &service{delay: *delay})
-	go server.Serve(listener)
+	health.RegisterHealthServer(server, &service{})
+	fmt.Println(listener.Addr().(*net.TCPAddr).Port)
+	check(server.Serve(listener))
+}
 
-	var calls int64
-	var running sync.WaitGroup
-	for i := 0; i < *callers; i++ {
-		running.Add(1)
-		go func() {
-			defer running.Done()
-			channel, err := grpc.Dial(listener.Addr().String(), grpc.WithInsecure())
+func callOnce(client health.HealthClient, number int64) {
+	id := fmt.Sprintf("%016x", number)
+	traced := metadata.AppendToOutgoingContext(context.Background(),
+		"traceparent", "00-"+id+id+"-"+id+"-01", "authorization", canary)
+	request, outcome := &health.HealthCheckRequest{Service: canary}, "OK"
+	if number%5 == 0 {
+		request.Service = ""
+	}
+	start := nowNs()
+	_, err := client.Check(traced, request)
+	end := nowNs()
+	if status.Code(err) == codes.NotFound {
+		outcome = "NOT_FOUND"
+	} else {
+		check(err)
+	}
+	fmt.Printf("%s\t/grpc.health.v1.Health/Check\t%s\t%d\t%d\n", id, outcome, start, end)
+}
+
+func call(channels, port string, count int64, age string) {
+	var clients [callers]health.HealthClient
+	for i := range clients {
+		if clients[i] = clients[0]; i == 0 || channels == "separate" {
+			channel, err := grpc.Dial("127.0.0.1:"+port, grpc.WithInsecure(), grpc.WithBlock())
 			check(err)
-			defer channel.Close()
-			client := grpc_health_v1.NewHealthClient(channel)
-			for end := time.Now().Add(*length); time.Now().Before(end); time.Sleep(*think) {
-				_, err := client.Check(context.Background(), &grpc_health_v1.HealthCheckRequest{Service: "shop"})
-				check(err)
-				atomic.AddInt64(&calls, 1)
+			clients[i] = health.NewHealthClient(channel)
+		}
+		if age == "old" {
+			_, err := clients[i].Check(context.Background(), &health.HealthCheckRequest{Service: canary})
+			check(err)
+		}
+	}
+	started := make(chan os.Signal, 1)
+	signal.Notify(started, syscall.SIGUSR2)
+	fmt.Println("ready")
+	<-started
+
+	_, err := clients[0].Watch(context.Background(), &health.HealthCheckRequest{})
+	check(err)
+	var made atomic.Int64
+	var running sync.WaitGroup
+	for _, client := range clients {
+		running.Add(1)
+		go func(client health.HealthClient) {
+			defer running.Done()
+			for number := made.Add(1); number <= count; number = made.Add(1) {
+				callOnce(client, number)
 			}
-		}()
+		}(client)
 	}
 	running.Wait()
-	fmt.Println(calls)
+}
+
+func main() {
+	if os.Args[1] == "serve" {
+		serve()
+	}
+	count, err := strconv.ParseInt(os.Args[4], 10, 64)
+	check(err)
+	call(os.Args[2], os.Args[3], count, os.Args[5])
 }

@@ -59,17 +59,21 @@ static bool take_field(struct cursor *block, struct field *field)
     return !block->failed && (field->index || field->form != FORM_INDEXED);
 }
 
-bool hpack_is_likely(struct cursor block, bool is_cut)
+enum hpack_sign hpack_sign_of(struct cursor block, bool is_cut)
 {
-    bool has_fields = false, has_index = false;
-    for (struct field field; cursor_left(&block); has_fields |= field.form != FORM_TABLE_SIZE) {
+    /* The static table starts with the requests' pseudo-headers, and then has :status. */
+    enum {
+        FIRST_STATUS = 8,
+        LAST_STATUS = 14
+    };
+    enum hpack_sign sign = HPACK_NO_SIGN;
+    for (struct field field; cursor_left(&block);) {
         if (!take_field(&block, &field))
-            return has_index && is_cut && block.failed;
-        if (field.form == FORM_TABLE_SIZE && has_fields)
-            return false;
-        has_index |= field.form == FORM_INDEXED;
+            return is_cut && block.failed ? sign : HPACK_NO_SIGN;
+        if (field.form == FORM_INDEXED && field.index <= LAST_STATUS)
+            sign = field.index < FIRST_STATUS ? HPACK_OF_REQUEST : HPACK_OF_REPLY;
     }
-    return has_index;
+    return sign;
 }
 
 #ifdef WHYLATE_HAS_NGHTTP2

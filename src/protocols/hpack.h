@@ -38,5 +38,12 @@ enum hpack_result hpack_read(struct hpack *hpack, struct cursor block, bool is_c
                              const struct hpack_reader *reader);
 /* For when a block may have been missed. Frees all its memory. */
 void hpack_forget(struct hpack *hpack);
-/* Whether these bytes have a block's form, with an indexed field as every request's has. */
-bool hpack_is_likely(struct cursor block, bool is_cut);
+
+enum hpack_sign {
+    HPACK_NO_SIGN,
+    HPACK_OF_REQUEST,
+    HPACK_OF_REPLY,
+};
+
+/* What these bytes are a block of, so far as that shows without a table. */
+enum hpack_sign hpack_sign_of(struct cursor block, bool is_cut);

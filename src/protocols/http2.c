@@ -48,7 +48,7 @@ static enum parsed find_block(const struct frame_input *input, const struct http
         block->size += part.size;
     }
     block->is_ended = part.flags & HTTP2_END_HEADERS;
-    block->is_cut = !block->is_ended || !http2_is_seen(&part);
+    block->is_cut = !http2_ends_block(&part);
     return block->is_cut && !input->is_cut ? PARSED_SHORT : PARSED_OK;
 }
 

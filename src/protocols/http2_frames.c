@@ -91,16 +91,13 @@ static bool is_telling(const struct http2_frame *frame)
     switch (frame->type) {
     case HTTP2_DATA:
         return frame->stream % 2 && http2_is_grpc_message(frame);
-    case HTTP2_HEADERS:
-        return frame->stream % 2 && (frame->flags & HTTP2_END_HEADERS) &&
-               hpack_is_likely(frame->content, !http2_is_seen(frame));
     case HTTP2_SETTINGS:
         /* The standard settings have small numbers. */
         return !frame->length || (cursor_left(&frame->content) >= SETTING_SIZE &&
                                   load_be(frame->content.at, 2) - 1 < 9);
     case HTTP2_PING:
     case HTTP2_WINDOW_UPDATE:
-        return http2_is_seen(frame);
+        return cursor_left(&frame->content) == frame->length;
     default:
         return false;
     }
@@ -129,7 +126,12 @@ enum parsed http2_find_frames(const struct frame_input *input, bool is_known)
         if (http2_read_frame(input->bytes + at, input->size - at, &frame) != PARSED_OK ||
             frame.type >= ARRAY_SIZE(rules) || (!is_known && input->bytes[at]))
             return PARSED_BAD;
-        is_sure |= is_telling(&frame);
+        enum hpack_sign sign = frame.type == HTTP2_HEADERS
+                                   ? hpack_sign_of(frame.content, !http2_ends_block(&frame))
+                                   : HPACK_NO_SIGN;
+        if (sign == (input->from == CLIENT ? HPACK_OF_REPLY : HPACK_OF_REQUEST))
+            return PARSED_BAD;
+        is_sure |= (sign && frame.stream % 2) || is_telling(&frame);
         at += frame.size;
         /* Some programs read a frame's header by itself. */
         if (!count && at > input->size && !input->is_cut && frame.type != HTTP2_DATA &&

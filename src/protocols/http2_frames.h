@@ -45,7 +45,8 @@ bool http2_is_grpc_message(const struct http2_frame *frame);
 /* Whether frames start here. It takes more to be sure unless the connection `is_known`. */
 enum parsed http2_find_frames(const struct frame_input *input, bool is_known);
 
-static inline bool http2_is_seen(const struct http2_frame *frame)
+/* Whether this frame ends a header block, and was seen to its end. */
+static inline bool http2_ends_block(const struct http2_frame *frame)
 {
-    return cursor_left(&frame->content) == frame->length;
+    return (frame->flags & HTTP2_END_HEADERS) && cursor_left(&frame->content) == frame->length;
 }

@@ -166,15 +166,15 @@ def redis(prefix: Sequence[str] = (), options: Sequence[str] = ()) -> Iterator[R
 
 @contextlib.contextmanager
 def nginx(prefix: Sequence[str] = (), workers: int = 1, page_bytes: int = 612,
-          http: str = "", site: str = "") -> Iterator[Nginx]:
-    """The pid is the master's; its children serve. `http` and `site` are more settings."""
+          http: str = "", site: str = "", listen: str = "") -> Iterator[Nginx]:
+    """The pid is the master's; its children serve. The last three are more settings."""
     _find("wrk")
     port = _free_port()
     with _home() as home:
         (home / "index.html").write_bytes(b"x" * page_bytes)
         (home / "index.html").chmod(0o644)
         (home / "nginx.conf").write_text(
-            NGINX_CONFIGURATION.format(workers=workers, address=f"{LOOPBACK}:{port}",
+            NGINX_CONFIGURATION.format(workers=workers, address=f"{LOOPBACK}:{port} {listen}",
                                        http=http, site=site))
         command = [*prefix, _find("nginx"), "-p", str(home), "-c", "nginx.conf", "-e", "stderr"]
         with _running(command, home, rf"(?s)(start worker process \d.*){{{workers}}}") as pid:

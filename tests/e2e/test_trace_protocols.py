@@ -11,28 +11,51 @@ from tracing import TraceCase
 
 BENCH = str(Path(__file__).resolve().parents[2] / "bench")
 STEPS = 6
+CALLS = 32
 
 # The benchmarks have a harness of their own.
 with mock.patch.dict(sys.modules), mock.patch.object(sys, "path", [BENCH, *sys.path]):
     del sys.modules["harness"]
     protocols = importlib.import_module("protocols")
+    web = importlib.import_module("protocols.web")
 rig = protocols.rig
 
 
 class Protocols(TraceCase):
-    def check(self, name):
+    def play(self, play, *arguments):
+        """Returns what `play` does, and the messages."""
         traces = []
 
         def watching(port):
             traces.append(self.trace("--port", port))
             return contextlib.nullcontext()
         try:
-            played = rig.play(protocols.SCENARIOS[name], STEPS, watching)
+            played = play(*arguments, watching)
         except (rig.Skip, servers.Missing) as reason:
             self.skipTest(str(reason))
-        self.assertEqual(rig.compare_with_callers(played, self.messages(traces[0])),
-                         {"right": 2 * sum(map(len, played.calls.values()))})
+        messages = self.messages(traces[0])
         self.assertNotIn(rig.CANARY.lower().encode(), traces[0].recording.read_bytes().lower())
+        return played, messages
+
+    def check(self, name):
+        played, messages = self.play(rig.play, protocols.SCENARIOS[name], STEPS)
+        self.assertEqual(rig.compare_with_callers(played, messages),
+                         {"right": 2 * sum(map(len, played.calls.values()))})
+
+    def check_web(self, name, age):
+        scenario = web.SCENARIOS[name]
+        (_, calls), messages = self.play(web.play, scenario, CALLS, age)
+        self.assertEqual(web.compare_with_callers(scenario, age, calls, messages),
+                         {"right": 2 * CALLS})
+
+    def test_pipelined_http(self):
+        self.check_web("http1_pipeline", "new")
+
+    def test_http2(self):
+        self.check_web("http2_node", "new")
+
+    def test_grpc_on_an_old_channel(self):
+        self.check_web("grpc_shared", "old")
 
     def test_postgres(self):
         self.check("postgres_pipeline")

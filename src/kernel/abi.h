@@ -73,9 +73,10 @@ static inline uint32_t port_slot(uint32_t netns, uint16_t port)
 
 /* What the reader needs of a flow's bytes. A flow that has no slot gets all that can be copied. */
 struct payload_limit {
-    uint32_t tag;            /* see flow_tag() */
-    uint32_t most;           /* of each call */
-    uint32_t skips_until[2]; /* a position in what is read, and in what is sent; or 0 */
+    uint32_t tag; /* see flow_tag() */
+    /* For reads, and for sends: */
+    uint32_t most[2];        /* of each call */
+    uint32_t skips_until[2]; /* a position in the stream, or 0 */
 };
 
 struct trace_tables {
@@ -242,8 +243,9 @@ struct trace_call {
     };
     uint32_t bytes;   /* 0 where the hook cannot tell */
     uint32_t written; /* READ, TCP: just past the last byte written. UDP: datagrams still queued */
-    uint32_t needless_retransmits;
-    uint32_t hold; /* SEND: what would hold this data back, if anything does */
+    uint32_t unacknowledged; /* TCP: bytes that were written before */
+    uint16_t needless_retransmits;
+    uint16_t hold; /* SEND: what would hold this data back, if anything does */
     uint32_t mark;
     uint32_t least_rtt_us, last_rtt_us; /* READ, TCP, at a caller; 0 once it has seen loss */
     uint64_t copy_ns, socket, cache_misses;

@@ -57,12 +57,12 @@ struct ending {
     enum party closer;
 };
 
-/* How much of a connection's payload its matcher can use. */
+/* How much of a party's payload its matcher can use. */
 enum appetite {
     APPETITE_NONE,  /* it is encrypted, or of no known protocol */
     APPETITE_TASTE, /* enough to recognise a protocol by */
-    APPETITE_FRAMES,
-    APPETITE_MORE, /* boundaries have lain in bytes that were not seen */
+    APPETITE_HEADS, /* so far, frames have begun only near the start of a chunk */
+    APPETITE_ALL,
 };
 
 struct matcher {
@@ -79,7 +79,7 @@ struct matcher {
     /* The table closes whatever this leaves open. More chunks may follow. */
     void (*end)(void *state, const struct ending *ending);
     /* These may be NULL. */
-    enum appetite (*appetite)(void *state);
+    enum appetite (*appetite)(void *state, enum party party);
     uint64_t (*skips_until)(void *state, enum party party);
     void (*clean_up)(void *state);
     void (*clean_up_shared)(void *shared);

@@ -309,10 +309,11 @@ bool request_table_expects_replies(const struct request_table *table)
     return !table->matcher || table->matcher->expects_replies(table->state);
 }
 
-enum appetite request_table_appetite(const struct request_table *table)
+enum appetite request_table_appetite(const struct request_table *table, enum party party)
 {
-    return table->matcher && table->matcher->appetite ? table->matcher->appetite(table->state)
-                                                      : APPETITE_TASTE;
+    return table->matcher && table->matcher->appetite
+               ? table->matcher->appetite(table->state, party)
+               : APPETITE_TASTE;
 }
 
 uint64_t request_table_skips_until(const struct request_table *table, enum party party)

@@ -41,7 +41,7 @@ void request_table_abandon(struct request_table *table);
 /* Ends a hold that has lasted long enough. Returns whether one goes on. */
 bool request_table_review(struct request_table *table, int64_t now_ns);
 bool request_table_expects_replies(const struct request_table *table);
-enum appetite request_table_appetite(const struct request_table *table);
+enum appetite request_table_appetite(const struct request_table *table, enum party party);
 /* The position before which the matcher needs none of the party's bytes; or 0. */
 uint64_t request_table_skips_until(const struct request_table *table, enum party party);
 /* The request that has the party's latest bytes, unless it is finished. */

@@ -37,7 +37,7 @@
     FIELD(trace_call, bytes), FIELD(trace_call, needless_retransmits), FIELD(trace_call, hold), \
     FIELD(trace_call, mark), FIELD(trace_call, cache_misses), FIELD(trace_call, least_rtt_us), \
     FIELD(trace_call, last_rtt_us), FIELD(trace_call, written), FIELD(trace_call, position), \
-    TIME(trace_call, copy_ns)
+    FIELD(trace_call, unacknowledged), TIME(trace_call, copy_ns)
 #define INTERRUPT \
     HEADER, FIELD(trace_interrupt, name), FIELD(trace_interrupt, packets), \
     FIELD(trace_interrupt, is_own), FIELD(trace_interrupt, steal_ns), \

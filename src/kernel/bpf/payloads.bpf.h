@@ -188,7 +188,7 @@ INLINE uint64_t wanted_part(const struct trace_flow *flow, bool is_sent, uint32_
     const struct payload_limit *limit = &shared->payload_limits[limit_slot(tag)];
     if (limit->tag == tag) {
         uint32_t until = limit->skips_until[is_sent];
-        most = limit->most < most ? limit->most : most;
+        most = limit->most[is_sent] < most ? limit->most[is_sent] : most;
         skipped = until && (int32_t)(until - start) > 0 ? until - start : 0;
     }
     if (!most || skipped >= bytes)
@@ -304,7 +304,7 @@ INLINE void copy_send(struct trace_call *call, struct msghdr *message)
 /* What lies past the tail is in other pages. */
 INLINE void copy_datagram(struct trace_packet *packet, struct sk_buff *skb)
 {
-    uint32_t size = wanted_part(&packet->flow, false, 0, packet->bytes);
+    uint32_t size = wanted_part(&packet->flow, packet->header.kind == TRACE_LEFT, 0, packet->bytes);
     if (!size)
         return;
     uint32_t start = BPF_CORE_READ(skb, transport_header) + sizeof(struct udp_header);

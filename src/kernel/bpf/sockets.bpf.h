@@ -196,6 +196,7 @@ INLINE int on_read(struct sock *sk, uint32_t bytes, int flags)
     if (tcp) {
         call.position = tcp->copied_seq;
         call.written = tcp->write_seq;
+        call.unacknowledged = call.written - tcp->snd_una;
         call.needless_retransmits = tcp->dsack_dups;
         if (!serves && !tcp->total_retrans && !tcp->rcv_ooopack) {
             call.least_rtt_us = tcp->rtt_min.s[0].v;
@@ -307,6 +308,7 @@ INLINE int on_send(struct sock *sk, struct msghdr *message)
     call.bytes = bytes;
     if (tcp) {
         call.position = tcp->write_seq;
+        call.unacknowledged = call.position - tcp->snd_una;
         call.hold = hold_reason(tcp, bytes, message->msg_flags);
         call.needless_retransmits = tcp->dsack_dups;
         copy_send(&call, message);

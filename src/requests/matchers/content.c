@@ -205,14 +205,14 @@ static bool expects_replies(void *state)
     return !content->turns || turns_expect_replies(content->turns);
 }
 
-static enum appetite appetite(void *state)
+static enum appetite appetite(void *state, enum party party)
 {
     const struct content *content = state;
     if (!content->is_framed && content->tries <= 0)
         return APPETITE_NONE;
-    return !content->framed                       ? APPETITE_TASTE
-           : framed_lacked_bytes(content->framed) ? APPETITE_MORE
-                                                  : APPETITE_FRAMES;
+    if (!content->framed)
+        return APPETITE_TASTE;
+    return framed_looks_deep(content->framed, party) ? APPETITE_ALL : APPETITE_HEADS;
 }
 
 static uint64_t skips_until(void *state, enum party party)

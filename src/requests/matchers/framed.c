@@ -4,6 +4,8 @@
 
 #include "requests/matchers/pairing.h"
 
+#define NEAR_START KIB
+
 /* What one party sends. */
 struct direction {
     struct frame_reader reader;
@@ -26,7 +28,7 @@ struct framed {
     struct pairing pairing;
     struct direction directions[2];
     uint32_t empty_frames; /* in a row */
-    bool lacked_bytes, is_multiplexed;
+    bool looks_deep[2], is_multiplexed;
     max_align_t parser_state[];
 };
 
@@ -98,7 +100,7 @@ static enum framing lose(struct framed *framed, struct direction *direction, boo
     uint64_t rest = end > direction->given ? end - direction->given : 0;
     pairing_count_loss(pairing, is_bad ? "its bytes broke the protocol or a limit"
                                        : "a boundary lay in bytes that were not seen");
-    framed->lacked_bytes |= !is_bad;
+    framed->looks_deep[pairing->chunk->from] |= !is_bad;
     frame_reader_move_to(&direction->reader, 0);
     *direction = (struct direction){.state = LOST, .given = direction->given + rest};
     if (!pairing->parser->answers_by_id) {
@@ -258,6 +260,7 @@ static enum framing read_frames(struct framed *framed, struct direction *directi
             return direction->flags & FRAME_ENCRYPTS ? FRAMING_ENCRYPTED : FRAMING_LEFT;
         if (reader->next >= chunk->range.end)
             return FRAMING_GOES_ON;
+        framed->looks_deep[chunk->from] |= reader->next > chunk->range.start + NEAR_START;
         struct frame frame;
         bool is_unseen = false;
         enum parsed parsed = ask(framed, reader, &frame, &is_unseen);
@@ -307,9 +310,9 @@ bool framed_is_multiplexed(const struct framed *framed)
     return framed->is_multiplexed;
 }
 
-bool framed_lacked_bytes(const struct framed *framed)
+bool framed_looks_deep(const struct framed *framed, enum party party)
 {
-    return framed->lacked_bytes;
+    return framed->looks_deep[party];
 }
 
 uint64_t framed_skips_until(const struct framed *framed, enum party party)

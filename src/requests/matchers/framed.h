@@ -38,7 +38,8 @@ uint64_t framed_position(const struct framed *framed, enum party party);
 /* Once it has stopped: whether turns would be false. */
 bool framed_is_multiplexed(const struct framed *framed);
 /* Whether it has ever lost a boundary in bytes that were not seen. */
-bool framed_lacked_bytes(const struct framed *framed);
+/* Whether it has needed, or lacked, bytes that lay far into one of the party's chunks. */
+bool framed_looks_deep(const struct framed *framed, enum party party);
 /* These are as in struct matcher. */
 uint64_t framed_skips_until(const struct framed *framed, enum party party);
 int64_t framed_patience_ns(const struct framed *framed);

@@ -23,6 +23,8 @@ struct byte_streams {
     struct {
         uint64_t latest, written_end, left_end;
         uint64_t promised_end; /* by the latest send call, which may write less */
+        uint64_t given_end;    /* the connection has had the bytes before this */
+        struct outbound *rest; /* that call, if its last bytes have yet to be given; else NULL */
         int64_t left_ns;
         uint32_t ifindex;
         struct request_ref left_part; /* it has left, and so has every request before it */
@@ -40,8 +42,10 @@ struct byte_streams *byte_streams_new(const struct traffic_context *context,
 
 void byte_streams_free(struct byte_streams *streams)
 {
-    if (streams)
-        free(streams->in.unread.items);
+    if (!streams)
+        return;
+    free(streams->in.unread.items);
+    free(streams->out.rest);
     free(streams);
 }
 
@@ -140,12 +144,56 @@ static void check_after_loss(struct byte_streams *streams, const struct trace_ca
         streams->in.read_end = 0;
 }
 
+static void forget_rest(struct byte_streams *streams)
+{
+    free(streams->out.rest);
+    streams->out.rest = NULL;
+}
+
+/* Gives the connection the unseen end of the latest send call, as far as it was surely written. */
+static void give_rest(struct byte_streams *streams, uint64_t written_end)
+{
+    struct outbound *rest = streams->out.rest;
+    uint64_t end = min_size(written_end, streams->out.promised_end);
+    if (!rest || end <= streams->out.given_end)
+        return;
+    rest->start = rest->left_end = streams->out.given_end;
+    streams->out.given_end = end;
+    connection_send(streams->connection, rest,
+                    (struct written){end - rest->start, streams->out.promised_end, {0}});
+    if (end == streams->out.promised_end)
+        forget_rest(streams);
+}
+
+/*
+ * Bytes that were not copied would cost the framing, yet a later piece of the call, or its retry,
+ * may still show them. So they are kept back until they are known to be written.
+ */
+static void give_send(struct byte_streams *streams, const struct outbound *send,
+                      struct seen_bytes seen)
+{
+    uint64_t call_end = streams->out.promised_end, end = send->start + seen.offset + seen.size;
+    end = min_size(max_size(end, max_size(streams->out.given_end, send->start + 1)), call_end);
+    if (end < call_end && (seen.size || connection_is_framed(streams->connection)) &&
+        (streams->out.rest = malloc(sizeof(*send))) != NULL) {
+        *streams->out.rest = *send;
+        streams->out.rest->cpu = NO_CPU; /* it is no call of its own */
+    } else {
+        end = call_end;
+    }
+    streams->out.given_end = end;
+    connection_send(streams->connection, send, (struct written){end - send->start, call_end, seen});
+    if (streams->out.rest && !connection_is_framed(streams->connection))
+        give_rest(streams, call_end);
+}
+
 void byte_streams_add_read(struct byte_streams *streams, const struct trace_call *call,
                            bool is_closing)
 {
     struct unread_queue *unread = &streams->in.unread;
     check_after_loss(streams, call);
     streams->out.written_end = widen(&streams->out.latest, call->written);
+    give_rest(streams, streams->out.written_end);
     uint64_t position = widen(&streams->in.latest, call->position);
     /* The position counts a FIN too. */
     uint64_t end = position - (is_closing && position == streams->in.arrived_end + 1);
@@ -161,10 +209,13 @@ void byte_streams_add_read(struct byte_streams *streams, const struct trace_call
     if (streams->context->settings->has_plain_stages)
         read.last_rtt_us = 0; /* so nothing is guessed about the far end */
     streams->called_ns = read.read_ns;
-    streams->out.promised_end = streams->out.written_end;
-    unread_stamp(unread, range, &read);
+    if (!streams->out.rest)
+        streams->out.promised_end = streams->out.written_end;
+    unread_stamp(unread, range, false, &read);
     discount_retransmits(streams, call);
     connection_set_written(streams->connection, streams->out.written_end);
+    connection_set_acknowledged(streams->connection,
+                                streams->out.written_end - call->unacknowledged);
     connection_read(streams->connection, &read, unread,
                     payloads_of_call(streams->context->payloads, call));
     unread_consume(unread, range.end);
@@ -180,11 +231,15 @@ void byte_streams_add_send(struct byte_streams *streams, const struct trace_call
     send.cache_misses = call->cache_misses;
     send.needless_retransmits = call->needless_retransmits;
     send.is_marked = is_marked(streams->context, call->mark);
-    streams->called_ns = send.call_ns;
+    give_rest(streams, send.start);
+    forget_rest(streams);
+    /* The hook fires again for each piece of a long call. */
+    if (streams->out.promised_end != send.start + call->bytes)
+        streams->called_ns = send.call_ns;
     streams->out.promised_end = send.start + call->bytes;
     discount_retransmits(streams, call);
-    connection_send(streams->connection, &send, call->bytes,
-                    payloads_of_call(streams->context->payloads, call));
+    connection_set_acknowledged(streams->connection, send.start - call->unacknowledged);
+    give_send(streams, &send, payloads_of_call(streams->context->payloads, call));
     connection_settle(streams->connection, send.call_ns);
 }
 
@@ -201,7 +256,8 @@ static void imply_send(struct byte_streams *streams, const struct trace_packet *
     if (!send.tid && !(last && last->serves && has_in(last)))
         return;
     send.last_call_ns = (int64_t)(event->middle_ns ? event->middle_ns : event->header.time_ns);
-    connection_send(streams->connection, &send, event->bytes, (struct seen_bytes){0});
+    connection_send(streams->connection, &send,
+                    (struct written){event->bytes, start + event->bytes, {0}});
 }
 
 /* Sent by another context, or after the call that wrote its first byte had returned. */
@@ -267,6 +323,7 @@ bool byte_streams_add_departure(struct byte_streams *streams, const struct trace
     if (!repeated) {
         streams->out.left_ns = now;
         streams->out.ifindex = event->ifindex;
+        give_rest(streams, end);
         imply_send(streams, event, start);
     }
     if (streams->out.left_end < end)
@@ -311,6 +368,7 @@ void byte_streams_interrupt(struct byte_streams *streams)
     connection_interrupt(streams->connection,
                          connection_serves(streams->connection) || streams->in.read_end);
     unread_drop(&streams->in.unread, streams->in.unread.count);
+    forget_rest(streams);
     streams->in.arrived_end = streams->out.left_end = 0;
     if (!connection_spans_loss(streams->connection))
         streams->in.read_end = 0;

@@ -5,6 +5,7 @@
 #include "requests/traced/calls.h"
 #include "requests/traced/messages.h"
 #include "requests/traced/packets.h"
+#include "requests/traced/payload_limits.h"
 #include "requests/traced/raw_view.h"
 #include "requests/traced/reaction.h"
 #include "requests/traced/sockets.h"
@@ -13,6 +14,8 @@
 #define RTT_IN_HOST_NS (20 * MICROSECOND)
 /* A connection that is refused sooner held nothing up. */
 #define HUNG_CONNECT_NS (500 * MILLISECOND)
+/* Framed data that lay unread for less may be a ping or a goodbye. */
+#define HUNG_READ_NS (100 * MILLISECOND)
 
 struct connection {
     const struct traffic_context *context;
@@ -21,6 +24,8 @@ struct connection {
     struct socket_calls calls;
     struct opening *opening;
     struct raw_view *raw_view;
+    struct payload_limiter limiter;
+    uint64_t acknowledged_end;
     int64_t active_ns;
     TAILQ_ENTRY(connection) by_activity;
     bool is_listed, is_used, spans_loss;
@@ -41,7 +46,7 @@ struct connections {
     uint64_t emitted;
     /* The read or send that is being added: */
     const struct inbound *read;
-    const struct unread_queue *unread;
+    struct unread_queue *unread;
     const struct outbound *send;
     bool was_taken;
 };
@@ -105,6 +110,7 @@ void connection_free(struct connection *connection)
     list(connection, false);
     request_table_free(connection->table);
     raw_view_free(connection->raw_view);
+    payload_limit_clear(&connection->limiter, connection->context->tables);
     free(connection->opening);
     free(connection);
 }
@@ -153,6 +159,14 @@ struct traced_request *connection_last_sent(const struct connection *connection)
 {
     const struct request_table *table = connection->table;
     return table ? as_traced(request_table_latest(table, local_party(connection))) : NULL;
+}
+
+bool connection_is_framed(const struct connection *connection)
+{
+    const struct traced_request *open = connection_newest(connection);
+    return connection->table &&
+           request_table_appetite(connection->table, local_party(connection)) >= APPETITE_HEADS &&
+           !(open && open->request.is_paired && !is_exact(open));
 }
 
 /* Made on demand, since many connections that the kernel reports are other processes'. */
@@ -233,8 +247,13 @@ static bool add_chunk(struct connection *connection, const struct chunk *chunk)
 {
     struct connections *connections = connection->context->connections;
     connections->was_taken = false;
-    if (table_of(connection))
-        request_table_add(connection->table, chunk);
+    if (!table_of(connection))
+        return false;
+    request_table_add(connection->table, chunk);
+    if (connection->context->settings->reads_payloads)
+        payload_limit_update(&connection->limiter, connection->context->tables,
+                             &connection->setup.key, connection->table, chunk,
+                             connections->send != NULL);
     return connections->was_taken;
 }
 
@@ -253,7 +272,7 @@ static enum crossing crossing_of(const struct connection *connection, const stru
 }
 
 static bool add_inbound(struct connection *connection, const struct inbound *read,
-                        const struct unread_queue *unread, struct seen_bytes seen)
+                        struct unread_queue *unread, struct seen_bytes seen)
 {
     struct connections *connections = connection->context->connections;
     int64_t arrived_ns = arrival_start(&read->first);
@@ -277,7 +296,7 @@ static bool add_inbound(struct connection *connection, const struct inbound *rea
 }
 
 void connection_read(struct connection *connection, const struct inbound *read,
-                     const struct unread_queue *unread, struct seen_bytes seen)
+                     struct unread_queue *unread, struct seen_bytes seen)
 {
     const struct traffic_context *context = connection->context;
     use(connection);
@@ -289,22 +308,43 @@ void connection_read(struct connection *connection, const struct inbound *read,
     }
 }
 
+/* Nobody has seen its bytes, so it is one turn, of which the matcher need not hear. */
+static void add_unread_frames(struct connection *connection, const struct inbound *unread)
+{
+    struct request_pool *pool = connection->context->pool;
+    struct request *request = unread->read_ns - unread->newest_ns < HUNG_READ_NS
+                                  ? NULL
+                                  : request_pool_get(pool, connection->calls.service, LINK_TURN);
+    if (!request)
+        return;
+    adopt(connection, as_traced(request));
+    as_traced(request)->in = *unread;
+    request->halves[CLIENT].has_data = true;
+    request->outcome = OUTCOME_PENDING;
+    request->end_ns = request->active_ns = unread->read_ns;
+    request_pool_finish(pool, request);
+}
+
 void connection_add_unread(struct connection *connection, const struct inbound *unread)
 {
     const struct traced_request *open = connection_newest(connection);
-    if (!connection->spans_loss && !(open && lacks_reply(&open->request)))
+    if (connection->spans_loss || (open && lacks_reply(&open->request)))
+        return;
+    if (connection_is_framed(connection))
+        add_unread_frames(connection, unread);
+    else
         add_inbound(connection, unread, NULL, (struct seen_bytes){0});
 }
 
 struct traced_request *connection_send(struct connection *connection, const struct outbound *send,
-                                       uint64_t size, struct seen_bytes seen)
+                                       struct written written)
 {
     const struct traffic_context *context = connection->context;
     struct chunk chunk = {
         .from = local_party(connection),
-        .range = {send->start, send->start + size},
-        .seen = &seen,
-        .seen_count = seen.size > 0,
+        .range = {send->start, send->start + written.size},
+        .seen = &written.seen,
+        .seen_count = written.seen.size > 0,
         .first_ns = send->last_call_ns,
         .last_ns = send->last_call_ns,
         .now_ns = send->last_call_ns,
@@ -313,13 +353,13 @@ struct traced_request *connection_send(struct connection *connection, const stru
          */
         .continues_write = !connection->setup.key.is_udp &&
                            connection->last_send.tid == send->tid &&
-                           connection->last_send.end == send->start + size,
+                           connection->last_send.end == written.call_end,
     };
     connection_set_written(connection, send->start);
     const struct traced_request *before = connection_last_sent(connection);
     if (before)
         chunk.pause_ns = span_length(outbound_idle(&before->out, send));
-    connection->last_send = (struct last_send){send->last_call_ns, chunk.range.end, send->tid};
+    connection->last_send = (struct last_send){send->last_call_ns, written.call_end, send->tid};
     context->connections->send = send;
     if (send->cpu != NO_CPU)
         use(connection);
@@ -333,6 +373,11 @@ void connection_set_written(struct connection *connection, uint64_t end)
 {
     if (connection->table)
         request_table_set_end(connection->table, local_party(connection), end);
+}
+
+void connection_set_acknowledged(struct connection *connection, uint64_t end)
+{
+    connection->acknowledged_end = end;
 }
 
 void connection_settle(struct connection *connection, int64_t now_ns)
@@ -349,9 +394,12 @@ static void take_read(struct connection *connection, struct traced_request *trac
     const struct connections *connections = connection->context->connections;
     const struct inbound *read = connections->read;
     struct inbound piece;
-    if (connections->unread && range.end - range.start < read->bytes) {
+    if (connections->unread &&
+        (range.end - range.start < read->bytes || (read->is_batch && is_exact(traced)))) {
         piece = *read;
-        unread_stamp(connections->unread, range, &piece);
+        if (!connections->unread->has_holes)
+            unread_consume(connections->unread, range.start);
+        unread_stamp(connections->unread, range, is_exact(traced), &piece);
         read = &piece;
     }
     inbound_add(&traced->in, read, how);
@@ -409,10 +457,14 @@ static void join(struct request *whole, const struct request *part, enum taking 
         outbound_add(&traced->out, &as_traced(part)->out, how);
 }
 
+/* A reply is kept until it is known to have arrived, since a retransmit would add to its time. */
 static bool has_left(void *owner, const struct request *request, bool surely)
 {
-    (void)owner;
-    return traced_has_left(as_traced(request), surely);
+    const struct connection *connection = owner;
+    const struct traced_request *traced = as_traced(request);
+    bool may_be_resent = traced->serves && is_exact(traced) && !connection->setup.key.is_udp &&
+                         sent_half(traced)->range.end > connection->acknowledged_end;
+    return (surely || !may_be_resent) && traced_has_left(traced, surely);
 }
 
 /* A caller that shares a CPU with its server may never see their data cross. */
@@ -464,6 +516,10 @@ void connections_advance(struct connections *connections, int64_t now_ns)
                                    quiet->active_ns <= now_ns - 4 * EVIDENCE_LAG_NS;) {
         struct request *last = request_table_newest(quiet->table);
         list(quiet, false);
+        for (struct request *closed = NULL;
+             (closed = request_table_next(quiet->table, closed)) != NULL && closed->is_closed;)
+            if (traced_has_left(as_traced(closed), true))
+                messages_prepare(quiet->context, as_traced(closed));
         if (!last || lacks_reply(last) || !traced_has_left(as_traced(last), true))
             continue;
         if (quiet->context->settings->replies_are_prompt)
@@ -484,6 +540,7 @@ void connection_end_call(struct connection *connection, int64_t now_ns)
 
 static void abandon(struct connection *connection)
 {
+    connection->acknowledged_end = UINT64_MAX;
     if (connection->table)
         request_table_abandon(connection->table);
     connection->spans_loss = false;
@@ -541,6 +598,10 @@ bool connection_expire(struct connection *connection, const struct ending *endin
     /* A log or a metric is sent like a call, but nobody waits for it. */
     bool is_call = !table || request_table_expects_replies(table);
     bool skipped = is_skipped(connection);
+    if (table && silent_ns >= SILENCE_NS && connection->acknowledged_end != UINT64_MAX) {
+        connection->acknowledged_end = UINT64_MAX;
+        request_table_settle(table);
+    }
     bool is_over = is_gone || (table && request_table_is_overdue(table, silent_ns));
     if (skipped || (is_over && connection->spans_loss))
         abandon(connection);

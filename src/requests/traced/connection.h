@@ -40,6 +40,8 @@ bool connection_is_awaited(const struct connection *connection);
 int64_t connection_active_ns(const struct connection *connection);
 /* NULL until it has data. */
 struct request_table *connection_requests(const struct connection *connection);
+/* Whether its requests are now found by a protocol's framing. */
+bool connection_is_framed(const struct connection *connection);
 /* Of its open requests; NULL if there are none. */
 struct traced_request *connection_newest(const struct connection *connection);
 /* The request that has the latest bytes that were written; NULL if it is finished. */
@@ -57,14 +59,24 @@ void connection_fail(struct connection *connection, enum outcome outcome, int64_
 void connection_add_packet(struct connection *connection, const struct trace_packet *event);
 /* A read can carry several requests, whose own packets are found in `unread`; NULL for UDP. */
 void connection_read(struct connection *connection, const struct inbound *read,
-                     const struct unread_queue *unread, struct seen_bytes seen);
+                     struct unread_queue *unread, struct seen_bytes seen);
 /* Data that nobody read is a request too, unless it is the rest of one or needs no reply. */
 void connection_add_unread(struct connection *connection, const struct inbound *unread);
+
+/* What a send call is to write, or the first part of that. */
+struct written {
+    uint64_t size;
+    uint64_t call_end; /* the position at which all of the call would end */
+    struct seen_bytes seen;
+};
+
 /* Returns the request that has the last of those bytes, if any. */
 struct traced_request *connection_send(struct connection *connection, const struct outbound *send,
-                                       uint64_t size, struct seen_bytes seen);
+                                       struct written written);
 /* The latest send call has returned, and its data ends there. */
 void connection_set_written(struct connection *connection, uint64_t end);
+/* The far end has all that was written before that position. */
+void connection_set_acknowledged(struct connection *connection, uint64_t end);
 /* Call after each read or send, and when data has left. */
 void connection_settle(struct connection *connection, int64_t now_ns);
 

@@ -78,37 +78,42 @@ void packets_add_departure(const struct traffic_context *context, struct traced_
     out->was_held |= was_held;
     out->is_marked |= is_marked(context, event->mark);
     out->left_end = sent->end_known && sent->range.end < end ? sent->range.end : end;
-    context->packets->leaving[event->skb % LEAVING_SLOTS] =
-        (struct leaving){event->skb, out->last.left_ns, ref_to(&traced->request)};
+    struct leaving *leaving = &context->packets->leaving[event->skb % LEAVING_SLOTS];
+    bool is_shared = leaving->skb == event->skb && leaving->left_ns == out->last.left_ns &&
+                     leaving->request.serial != traced->request.serial;
+    traced->same_packet = is_shared ? leaving->request : (struct request_ref){0};
+    *leaving = (struct leaving){event->skb, out->last.left_ns, ref_to(&traced->request)};
     touch(traced, &event->header);
 }
 
-/* The request whose last packet that is; NULL if there is none. */
-static struct traced_request *owner_of(const struct packets *packets, uint64_t skb)
+/* Goes through the requests whose last packet that is. Start with NULL. */
+static struct traced_request *next_owner(const struct packets *packets, uint64_t skb,
+                                         const struct traced_request *after)
 {
     const struct leaving *leaving = &packets->leaving[skb % LEAVING_SLOTS];
     struct traced_request *traced =
-        leaving->skb == skb ? as_traced(request_of(leaving->request)) : NULL;
+        leaving->skb == skb ? as_traced(request_of(after ? after->same_packet : leaving->request))
+                            : NULL;
     return traced && traced->out.last.left_ns == leaving->left_ns ? traced : NULL;
 }
 
 void packets_add_wire(const struct traffic_context *context, const struct trace_wire *event)
 {
     const struct lookups *host = context->host;
-    struct traced_request *traced = owner_of(context->packets, event->skb);
+    struct traced_request *traced = next_owner(context->packets, event->skb, NULL);
     if (!traced)
         return;
-    struct outbound *out = &traced->out;
-    out->wire =
-        host->nic_departure(host->context, event, max_i64(out->last.left_ns, out->forwarded_ns));
-    touch(traced, &event->header);
+    struct wire_stamp wire = host->nic_departure(
+        host->context, event, max_i64(traced->out.last.left_ns, traced->out.forwarded_ns));
+    for (; traced; traced = next_owner(context->packets, event->skb, traced)) {
+        traced->out.wire = wire;
+        touch(traced, &event->header);
+    }
 }
 
-void packets_add_hop(const struct traffic_context *context, const struct trace_hop *event)
+static void add_hop(const struct traffic_context *context, struct traced_request *traced,
+                    const struct trace_hop *event)
 {
-    struct traced_request *traced = owner_of(context->packets, event->skb);
-    if (context->settings->has_plain_stages || !traced)
-        return;
     struct outbound *out = &traced->out;
     struct span queueing = {(int64_t)event->queued_ns, (int64_t)event->header.time_ns};
     out->forwarded_ns = queueing.end_ns;
@@ -118,4 +123,12 @@ void packets_add_hop(const struct traffic_context *context, const struct trace_h
         out->forwarded_queueing = queueing;
     }
     touch(traced, &event->header);
+}
+
+void packets_add_hop(const struct traffic_context *context, const struct trace_hop *event)
+{
+    for (struct traced_request *traced = NULL;
+         !context->settings->has_plain_stages &&
+         (traced = next_owner(context->packets, event->skb, traced)) != NULL;)
+        add_hop(context, traced, event);
 }

@@ -55,7 +55,7 @@ struct outbound {
     uint64_t cache_misses;
     uint64_t start, last_call_start, left_end; /* stream positions */
     uint32_t tid, pid, last_tid;
-    uint32_t needless_retransmits;
+    uint16_t needless_retransmits;
     uint16_t cpu;
     uint8_t first_hold, hold; /* enum hold_reason */
     bool was_held, is_marked;
@@ -81,6 +81,7 @@ struct traced_request {
     /* Of a call whose far end is traced: the request there, and how long that took. */
     struct request_ref far_end;
     int64_t far_end_ns;
+    struct request_ref same_packet; /* another whose last packet is this one's */
     /* These are its own, and mostly NULL. */
     struct opening *opening;
     struct waits *waits;
@@ -95,6 +96,11 @@ static inline struct traced_request *as_traced(const struct request *request)
 static inline const struct half *sent_half(const struct traced_request *traced)
 {
     return &traced->request.halves[traced->serves ? SERVER : CLIENT];
+}
+
+static inline bool is_exact(const struct traced_request *traced)
+{
+    return traced->request.link == LINK_EXACT;
 }
 
 static inline bool has_out(const struct traced_request *traced)

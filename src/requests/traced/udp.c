@@ -309,7 +309,8 @@ static void add_departure(struct udp *udp, struct udp_socket *socket,
     if (sender->tid == socket->user_tid)
         sender->socket = 0;
     struct traced_request *traced = connection_send(
-        flow->connection, &send, event->bytes, payloads_of_packet(udp->context->payloads, event));
+        flow->connection, &send,
+        (struct written){event->bytes, 0, payloads_of_packet(udp->context->payloads, event)});
     if (traced)
         packets_add_departure(udp->context, traced, event, start + event->bytes, false);
     connection_settle(flow->connection, now);

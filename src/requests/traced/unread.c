@@ -27,10 +27,11 @@ void unread_drop(struct unread_queue *queue, uint32_t count)
 }
 
 /*
- * The wait is timed from the packet that ended the sender's first write in the range: later ones
- * only joined data that was already waiting.
+ * Unless it is known to be one message, the wait is timed from the packet that ended the sender's
+ * first write in the range: later ones only joined data that was already waiting.
  */
-void unread_stamp(const struct unread_queue *queue, struct byte_range range, struct inbound *read)
+void unread_stamp(const struct unread_queue *queue, struct byte_range range, bool is_one_message,
+                  struct inbound *read)
 {
     bool is_whole = false;
     read->first = read->last = (struct arrival){0};
@@ -53,7 +54,7 @@ void unread_stamp(const struct unread_queue *queue, struct byte_range range, str
             read->ends_write |= unread->is_pushed && unread->end == range.end;
             read->is_batch |= is_whole;
             read->is_marked |= unread->is_marked;
-            is_whole |= unread->is_pushed;
+            is_whole |= unread->is_pushed && !is_one_message;
         } else if (unread->fills_hole && arrival_start(&read->first)) {
             /* The range waited behind this hole until a retransmit filled it. */
             read->last = unread->arrival;

@@ -31,7 +31,11 @@ static inline struct unread *unread_at(const struct unread_queue *queue, uint32_
     return &queue->items[(queue->first + index) & (queue->capacity - 1)];
 }
 
-/* Makes `read` that of a range of the stream, with the packets that brought those bytes. */
-void unread_stamp(const struct unread_queue *queue, struct byte_range range, struct inbound *read);
+/*
+ * Makes `read` that of a range of the stream, with the packets that brought those bytes. With
+ * `is_one_message`, it cannot hold several.
+ */
+void unread_stamp(const struct unread_queue *queue, struct byte_range range, bool is_one_message,
+                  struct inbound *read);
 /* Forgets the stream's bytes before `end`. */
 void unread_consume(struct unread_queue *queue, uint64_t end);

@@ -14,6 +14,7 @@ find_library(LIBBPF_LIBRARY NAMES libbpf.a bpf
              HINTS ${WHYLATE_LIBBPF_ROOT}/lib/${CMAKE_LIBRARY_ARCHITECTURE} ${WHYLATE_LIBBPF_ROOT}/lib)
 find_library(LIBDW_LIBRARY NAMES libdw.a dw)
 find_library(LIBIBERTY_LIBRARY iberty)
+find_library(LIBLZMA_LIBRARY NAMES liblzma.a lzma)
 find_library(LIBELF_LIBRARY NAMES libelf.a elf)
 find_library(LIBZ_LIBRARY NAMES libz.a z)
 find_library(LIBZSTD_LIBRARY NAMES libzstd.a) # newer libelf.a needs it

@@ -9,7 +9,7 @@ prepare_arm64() {
         '/usr/aarch64-linux-gnu/include/stdio.h*=libc6-dev-arm64-cross' qemu-aarch64=qemu-user
     libraries=$("$scripts/debian.sh" unpack "$(debian_release)/arm64" libelf-dev libdw-dev \
         libiberty-dev zlib1g-dev libzstd-dev libpcap0.8-dev libmicrohttpd-dev libcmocka-dev \
-        libcmocka0 libnghttp2-dev)
+        liblzma-dev libcmocka0 libnghttp2-dev)
     libbpf=$(debian_release)
     [ "$libbpf" != bookworm ] || libbpf+=-backports
     libbpf=$("$scripts/debian.sh" unpack "$libbpf/arm64" libbpf-dev)

@@ -95,6 +95,7 @@ case $(readelf -h "$build/bin/whylate") in
 esac
 linked=(LIBBPF_LIBRARY=libbpf-dev LIBELF_LIBRARY=libelf-dev IMPORT_PCAP_LIBRARY=libpcap0.8-dev
     LIBZ_LIBRARY=zlib1g-dev IMPORT_ZSTD_LIBRARY=libzstd-dev LIBIBERTY_LIBRARY=libiberty-dev
+    LIBLZMA_LIBRARY=liblzma-dev
     NGHTTP2_LIBRARY=libnghttp2-dev)
 # A build goes on without a library, but a package must not quietly lack a command.
 for part in "${linked[@]}" BPF_CLANG=clang LIBDW_LIBRARY=libdw-dev \

@@ -8,9 +8,15 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 #include <zlib.h>
+#ifdef WHYLATE_HAS_LIBLZMA
+#include <lzma.h>
+#endif
 
 #include "base/order.h"
 #include "proc/eh_frame.h"
+
+#define UNPACKED_BYTES_MAX (16 * MIB)
+#define UNPACKER_BYTES_MAX (80 * MIB) /* enough for xz -9 */
 
 struct function {
     uint64_t start, size;
@@ -20,12 +26,12 @@ struct function {
 struct image {
     struct elf_file file;
     struct frame_table frames;
-    char *memory; /* the vDSO's bytes */
+    char *memory; /* the file's bytes, where it is none on disk */
     struct function *functions;
     size_t function_count;
     bool is_stripped;
     struct debug_link link;
-    struct image *debug; /* only its functions are read */
+    struct image *debug, *mini; /* only their functions are read */
 };
 
 /* Of several names for one address, the one that programmers write sorts last. */
@@ -85,6 +91,30 @@ static void read_link(struct elf_file *file, struct debug_link *link)
     memcpy(&link->checksum, (const char *)data->d_buf + room, sizeof(link->checksum));
 }
 
+/* MiniDebugInfo, as Fedora and RHEL ship: a packed ELF file that names what is not exported. */
+static void read_mini_debug_info(struct image *image)
+{
+#ifdef WHYLATE_HAS_LIBLZMA
+    const Elf_Data *packed = elf_file_read_section(
+        &image->file, elf_file_section(&image->file, ".gnu_debugdata"), ELF_T_BYTE);
+    struct image *mini = image->mini = packed ? calloc(1, sizeof(*mini)) : NULL;
+    if (!mini || !(mini->memory = malloc(UNPACKED_BYTES_MAX)))
+        return;
+    size_t taken = 0, size = 0;
+    if (lzma_stream_buffer_decode(&(uint64_t){UNPACKER_BYTES_MAX}, 0, NULL, packed->d_buf, &taken,
+                                  packed->d_size, (uint8_t *)mini->memory, &size,
+                                  UNPACKED_BYTES_MAX) != LZMA_OK)
+        size = 0;
+    char *fitted = realloc(mini->memory, size + 1);
+    mini->memory = fitted ? fitted : mini->memory;
+    if (size && elf_file_open_memory(&mini->file, mini->memory, size) &&
+        elf_file_reserve(&mini->file, size))
+        read_functions(mini, SHT_SYMTAB);
+#else
+    (void)image;
+#endif
+}
+
 static struct image *read_tables(struct image *image, bool is_open)
 {
     if (!is_open) {
@@ -96,6 +126,7 @@ static struct image *read_tables(struct image *image, bool is_open)
     if (image->is_stripped) {
         read_functions(image, SHT_DYNSYM);
         read_link(&image->file, &image->link);
+        read_mini_debug_info(image);
     }
     elf_cntl(image->file.elf, ELF_C_FDDONE);
     return image;
@@ -172,12 +203,18 @@ static void free_one(struct image *image)
 void image_free(struct image *image)
 {
     free_one(image ? image->debug : NULL);
+    free_one(image ? image->mini : NULL);
     free_one(image);
+}
+
+static size_t bytes_of_one(const struct image *image)
+{
+    return image ? image->file.bytes_used : 0;
 }
 
 size_t image_bytes(const struct image *image)
 {
-    return image ? image->file.bytes_used + (image->debug ? image->debug->file.bytes_used : 0) : 0;
+    return image ? bytes_of_one(image) + bytes_of_one(image->debug) + bytes_of_one(image->mini) : 0;
 }
 
 static uint64_t function_start(const void *functions, size_t index)
@@ -203,6 +240,8 @@ static struct code_place look_up_address(const struct image *image, uint64_t add
     const struct function *nearest = function_at(image, address);
     if (!nearest && image->debug)
         place.is_from_debug_file = (nearest = function_at(image->debug, address)) != NULL;
+    if (!nearest && image->mini)
+        place.is_from_debug_file = (nearest = function_at(image->mini, address)) != NULL;
     if (nearest) {
         place.symbol = nearest->name;
         place.function = nearest->start;

@@ -1,6 +1,7 @@
 """The stacks of overdue work, and where the names of a stripped program come from."""
 
 import http.server
+import lzma
 import re
 import shutil
 import subprocess
@@ -93,6 +94,15 @@ class Stacks(TraceCase):
             self.build(flag, "-Dscan_table=stale", "-O0")
             self.strip()
             self.assertRegex(self.traced(program=kept)[-1][-1], r"^kept\+0x")
+
+    def test_mini_debug_info_is_read_unless_it_is_cut_short(self):
+        for cut in None, -100:
+            self.build()
+            self.strip()
+            self.debug.write_bytes(lzma.compress(self.debug.read_bytes())[:cut])
+            subprocess.run(["objcopy", f"--add-section=.gnu_debugdata={self.debug}", self.program],
+                           check=True)
+            self.assertEqual([*PATH, "main"] in self.traced(), not cut)
 
     def test_debuginfod_is_asked_only_if_it_is_named_and_its_cache_always(self):
         if not shutil.which("ldconfig") or b"libdebuginfod.so.1" not in subprocess.check_output(

@@ -7,13 +7,17 @@
 #define RETRY_STATES_MAX 256
 /* From finding that a page was evicted to sleeping for it, the thread only asks for that page. */
 #define REFAULT_TO_SLEEP_NS MILLISECOND
-#define DECISION_TO_PAUSE_NS (50 * MICROSECOND)
+/* The thread can lose its CPU in between. */
+#define DECISION_TO_PAUSE_NS (10 * MILLISECOND)
 
 /* What more is known of an uninterruptible sleep. */
 struct sleep_note {
     struct span span; /* the instant at which it began */
     const char *object;
     uint8_t reason; /* if the way into the sleep settles it */
+    /* These hold instead if a timer ends it. */
+    uint8_t pause_reason;
+    const char *pause_cgroup;
 };
 
 const char *system_call_name(enum system_call call)
@@ -71,12 +75,10 @@ void sleeps_add_memory(struct activity *activity, struct thread_record *thread,
 /* Whether this wait for I/O is the one that the thread's last memory event foretold. */
 static bool is_foretold(const struct memory_stall *stall, const struct trace_sleep *event)
 {
-    int64_t since_ns = (int64_t)event->header.time_ns - stall->span.start_ns;
     enum call_sort sort = call_sort(event->call);
-    if (stall->reason == REASON_WRITEBACK)
-        return (event->header.flags & SLEEP_KILLABLE) && since_ns < DECISION_TO_PAUSE_NS;
     /* Reading ahead need not sleep, and then says nothing of a later flush. */
-    return stall->reason != REASON_NONE && sort != SORT_SYNCS && sort != SORT_FLUSHES;
+    return stall->reason != REASON_NONE && stall->reason != REASON_WRITEBACK &&
+           sort != SORT_SYNCS && sort != SORT_FLUSHES;
 }
 
 static void add_lead_in(struct thread_record *thread, int64_t slept_ns)
@@ -92,6 +94,18 @@ static void add_lead_in(struct thread_record *thread, int64_t slept_ns)
     }
 }
 
+/* The kernel pauses a thread that has dirtied too much, or cannot get back under memory.high. */
+static void note_pause(const struct thread_record *thread, struct sleep_note *note, bool is_for_io)
+{
+    const struct memory_stall *stall =
+        is_for_io ? &thread->next_stall : timeline_last(&thread->stalls);
+    if (stall && stall->reason == (is_for_io ? REASON_WRITEBACK : REASON_LIMIT) &&
+        note->span.start_ns - stall->span.end_ns < DECISION_TO_PAUSE_NS) {
+        note->pause_reason = stall->reason;
+        note->pause_cgroup = stall->cgroup;
+    }
+}
+
 void sleeps_add_note(struct activity *activity, struct thread_record *thread,
                      const struct trace_sleep *event)
 {
@@ -102,14 +116,8 @@ void sleeps_add_note(struct activity *activity, struct thread_record *thread,
         return;
     if (is_for_io && event->call == SYSCALL_NONE)
         note_major_fault(thread, now_ns);
-    /* Above memory.high, a thread that could not reclaim enough is then made to sleep. */
-    const struct memory_stall *last = timeline_last(&thread->stalls);
-    if (event->header.flags == SLEEP_KILLABLE && last && last->reason == REASON_LIMIT &&
-        now_ns - last->span.end_ns < DECISION_TO_PAUSE_NS) {
-        note->reason = REASON_LIMIT;
-        note->object = last->cgroup;
-        return;
-    }
+    if (event->header.flags & SLEEP_KILLABLE)
+        note_pause(thread, note, is_for_io);
     if (is_for_io && is_foretold(&thread->next_stall, event)) {
         note->reason = thread->next_stall.reason;
         note->object = thread->next_stall.cgroup;
@@ -148,6 +156,8 @@ static struct sleep_reason reason_in_kernel(const struct thread_record *thread,
     enum call_sort sort = call_sort(sleep->call);
     if (!note)
         return (struct sleep_reason){0};
+    if (note->pause_reason && (!wake || wake->is_waker_unseen || wake->means == WOKEN_BY_TIMER))
+        return (struct sleep_reason){note->pause_reason, note->pause_cgroup, NULL};
     if (note->reason != REASON_NONE)
         return (struct sleep_reason){note->reason, note->object, NULL};
     /* A wait for a file system's journal is not counted as I/O. */

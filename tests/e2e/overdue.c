@@ -20,7 +20,7 @@ static volatile unsigned sum;
 static long long now_us(void)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
     return now.tv_sec * 1000000LL + now.tv_nsec / 1000;
 }
 

@@ -32,17 +32,19 @@ class PlantedCase(TracedCase):
         return client
 
     def assert_named(self, client, cause, culprit, stage):
-        """Sends the requests that meet the fault, and checks the server's verdicts on them."""
+        """Sends the requests that meet the fault, and returns the server's verdicts, checked."""
         for _ in range(FAULTS):
             self.call(client, 1, FAULTY_BYTES)
             time.sleep(FAULT_SECONDS)  # or the kernel would step in for a starved server
         faulty = [message for message in of_kind(self.messages(self.trace), "served")
                   if message["bytes"] == FAULTY_BYTES]
         self.assert_blamed(faulty, "local", cause, least=FAULTS)
-        for verdict in (message["verdict"] for message in faulty):
-            if verdict and verdict["cause"] == cause:
-                self.assertRegex(verdict["culprit"] or "", culprit)
-                self.assertRegex(verdict["stage"], stage)
+        named = [message["verdict"] for message in faulty
+                 if message["verdict"] and message["verdict"]["cause"] == cause]
+        for verdict in named:
+            self.assertRegex(verdict["culprit"] or "", culprit)
+            self.assertRegex(verdict["stage"], stage)
+        return named
 
 
 class Threads(PlantedCase):

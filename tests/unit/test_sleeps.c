@@ -305,11 +305,14 @@ TEST(pauses_for_dirty_pages_and_above_a_soft_limit)
     wakes(SLEEPER, 0, WOKEN_SOMEHOW, 2000);
     memory(MEMORY_LIMIT_RECLAIMS, "db.slice", 2010);
     memory(MEMORY_GOES_ON, "", 2020);
-    blocks(SYSCALL_NONE, SLEEP_KILLABLE, "", 2021);
+    blocks(SYSCALL_NONE, SLEEP_KILLABLE, "", 2200);
     wakes(SLEEPER, 0, WOKEN_BY_TIMER, 3000);
+    blocks(SYSCALL_NONE, SLEEP_KILLABLE, "", 3010);
+    wakes(SLEEPER, HOLDER, WOKEN_BY_THREAD, 4000);
     assert_int_equal(chief(0, 1000)->reason, REASON_WRITEBACK);
     assert_slept(chief(1000, 2000), REASON_DISK, 0);
     assert_int_equal(chief(2000, 3000)->reason, REASON_LIMIT);
+    assert_int_equal(chief(3000, 4000)->reason, REASON_LOCK);
 }
 
 #define WITH_THREADS(test) cmocka_unit_test_setup_teardown(test, set_up_threads, tear_down)

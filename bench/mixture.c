@@ -97,6 +97,8 @@ static void generate(struct mixture *mixture)
         struct message message;
         message_reset(&message);
         message.origin = origin_of(mixture, i % FLOWS);
+        if (message.origin.pid == 100)
+            message.operation = (struct operation){.name = mixture->name, .status = mixture->name};
         message.start_ns = now_ns;
         message.bytes = message.reply_bytes = 64;
         message.outcome = OUTCOME_OK;

@@ -19,6 +19,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.cause }} delays {{ $value | humanizePercentage }} of {{ $labels.service }}"
+      - alert: WhylateOperationFails
+        expr: >
+          rate(whylate_operation_errors_total[5m]) / rate(whylate_operation_messages_total[5m]) > 0.05
+            and rate(whylate_operation_messages_total[5m]) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of {{ $labels.operation }} at {{ $labels.service }} fail"
       - alert: WhylateThrottled
         expr: rate(whylate_spike_excess_seconds_total{cause="throttled"}[5m]) > 0
         for: 10m

@@ -203,7 +203,7 @@ void findings_add(struct findings *findings, const struct judged *judged)
     finding->spikes++;
     finding->victims += is_victim;
     leaders_add(&finding->operations, root->operation, excess_ns);
-    leaders_add(&finding->blocked, judged->message->operation.name, is_victim);
+    leaders_add(&finding->blocked, judged->message->operation.name, is_victim ? excess_ns : 0);
     finding->unexplained += (judged->message->flags & MESSAGE_EVIDENCE_LOST) != 0;
     if (!is_victim && !repeats)
         add_own_spike(finding, judged);
@@ -298,6 +298,7 @@ static bool absorb_by_lock(struct finding *into, const struct finding *from)
     } else if (was_held_for(from, deed_of(&into->blame))) {
         into->lock_waiters += from->own_spikes;
         into->victims += from->own_spikes;
+        leaders_merge(&into->blocked, &from->operations);
     } else {
         return false;
     }

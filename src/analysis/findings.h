@@ -31,7 +31,7 @@ struct finding {
     } paths[FINDING_PATHS_MAX];
     int64_t sampled_ns;        /* of the spikes that had a stack */
     struct leaders operations; /* in which the root lay, by excess */
-    struct leaders blocked;    /* those of the victims, by count */
+    struct leaders blocked;    /* those of the victims, likewise */
 };
 
 struct root_tally {

@@ -1,40 +1,15 @@
 #include "analysis/groups.h"
 
-#include <stdlib.h>
-
 void sums_free(struct sums *sums)
 {
     for (size_t row = 0; row < GROUP_ROWS; row++)
         free(sums->rows[row]);
 }
 
-bool sums_add(struct sums *sums, size_t group, int64_t value)
-{
-    double **row = &sums->rows[group / GROUP_COLUMNS];
-    if (!*row && (*row = calloc(GROUP_COLUMNS, sizeof(double))) == NULL)
-        return false;
-    (*row)[group % GROUP_COLUMNS] += (double)value;
-    return true;
-}
-
 double sums_at(const struct sums *sums, size_t group)
 {
     const double *row = sums->rows[group / GROUP_COLUMNS];
     return row ? row[group % GROUP_COLUMNS] : 0;
-}
-
-static void widen(struct grouped_times *times, int64_t min, int64_t max, uint64_t count, double sum)
-{
-    times->min = times->count ? min_i64(times->min, min) : min;
-    times->max = max_i64(times->max, max);
-    times->count += count;
-    times->sum += sum;
-}
-
-bool grouped_add(struct grouped_times *times, int64_t ns)
-{
-    widen(times, ns, ns, 1, (double)ns);
-    return sums_add(&times->counts, group_of(ns), 1);
 }
 
 /* The first group from `group` on that has a count, or GROUP_COUNT. */
@@ -51,7 +26,7 @@ bool grouped_merge(struct grouped_times *into, const struct grouped_times *from)
         if (!sums_add(&into->counts, at, (int64_t)sums_at(&from->counts, at)))
             return false;
     if (from->count)
-        widen(into, from->min, from->max, from->count, from->sum);
+        grouped_widen(into, from->min, from->max, from->count, from->sum);
     return true;
 }
 
@@ -60,7 +35,7 @@ bool grouped_from_histogram(struct grouped_times *times, const struct histogram 
     for (struct histogram_bucket bucket = {0}; histogram_next(from, &bucket);)
         if (!sums_add(&times->counts, group_of(bucket.value), (int64_t)bucket.count))
             return false;
-    widen(times, from->min, from->max, from->count, from->sum);
+    grouped_widen(times, from->min, from->max, from->count, from->sum);
     return true;
 }
 

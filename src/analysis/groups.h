@@ -1,6 +1,8 @@
 /* Groups times that are within 0.8% of each other: a histogram in an eighth of the memory. */
 #pragma once
 
+#include <stdlib.h>
+
 #include "base/histogram.h"
 
 #define GROUP_BITS 7
@@ -24,7 +26,15 @@ static inline size_t group_of(int64_t ns)
 
 void sums_free(struct sums *sums);
 /* Each function here that returns false has run out of memory. */
-bool sums_add(struct sums *sums, size_t group, int64_t value);
+static inline bool sums_add(struct sums *sums, size_t group, int64_t value)
+{
+    double **row = &sums->rows[group / GROUP_COLUMNS];
+    if (!*row && (*row = calloc(GROUP_COLUMNS, sizeof(double))) == NULL)
+        return false;
+    (*row)[group % GROUP_COLUMNS] += (double)value;
+    return true;
+}
+
 double sums_at(const struct sums *sums, size_t group);
 
 /* Zero-initialise. */
@@ -35,7 +45,21 @@ struct grouped_times {
     struct sums counts;
 };
 
-bool grouped_add(struct grouped_times *times, int64_t ns);
+static inline void grouped_widen(struct grouped_times *times, int64_t min, int64_t max,
+                                 uint64_t count, double sum)
+{
+    times->min = times->count ? min_i64(times->min, min) : min;
+    times->max = max_i64(times->max, max);
+    times->count += count;
+    times->sum += sum;
+}
+
+static inline bool grouped_add(struct grouped_times *times, int64_t ns)
+{
+    grouped_widen(times, ns, ns, 1, (double)ns);
+    return sums_add(&times->counts, group_of(ns), 1);
+}
+
 bool grouped_merge(struct grouped_times *into, const struct grouped_times *from);
 /* From a histogram to empty times, and from times to an empty histogram. */
 bool grouped_from_histogram(struct grouped_times *times, const struct histogram *from);

@@ -12,6 +12,11 @@
 #define STREAK_SURE 8
 /* A raised median stays one episode across this many messages that are on time. */
 #define STREAK_SLACK 32
+/*
+ * Where most messages are judged by their operations, their service learns from one in this many,
+ * so long as that still fills a block within a second.
+ */
+#define THINNING 8
 /* With fewer of its kind to compare, a set-up is late only if it was provably held up this long. */
 #define SET_UPS_KNOWN_MIN 8
 #define SET_UP_HELD_NS (10 * MILLISECOND)
@@ -22,6 +27,8 @@ struct known_service {
     struct service *service;
     size_t waiting_count;
     int64_t fastest_ns;
+    bool is_thinned;
+    uint64_t offered, offered_by_operation; /* for its present block to learn from */
     struct shift_watch shift_watch;
     struct mix mix;
     struct norms norms;
@@ -122,11 +129,23 @@ static void look_for_shift(struct judge *judge, struct known_service *known)
 }
 
 static void teach_service(struct judge *judge, struct known_service *known,
-                          const struct message *message, bool spike)
+                          const struct message *message, bool spike, bool is_by_operation)
 {
+    const struct baseline *baseline = &known->norms.baseline;
     shift_watch_message(&known->shift_watch, message);
-    if (norms_learn(&known->norms, &judge->learning, message, spike))
-        look_for_shift(judge, known);
+    known->offered++;
+    known->offered_by_operation += is_by_operation;
+    /* By a hash, so that the choice cannot fall in with a rhythm of the traffic. */
+    if (known->is_thinned && hash_u64(known->offered * known->offered) > UINT32_MAX / THINNING &&
+        message->start_ns - baseline->block.start_ns < SLOW_BLOCK_NS)
+        return;
+    if (!norms_learn(&known->norms, &judge->learning, message, spike))
+        return;
+    look_for_shift(judge, known);
+    int64_t gap_ns = (message->start_ns - baseline->latest_start_ns) / (int64_t)known->offered;
+    known->is_thinned = known->offered_by_operation * 2 > known->offered &&
+                        gap_ns < SECOND / BLOCK_MESSAGES / THINNING;
+    known->offered = known->offered_by_operation = 0;
 }
 
 /* One long stall can fill a first block with the messages queued behind it: leave those out. */
@@ -296,7 +315,7 @@ static bool judge_now(struct judge *judge, const struct hearing *hearing,
     bool spike = measure(judge, hearing, message, &standard);
     bool queued = spike && find_verdict(judge, &standard, message, &verdict);
     const struct baseline *baseline = standard.baseline;
-    if (standard.own)
+    if (standard.own && !known->norms.baseline.settled)
         baseline_improvise(&known->norms.baseline, &judge->learning.rule);
     struct judged judged = {
         .message = message,
@@ -323,7 +342,7 @@ static bool judge_now(struct judge *judge, const struct hearing *hearing,
         baseline_learn_slowness(baseline, &(standard.own ? standard.own : standard.whole)->sleeps,
                                 message);
     if (!queued && !hearing->taught_service && !sets_up(message))
-        teach_service(judge, known, message, spike);
+        teach_service(judge, known, message, spike, standard.own != NULL);
     if (!queued && !hearing->taught_operation && standard.operation)
         norms_learn(standard.operation, &judge->learning, message, spike && standard.own);
     return spike;
@@ -399,7 +418,7 @@ static void teach_early(struct judge *judge, struct hearing *hearing, const stru
     if (hearing->taught_service && is_queued_early(judge, known, message))
         return;
     if (hearing->taught_service)
-        teach_service(judge, known, message, false);
+        teach_service(judge, known, message, false, false);
     if (hearing->taught_operation)
         norms_learn(operation, &judge->learning, message, false);
 }

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "analysis/operation_key.h"
 #include "base/order.h"
@@ -94,15 +95,17 @@ static struct operation_row *pool_row(struct operation_table *table, enum row_ki
 
 /* In messages: an average one that is on time weighs about 2. */
 static double weigh(const struct operation_table *table, double messages, double ns,
-                    double excess_ns)
+                    double excess_ns, double errors)
 {
     return messages +
-           table->messages * (ns / fmax(table->sum_ns, 1) + excess_ns / fmax(table->excess_ns, 1));
+           table->messages * (ns / fmax(table->sum_ns, 1) + excess_ns / fmax(table->excess_ns, 1) +
+                              errors / fmax(table->errors, 1));
 }
 
 double operation_weight(const struct operation_table *table, const struct operation_row *row)
 {
-    return weigh(table, (double)row->messages, row->totals.sum, (double)row->excess_ns);
+    return weigh(table, (double)row->messages, row->totals.sum, (double)row->excess_ns,
+                 (double)row->errors);
 }
 
 static size_t find_lightest(struct operation_table *table)
@@ -186,20 +189,23 @@ bool operation_table_add(struct operation_table *table, const struct judged *jud
     bool is_apart = message_is_apart(message);
     double ns = is_apart ? 0 : (double)message->total_ns;
     int64_t excess_ns = judged->verdict ? max_i64(judged->verdict->excess_ns, 0) : 0;
+    bool has_failed = flags & OPERATION_FAILED;
     table->messages++;
+    table->errors += has_failed;
     table->sum_ns += ns;
     table->excess_ns += (double)excess_ns;
 
     uint8_t *place = &table->places[judged->operation_key % sizeof(table->places)];
     if (*place >= table->count || table->keys[*place] != judged->operation_key)
         *place = (uint8_t)place_of(table, judged->operation_key);
-    struct operation_row *row = *place < table->count
-                                    ? table->rows[*place]
-                                    : admit(table, judged, weigh(table, 1, ns, (double)excess_ns));
+    struct operation_row *row =
+        *place < table->count
+            ? table->rows[*place]
+            : admit(table, judged, weigh(table, 1, ns, (double)excess_ns, has_failed));
     if (!row)
         return false;
     row->messages++;
-    row->errors += (flags & OPERATION_FAILED) != 0;
+    row->errors += has_failed;
     row->waits += (flags & OPERATION_WAITS) != 0;
     row->set_ups += is_apart && !(flags & OPERATION_WAITS);
     row->spikes += judged->verdict != NULL;
@@ -241,7 +247,7 @@ static int by_messages(const void *left, const void *right)
     const struct operation_row *b = *(struct operation_row *const *)right;
     if (a->kind != b->kind)
         return ORDER(a->kind, b->kind);
-    return a->messages != b->messages ? ORDER(b->messages, a->messages) : ORDER(a->key, b->key);
+    return a->messages != b->messages ? ORDER(b->messages, a->messages) : strcmp(a->name, b->name);
 }
 
 bool operation_table_finish(struct operation_table *table)

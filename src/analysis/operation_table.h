@@ -1,7 +1,8 @@
 /*
  * A service's figures for each operation, in bounded memory. When the table is full, a new name's
  * messages go to the row "(other)", until it outweighs the lightest row twice over and takes its
- * place. Weight is a share of the messages, plus a share of their time, plus one of their excess.
+ * place. Its weight is the sum of its shares of the messages, their time, their excess and the
+ * errors.
  */
 #pragma once
 
@@ -40,7 +41,7 @@ struct operation_table {
     size_t count, named_count;
     struct operation_row *rows[OPERATION_ROWS_MAX]; /* the busiest first, once finished */
     size_t *all_named;                              /* the count over all services */
-    double messages, sum_ns, excess_ns;
+    double messages, sum_ns, excess_ns, errors;
     uint64_t refused; /* messages whose names had no row */
     double lightest;  /* the weight of the lightest row, lately */
     uint64_t keys[OPERATION_ROWS_MAX];

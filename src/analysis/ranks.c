@@ -4,8 +4,12 @@
 
 /* A loop of fixed length becomes vector code at any compiler's usual settings. */
 #define CHUNK 64
-/* Near the golden section of RANKED_MAX, so that values in order give good pivots too. */
-#define STRIDE 633
+/*
+ * A prime above any count, so that every value is reached. In a full block it comes near the golden
+ * section, so that values in order give good pivots too.
+ */
+#define STRIDE 1657
+#define FEW 8 /* one in this many */
 /* A float holds every whole number below this. */
 #define FLOAT_EXACT (1 << 24)
 
@@ -24,25 +28,47 @@ static inline void split_at(const float *values, size_t count, float pivot, stru
     split->through += through;
 }
 
-/* Counting every value for each pivot is several times faster than moving some of them. */
+static struct split split_all(const float *values, size_t count, float pivot)
+{
+    struct split split = {0};
+    size_t done = 0;
+    for (; done + CHUNK <= count; done += CHUNK)
+        split_at(values + done, CHUNK, pivot, &split);
+    split_at(values + done, count - done, pivot, &split);
+    return split;
+}
+
+/* Counting values for each pivot is faster than moving them, until few are left in the running. */
 float percentile_of_floats(const float *values, size_t count, size_t percent)
 {
-    size_t rank = (count * percent + 99) / 100 - 1;
+    float left[RANKED_MAX];
+    size_t rank = (count * percent + 99) / 100 - 1, first = 0, end = count;
     float low = -INFINITY, high = INFINITY;
-    for (size_t at = 0;; at = (at + STRIDE) % RANKED_MAX) {
-        if (at >= count || values[at] <= low || values[at] >= high)
+    for (size_t at = 0;; at = (at + STRIDE) % count) {
+        float pivot = values[at];
+        if (pivot <= low || pivot >= high)
             continue;
-        struct split split = {0};
-        size_t done = 0;
-        for (; done + CHUNK <= count; done += CHUNK)
-            split_at(values + done, CHUNK, values[at], &split);
-        split_at(values + done, count - done, values[at], &split);
-        if (rank < split.below)
-            high = values[at];
-        else if (rank >= split.through)
-            low = values[at];
-        else
-            return values[at];
+        struct split split = split_all(values, count, pivot);
+        if (rank < split.below) {
+            high = pivot;
+            end = split.below;
+        } else if (rank >= split.through) {
+            low = pivot;
+            first = split.through;
+        } else {
+            return pivot;
+        }
+        if ((end - first) * FEW > count)
+            continue;
+        size_t kept = 0;
+        for (size_t i = 0; i < count; i++) {
+            float value = left[kept] = values[i];
+            kept += (value > low) & (value < high);
+        }
+        values = left;
+        count = end = kept;
+        rank -= first;
+        first = 0;
     }
 }
 

@@ -82,17 +82,6 @@ void buffer_string(struct buffer *buffer, const char *text)
     buffer_puts(buffer, text);
 }
 
-struct cursor cursor_take(struct cursor *cursor, uint64_t size)
-{
-    if (size > cursor_left(cursor)) {
-        cursor->failed = true;
-        return (struct cursor){.at = cursor->end, .end = cursor->end, .failed = true};
-    }
-    struct cursor part = cursor_over(cursor->at, (size_t)size);
-    cursor->at += size;
-    return part;
-}
-
 void cursor_string(struct cursor *cursor, char *text, size_t capacity)
 {
     struct cursor part = cursor_take(cursor, cursor_varint(cursor));

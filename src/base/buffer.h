@@ -98,7 +98,17 @@ static inline int64_t cursor_signed(struct cursor *cursor, int64_t limit)
 }
 
 /* The next `size` bytes, as a cursor of their own. */
-struct cursor cursor_take(struct cursor *cursor, uint64_t size);
+static inline struct cursor cursor_take(struct cursor *cursor, uint64_t size)
+{
+    if (size > cursor_left(cursor)) {
+        cursor->failed = true;
+        return (struct cursor){.at = cursor->end, .end = cursor->end, .failed = true};
+    }
+    struct cursor part = cursor_over(cursor->at, (size_t)size);
+    cursor->at += size;
+    return part;
+}
+
 /* Reads what buffer_string wrote, cut to fit `text`. */
 void cursor_string(struct cursor *cursor, char *text, size_t capacity);
 

@@ -9,9 +9,8 @@
 static void remember(struct criteria *criteria, const char *option, const char *value)
 {
     size_t length = strlen(criteria->text);
-    const char *quote = strpbrk(value, " *?()") ? "'" : "";
-    snprintf(criteria->text + length, sizeof(criteria->text) - length, "%s--%s %s%s%s",
-             length ? " " : "", option, quote, value, quote);
+    snprintf(criteria->text + length, sizeof(criteria->text) - length, "%s--%s %s",
+             length ? " " : "", option, value);
 }
 
 static int set_moment(struct criteria *criteria, struct moment *moment, const char *option,

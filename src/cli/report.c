@@ -114,7 +114,7 @@ static void on_message(void *context, const struct judged *judged, const struct 
         tails_add(&report->overview.tails, judged);
 
     if (report->to_explain == EXPLAIN_TRACED && so_far->messages <= TRACED_LISTED)
-        line_judged(&(struct terminal){.out = &report->traced_lines}, judged, 0);
+        line_in_trace(&(struct terminal){.out = &report->traced_lines}, judged);
     if (is_chosen(judged, report))
         choose(report, judged, so_far, elapsed_ns);
     if (report->roots && judged->verdict && !verdict_root_number(judged->verdict, 0))
@@ -300,7 +300,8 @@ static int run(struct arguments *arguments)
     settings->watcher = (struct watcher){
         .context = &report,
         .record = on_record,
-        .message = on_message,
+        .message =
+            report.to_explain || report.html_path || report.tail_percent > 0 ? on_message : NULL,
         .finish = finish,
         .replaces_summary = report.to_explain || html_is_on_stdout(&report) ||
                             (settings->json && report.tail_percent > 0),

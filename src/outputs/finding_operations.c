@@ -7,6 +7,7 @@
 #define NEARLY_ALL 90
 #define MOST 51
 #define NAMES_SHOWN 2
+#define LISTED_COLUMNS 40
 
 /* What comes from outside the request hits whichever is under way, and that one is not to blame. */
 const char *finding_operation(const struct finding *finding)
@@ -62,7 +63,7 @@ void finding_put_names(struct buffer *out, const struct leaders *leaders)
         return;
     for (size_t i = 0; i < count; i++) {
         buffer_puts(out, i ? " and " : are_all ? " (" : " (mostly ");
-        put_name(out, leaders->each[i].name);
+        buffer_puts(out, shorten_operation(leaders->each[i].name, LISTED_COLUMNS).text);
     }
     buffer_puts(out, ")");
 }

@@ -164,11 +164,12 @@ static void put_known(struct buffer *out, const struct finding *finding,
     if (behind)
         buffer_printf(out, ", and %s %s waited behind it", format_count(behind).text,
                       noun(summary, behind));
-    finding_put_names(out, &finding->blocked);
     if (finding->lock_waiters)
         buffer_printf(out, ", and %s %s waited for a lock that was held meanwhile",
                       format_count(finding->lock_waiters).text,
                       noun(summary, finding->lock_waiters));
+    if (!(cause_info(finding->blame.cause)->traits & CAUSE_OUTSIDE))
+        finding_put_names(out, &finding->blocked);
     if (finding->workers)
         buffer_printf(out, ", with %s workers busy", line_all(finding->workers).text);
 }

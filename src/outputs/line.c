@@ -202,6 +202,20 @@ void line_judged(const struct terminal *terminal, const struct judged *judged, i
     end_line(terminal);
 }
 
+void line_in_trace(const struct terminal *terminal, const struct judged *judged)
+{
+    const struct message *message = judged->message;
+    start_line(terminal, INK_PLAIN, judged->number,
+               message_has_total(message) ? format_duration(message->total_ns).text : "-", 0);
+    buffer_printf(terminal->out, "  %s  %s ", judged->verdict ? "✗" : "✓",
+                  kind_info(message->origin.kind)->name);
+    put_plain(terminal->out, message->origin.service ? message->origin.service : "");
+    put_operation(terminal->out, &message->operation);
+    if (judged->verdict)
+        buffer_printf(terminal->out, "  %s", cause_info(judged->verdict->main.cause)->name);
+    end_line(terminal);
+}
+
 void line_packet(const struct terminal *terminal, const struct packet *packet)
 {
     struct buffer *out = terminal->out;

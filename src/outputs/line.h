@@ -10,7 +10,9 @@
 void line_message(const struct terminal *terminal, uint64_t number, int64_t total_ns,
                   const struct operation *operation, const struct verdict *verdict,
                   int64_t counter_hz);
-/* The same, but it marks a message that is guessed or has no time. */
+/* Says where it was, as one of several tiers' messages, and only the cause of a spike. */
+void line_in_trace(const struct terminal *terminal, const struct judged *judged);
+/* As line_message(), but it marks a message that is guessed or has no time. */
 void line_judged(const struct terminal *terminal, const struct judged *judged, int64_t counter_hz);
 /* The words after the cross, with no line end. */
 void line_verdict(struct buffer *out, const struct verdict *verdict, int64_t counter_hz);

@@ -6,7 +6,7 @@
 #include "outputs/text.h"
 
 #define ROWS_SHOWN 10
-#define NAME_CELL_MIN 12
+#define NAME_CELL_MIN 9
 
 static const char *title_of(const struct operation_row *row)
 {
@@ -77,12 +77,12 @@ void operations_report(const struct terminal *terminal, const struct service_sum
         return;
     struct grid_column columns[] = {COLUMN_APART("operation", NAME_CELL_MIN),
                                     COLUMN_RIGHT("count", 7),
-                                    COLUMN_RIGHT("p50", 9),
-                                    COLUMN_RIGHT("p99", 9),
-                                    COLUMN_RIGHT("max", 9),
-                                    COLUMN_RIGHT("errors", 7),
-                                    COLUMN_RIGHT("spikes", 7),
-                                    COLUMN_RIGHT("slowest 1%", 11),
+                                    COLUMN_TIME("p50"),
+                                    COLUMN_TIME("p99"),
+                                    COLUMN_TIME("max"),
+                                    COLUMN_RIGHT("errors", 8),
+                                    COLUMN_RIGHT("spikes", 8),
+                                    COLUMN_RIGHT("slowest 1%", 12),
                                     {0}};
     for (size_t i = 0; i < table->count; i++) {
         column_fit(&columns[1], format_count(table->rows[i]->messages).text, 2);

@@ -189,9 +189,8 @@ static void put_service(const struct terminal *terminal, const struct summary *s
                       plural(service->set_ups, "set-up", "set-ups"));
     buffer_puts(out, "\n");
     if (service->waits)
-        buffer_printf(out, "%s of them %s by design, and %s in no figure of the service\n",
-                      format_count(service->waits).text, plural(service->waits, "waits", "wait"),
-                      plural(service->waits, "is", "are"));
+        buffer_printf(out, "%s of them %s by design, which these times leave out\n",
+                      format_count(service->waits).text, plural(service->waits, "waits", "wait"));
     if (service->untimed)
         buffer_printf(out, "%s only one stamp, and so no time\n", describe_untimed(service).text);
     if (!summary_only_service(summary)) {
@@ -249,7 +248,8 @@ static void put_spike_count(const struct terminal *terminal, const struct summar
         buffer_printf(out, ", in %s %s", format_count(summary->episodes).text,
                       plural(summary->episodes, "episode", "episodes"));
     if (only) {
-        buffer_puts(out, terminal->columns >= 100 ? " (" : "\n(");
+        buffer_puts(out,
+                    terminal->columns >= 100 && !has_thresholds_by_operation(only) ? " (" : "\n(");
         put_threshold(out, only, &summary->rule);
         buffer_puts(out, ")");
     }

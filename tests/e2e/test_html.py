@@ -68,7 +68,8 @@ class Html(MixtureCase):
         self.assertRegex(browser.texts("h1")[0],
                          rf"^{summary['spikes']} of 3,000 requests served were late, and for \d+% "
                          rf"of the delay another task had the CPU .*{re.escape(NAME)} \(pid 812\)")
-        for selector in "title", "#subject", "#spike-title", "#causes", "#facts", "#blind-spots":
+        for selector in ("title", "#subject", "#spike-title", "#causes", "#facts", "#blind-spots",
+                         "#operations", "#operation", "#spikes", "#waterfall"):
             self.assertIn(NAME, browser.texts(selector)[0])
         self.assertEqual((browser.texts("img"), len(browser.texts("script"))), ([], 3))
         self.assertEqual(browser.texts("#causes tbody td:last-child"),
@@ -185,7 +186,8 @@ class Html(MixtureCase):
         expected = Counter()
         for message in self.export(recording):
             verdict = message["verdict"]
-            expected["messages", f"spike: {verdict['cause']}" if verdict else "request served"] += 1
+            parts = verdict and f"spike: {verdict['cause']}", message["operation"]
+            expected["messages", ", ".join(filter(None, parts)) or "request served"] += 1
             expected.update(("stages", stage["name"]) for stage in message["stages"])
             expected.update(("evidence", piece["cause"]) for piece in message["evidence"])
         self.assertEqual(dict(found), dict(expected))

@@ -76,11 +76,17 @@ class Monitor(TraceCase):
                                 "static_configs": [{"targets": ["%s:%d" % ADDRESS]}]}]}))
         self.spawn("prometheus", f"--config.file={settings}", f"--web.listen-address={PROMETHEUS}",
                    f"--storage.tsdb.path={self.directory / 'data'}", stderr=subprocess.DEVNULL)
-        self.spiky(50)
+        for number in range(50):
+            self.ends[0].sendall(b"*2\r\n$3\r\nGET\r\n$1\r\nk\r\n")
+            self.ends[1].recv(100)
+            time.sleep(0.002 * (number % 10 > 6))
+            self.ends[1].sendall(b"-ERR no\r\n" if number % 10 == 0 else b"$1\r\nv\r\n")
+            self.ends[0].recv(100)
         wait_until(lambda: {each["metric"]["kind"]: each["value"][1] for each in query(
             "whylate_message_duration_seconds_count")} == {"served": "50", "called": "50"},
             "Prometheus to count every message")
         self.assertTrue(query('whylate_spikes_total{kind="served", cause="app_sleep"} > 0'))
+        self.assertEqual(len(query('whylate_operation_errors_total{operation="GET"} == 5')), 2)
         subprocess.run(["promtool", "check", "metrics"], input=scrape(), text=True, check=True)
         dashboard = json.loads((PACKAGING / "dashboard.json").read_text())
         for target in (target for panel in dashboard["panels"] for target in panel["targets"]):

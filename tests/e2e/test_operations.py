@@ -26,19 +26,17 @@ def capture(sort_factor=1):
     return pcap(talk.packets)
 
 
-class OperationsCase(Case):
+def rows(summary):
+    return {row["name"]: row for row in summary["services"][0]["operations"]}
+
+
+class Operations(Case):
     def imported(self, *options, **shape):
         self.capture, recording = self.path(".pcap"), self.path()
         self.capture.write_bytes(capture(**shape))
         self.first = self.whylate("import", self.capture, "-o", recording, "--json", *options)
         return recording
 
-
-def rows(summary):
-    return {row["name"]: row for row in summary["services"][0]["operations"]}
-
-
-class Operations(OperationsCase):
     def test_each_has_its_figures_and_only_the_rare_slow_one_is_late(self):
         recording = self.imported()
         summary = self.report(recording, "--fail-if", "max<30ms,max>50ms")
@@ -65,7 +63,8 @@ class Operations(OperationsCase):
             self.assertEqual({key: fields[key] for key in wanted}, wanted)
         self.assertIn("INCR (redis), status WRONGTYPE, failed",
                       self.whylate("report", recording, "--explain", str(message["number"])).out)
-        self.assertIn("✓  INCR (failed: WRONGTYPE)", self.whylate("report", recording, "--each").out)
+        self.assertIn("✓  INCR (failed: WRONGTYPE)",
+                      self.whylate("report", recording, "--each").out)
 
     def test_filters_pick_by_name_and_suggest_one(self):
         recording = self.imported("--ignore", "GET", "--ignore", "SO...")
@@ -79,6 +78,24 @@ class Operations(OperationsCase):
                       self.whylate("report", recording, "--trace-id", "ab" * 16, code=1).err)
         for bad in "0" * 32, "ab" * 15, "ab" * 16 + "x", "00-" + "ab" * 16, "-":
             self.whylate("report", recording, "--trace-id", bad, code=2)
+
+    def test_a_trace_id_finds_its_request(self):
+        talk = Conversation(server_port=80).open()
+        for trace, span, took in (1, 1, 100), (2, 1, 100), (2, 2, 900), (3, 1, 5000):
+            talk.send(0, 50, f"GET / HTTP/1.1\r\nHost: a\r\ntraceparent: 00-{trace:032x}-"
+                      f"{span:016x}-01\r\n\r\n".encode())
+            talk.send(1, took, b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+        path, recording = self.path(".pcap"), self.path()
+        path.write_bytes(pcap(talk.packets))
+        self.whylate("import", path, "-o", recording)
+        for given, number in (f"{2:032x}", 3), (f"traceparent: 00-{2:032x}-{1:016x}-01", 2):
+            found = self.report(recording, "--trace-id", given)
+            self.assertEqual((found["number"], found["trace_id"]), (number, f"{2:032x}"))
+        self.assertIn("2 messages have this trace id",
+                      self.whylate("report", recording, "--trace-id", f"{2:032x}").out)
+        self.assertEqual([m["span_id"] for m in self.export(recording, "--trace-id", f"{2:032x}")],
+                         [f"{1:016x}", f"{2:016x}"])
+        self.whylate("report", recording, "--trace-id", f"{4:032x}", code=1)
 
     def test_diff_names_the_operation_that_changed(self):
         runs = self.imported(), self.imported(sort_factor=1.3)

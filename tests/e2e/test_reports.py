@@ -128,8 +128,8 @@ class Reports(MixtureCase):
 
     def test_names_stay_text_in_csv(self):
         text = self.whylate("export", self.recording, "--format", "csv", "--to", "1us").out
-        self.assertEqual([row["service"] for row in csv.DictReader(text.splitlines())],
-                         ["'" + NAME])
+        self.assertEqual([(row["service"], row["operation"], row["status"])
+                          for row in csv.DictReader(text.splitlines())], [("'" + NAME,) * 3])
 
     def test_perfetto_slices_are_exact_and_never_overlap(self):
         trace = json.loads(self.whylate("export", self.recording, "--format", "perfetto").out)

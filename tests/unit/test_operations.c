@@ -24,7 +24,7 @@ static struct run {
     struct buffer out;
     struct message message;
     uint64_t seed, verdict_hash;
-    int64_t now_ns, planted, caught, unforeseen;
+    int64_t now_ns, gap_ns, planted, caught, unforeseen;
     uint16_t port;
     uint64_t parents[8];
 } * run;
@@ -60,6 +60,7 @@ static int set_up(void **state __attribute__((unused)))
 {
     run = must(calloc(1, sizeof(*run)));
     run->now_ns = SECOND;
+    run->gap_ns = 200 * US;
     run->names = must(names_new());
     run->summary.rule = RULE_DEFAULT;
     run->judge = must(judge_new(&RULE_DEFAULT, &run->summary.table,
@@ -104,7 +105,7 @@ static void submit(void)
 {
     run->message.sequence = !judge_may_be_spike(run->judge, &run->message);
     sink_message(&sink, &run->message);
-    run->now_ns += 200 * US;
+    run->now_ns += run->gap_ns;
 }
 
 static void give(const char *name, int64_t ns, unsigned flags)
@@ -140,6 +141,12 @@ static const struct service_summary *finish(void)
     return run->summary.services[0];
 }
 
+static void finish_with_only_the_planted_late(void)
+{
+    finish();
+    assert_int_equal(run->summary.spikes, run->planted);
+}
+
 static const struct operation_row *row(const char *name)
 {
     const struct operation_table *table = run->summary.services[0]->operations;
@@ -160,7 +167,7 @@ TEST(a_common_operation_is_late_for_itself)
             plant("GET", 5 * FAST, 0);
             plant("SORT", 3 * SLOW, 0);
         }
-        assert_int_equal(finish()->spikes, run->planted);
+        finish_with_only_the_planted_late();
         assert_true(row("GET")->threshold_ns < 2 * FAST && row("SORT")->threshold_ns > SLOW);
     }
 }
@@ -174,6 +181,18 @@ TEST(a_rare_operation_is_late_for_its_service)
         assert_int_equal(row("SORT")->spikes, row("SORT")->messages);
         assert_int_equal(row("GET")->spikes, 0);
     }
+}
+
+TEST(a_busy_service_still_learns_its_own_level_for_its_rare_operations)
+{
+    run->gap_ns = 20 * US;
+    for (int64_t usual = SLOW; usual >= FAST; usual /= 5) {
+        for (int i = 0; i < 100000; i++)
+            give(i % 8 ? "GET" : "SET", usual, 0);
+        give("PING", usual, 0);
+        plant("KEYS", 2 * usual, 0);
+    }
+    finish_with_only_the_planted_late();
 }
 
 TEST(an_operation_at_a_tenth_keeps_to_its_own_baseline)
@@ -199,7 +218,7 @@ TEST(a_new_phase_of_traffic_makes_no_spikes)
             give(names[phase], times[phase], 0);
         plant(names[phase], 4 * times[phase], 0);
     }
-    assert_int_equal(finish()->spikes, run->planted);
+    finish_with_only_the_planted_late();
 }
 
 TEST(an_operation_that_joins_the_mix_makes_no_spikes_but_a_brief_burst_does)
@@ -210,7 +229,7 @@ TEST(an_operation_that_joins_the_mix_makes_no_spikes_but_a_brief_burst_does)
     mix(20000, 0);
     mix(20000, 50);
     plant("GET", 5 * FAST, 0);
-    assert_int_equal(finish()->spikes, run->planted);
+    finish_with_only_the_planted_late();
 }
 
 TEST(an_incident_of_one_operation_is_not_learned_and_is_one_episode)
@@ -220,7 +239,7 @@ TEST(an_incident_of_one_operation_is_not_learned_and_is_one_episode)
         plant("GET", 10 * FAST, 0);
         give("SORT", SLOW, 0);
     }
-    assert_int_equal(finish()->spikes, run->planted);
+    finish_with_only_the_planted_late();
     assert_int_equal(run->summary.episodes, 1);
 }
 
@@ -430,6 +449,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CASE(a_common_operation_is_late_for_itself),
         CASE(a_rare_operation_is_late_for_its_service),
+        CASE(a_busy_service_still_learns_its_own_level_for_its_rare_operations),
         CASE(an_operation_at_a_tenth_keeps_to_its_own_baseline),
         CASE(a_new_phase_of_traffic_makes_no_spikes),
         CASE(an_operation_that_joins_the_mix_makes_no_spikes_but_a_brief_burst_does),

@@ -100,7 +100,12 @@ function listSpikes() {
       "div",
       { id: `spike-${spike.number}`, role: "option" },
       element("b", { class: "number" }, `+${duration(spike.excess)}`),
-      element("span", {}, ...causeLabel(spike.cause, spike.culprit), spike.operation ? ` · ${spike.operation}` : ""),
+      element(
+        "span",
+        {},
+        ...causeLabel(spike.cause, spike.culprit),
+        spike.operation ? ` · ${spike.operation}` : "",
+      ),
       element("span", { class: "note" }, duration(spike.at)),
     );
     option.onclick = () => choose(spike);
@@ -284,7 +289,12 @@ function listen() {
   byId("filters").oninput = () => {
     const typed = (id) => (byId(id).value ? Math.round(byId(id).value * 1e9) : null);
     const flow = byId("flow").value.replace(/\s/g, "");
-    Object.assign(state, { flow, operation: byId("operation").value, from: typed("from"), to: typed("to") });
+    Object.assign(state, {
+      flow,
+      operation: byId("operation").value,
+      from: typed("from"),
+      to: typed("to"),
+    });
     applyFilters();
   };
   let width = innerWidth;

@@ -149,7 +149,10 @@ function showFigures(service, view) {
 function operationTable(operations) {
   const time = (ns) => (ns === null ? "" : duration(ns));
   const rows = operations.map((row) => [
-    [row.name === null ? "(no name)" : row.name, element("div", { class: "note" }, ROLES[row.role] || "")],
+    [
+      row.name === null ? "(no name)" : row.name,
+      element("div", { class: "note" }, ROLES[row.role] || ""),
+    ],
     `${row.complete ? "" : "≥ "}${count(row.messages)}`,
     ...["p50", "p99", "max"].map((key) => time(row.total_ns[key])),
     count(row.errors),

@@ -13,6 +13,7 @@
 #define MSG_SOCK_DEVMEM 0x2000000
 #define IOVECS_MAX 256
 #define SHORT_PIECE 256
+#define MIDDLING_PIECE 1280
 #define BATCH_READER_SLOTS 1024
 #define LONG_SEND_SLOTS 4096
 
@@ -60,6 +61,7 @@ static struct long_send {
  */
 #define FROM_PACKET (1ULL << 32)
 #define FROM_USERS_LIST (1ULL << 33)
+#define PAST_LANE (1ULL << 34)
 /* and the offsets in a call's data at which to start and stop go together. */
 #define PART(start, end) ((uint64_t)(start) << 32 | (uint32_t)(end))
 
@@ -83,15 +85,27 @@ INLINE int piece_fill(struct trace_payload *piece, uint64_t now, uint64_t source
     return failed ? COPY_STOPPED : 0;
 }
 
-/* Other events matter more, so bytes leave room for them: at 5/8 the reader stops giving way. */
-INLINE struct trace_payload *reserve_piece(uint64_t size)
+/* `room` is a constant. Other events matter more, so bytes leave some of the ring to them. */
+INLINE int copy_to_ring(uint64_t now, uint64_t source, uint64_t address, uint32_t offset,
+                        uint64_t size, uint32_t room)
 {
     void *ring = ring_of(bpf_get_smp_processor_id());
+    uint32_t eighths = room > SHORT_PIECE ? 6 : 7;
     if (!ring || bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) >
-                     bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) / 8 * (size > SHORT_PIECE ? 5 : 7))
-        return 0;
-    return size > SHORT_PIECE ? bpf_ringbuf_reserve(ring, PAYLOAD_EVENT_BYTES(PAYLOAD_PIECE_MAX), 0)
-                              : bpf_ringbuf_reserve(ring, PAYLOAD_EVENT_BYTES(SHORT_PIECE), 0);
+                     bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) / 8 * eighths)
+        return COPY_STOPPED;
+    struct trace_payload *piece = bpf_ringbuf_reserve(ring, PAYLOAD_EVENT_BYTES(room), 0);
+    if (!piece)
+        return COPY_STOPPED;
+    int stopped = piece_fill(piece, now, source, address, offset, size);
+    bpf_ringbuf_submit(piece, BPF_RB_NO_WAKEUP);
+    return COPIED_TO_RING | stopped;
+}
+
+/* Once a piece is in the ring, the rest must follow it there, to stay in order. */
+INLINE uint64_t source_after(uint64_t source, int copied)
+{
+    return source | (uint64_t)(copied & COPIED_TO_RING) * (PAST_LANE / COPIED_TO_RING);
 }
 
 /* Returns enum copied. A piece in a lane is dated so that it comes before any in a ring. */
@@ -104,26 +118,19 @@ __attribute__((noinline)) int copy_piece(uint64_t now, uint64_t source, uint64_t
     uint32_t bytes = PAYLOAD_EVENT_BYTES(size);
     uint32_t spare = size > SHORT_PIECE ? config.lane_pages * LANE_PAGE_BYTES / 2 : 0;
     struct trace_payload *piece =
-        config.lane_pages ? lane_enter(&cpu->lane, bpf_get_smp_processor_id(), bytes + spare, bytes)
-                          : 0;
+        config.lane_pages && !(source & PAST_LANE)
+            ? lane_enter(&cpu->lane, bpf_get_smp_processor_id(), bytes + spare, bytes)
+            : 0;
     if (piece) {
         int stopped = piece_fill(piece, now - 1, source, address, offset, size);
         lane_leave(&cpu->lane, bytes);
         return COPIED_TO_LANE | stopped;
     }
-    /* Apart, so that the verifier sees that each size fits what was reserved. */
-    int stopped;
-    if (size <= SHORT_PIECE) {
-        if (!(piece = reserve_piece(SHORT_PIECE)))
-            return COPY_STOPPED;
-        stopped = piece_fill(piece, now, source, address, offset, size);
-    } else {
-        if (!(piece = reserve_piece(PAYLOAD_PIECE_MAX)))
-            return COPY_STOPPED;
-        stopped = piece_fill(piece, now, source, address, offset, size);
-    }
-    bpf_ringbuf_submit(piece, BPF_RB_NO_WAKEUP);
-    return COPIED_TO_RING | stopped;
+    if (size <= SHORT_PIECE)
+        return copy_to_ring(now, source, address, offset, size, SHORT_PIECE);
+    if (size <= MIDDLING_PIECE)
+        return copy_to_ring(now, source, address, offset, size, MIDDLING_PIECE);
+    return copy_to_ring(now, source, address, offset, size, PAYLOAD_PIECE_MAX);
 }
 
 /* `origin` is where the call's first byte would be. */
@@ -135,7 +142,7 @@ __attribute__((noinline)) int copy_buffer(uint64_t now, uint64_t source, uint64_
 #pragma clang loop unroll(disable)
     for (int i = 0; i < PAYLOAD_CALL_MAX / PAYLOAD_PIECE_MAX && at < end; i++) {
         uint32_t size = end - at < PAYLOAD_PIECE_MAX ? end - at : PAYLOAD_PIECE_MAX;
-        copied |= copy_piece(now, source, origin + at, at, size);
+        copied |= copy_piece(now, source_after(source, copied), origin + at, at, size);
         if (copied & COPY_STOPPED)
             break;
         at += size;
@@ -169,7 +176,8 @@ __attribute__((noinline)) int copy_iovecs(uint64_t now, uint64_t source, uint64_
     int copied = 0;
 #pragma clang loop unroll(disable)
     for (int i = 0; i < IOVECS_MAX && at < (uint32_t)part && !(copied & COPY_STOPPED); i++) {
-        uint64_t result = copy_iovec(now, source, list + i * 2 * sizeof(uint64_t), part, at);
+        uint64_t result = copy_iovec(now, source_after(source, copied),
+                                     list + i * 2 * sizeof(uint64_t), part, at);
         copied |= result & 0xff;
         at += result >> 8;
     }

@@ -303,11 +303,14 @@ static void add_to_requests(struct byte_streams *streams, const struct trace_pac
     for (bool all_left = !repeated; table && (request = request_table_next(table, request));) {
         const struct half *sent = sent_half(as_traced(request));
         bool has_left = sent->end_known && sent->range.end <= packet.start;
+        struct traced_request *traced = as_traced(request);
+        if (has_left && is_exact(traced) && traced->out.left_end < sent->range.end)
+            traced->out.left_unseen = true;
         all_left &= has_left;
         if (all_left && request->whole.serial)
             streams->out.left_part = ref_to(request);
         if (sent->has_data && sent->range.start < packet.end && !has_left)
-            add_to_request(streams, as_traced(request), event, packet, repeated);
+            add_to_request(streams, traced, event, packet, repeated);
     }
 }
 

@@ -436,6 +436,8 @@ static void void_verdict(struct message *message)
 static uint64_t bytes_left(const struct traced_request *traced)
 {
     const struct half *sent = sent_half(traced);
+    if (traced->out.left_unseen)
+        return sent->bytes;
     uint64_t of_others = sent->range.end - sent->range.start - sent->bytes;
     uint64_t passed = traced->out.left_end - traced->out.start;
     return sent->has_data && traced->out.first.left_ns && passed > of_others ? passed - of_others
@@ -487,7 +489,8 @@ bool stages_explain(const struct holders *holders, const struct traced_request *
         add_resend(&build);
     }
     /* Data that never left waited in the transport to the end. */
-    if (has_out(traced) && !traced->out.first.left_ns && kind != KIND_CALLED)
+    if (has_out(traced) && !traced->out.first.left_ns && !traced->out.left_unseen &&
+        kind != KIND_CALLED)
         local_stamp(&build, STAGE_TX_TRANSPORT, max_i64(traced->request.end_ns, build.now_ns));
     add_nic_bounds(traced, message);
     if (activity_lost_events(holders->activity, message->start_ns, message_end(message)))

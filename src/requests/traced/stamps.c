@@ -84,6 +84,7 @@ void outbound_add(struct outbound *out, const struct outbound *more, enum taking
     out->last_call_start = more->last_call_start;
     out->resent_ns = max_i64(out->resent_ns, more->resent_ns);
     out->was_held |= more->was_held;
+    out->left_unseen = false;
     out->is_marked = is_marked;
     if (more->hold != HOLD_NONE)
         out->hold = more->hold;
@@ -104,7 +105,7 @@ bool traced_has_left(const struct traced_request *traced, bool surely)
     const struct half *sent = sent_half(traced);
     /* A reply proves that its request left, even where no hook saw that. */
     bool has_reply = !traced->serves && traced->request.is_paired && has_in(traced);
-    if (!sent->has_data || (has_reply && (surely || !out->first.left_ns)))
+    if (!sent->has_data || out->left_unseen || (has_reply && (surely || !out->first.left_ns)))
         return true;
     return out->first.left_ns && (surely || sent->end_known ? out->left_end >= sent->range.end
                                                             : out->last_call_start < out->left_end);

@@ -59,6 +59,7 @@ struct outbound {
     uint16_t cpu;
     uint8_t first_hold, hold; /* enum hold_reason */
     bool was_held, is_marked;
+    bool left_unseen; /* later data has left, though no hook saw the last of this */
 };
 
 /* How a connection began. It goes with the connection's first request. */

@@ -44,7 +44,8 @@ set(left_out_for_bpf kernel/loader kernel/probes kernel/skips kernel/uprobes
     "tracer/(live_host|selection|tracer)" trace/trace "phase/(pause_sites|probe_cost|probe_plan|prober)"
     "sched/(audit|compare|members|programs|scheduler|workload)")
 if(NOT WHYLATE_HAS_LIBELF)
-  list(APPEND left_out_for_bpf proc/catalog proc/elf_file "runtimes/.*")
+  list(APPEND left_out_for_bpf proc/catalog proc/elf_file "proc/go_(functions|module)"
+       "runtimes/.*")
 endif()
 list(JOIN left_out_for_bpf "|" names)
 set(left_out_for_bpf "/(${names})\\.c$")

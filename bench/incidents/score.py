@@ -8,6 +8,8 @@ A plant has `start_ns` and `end_ns`, and may have:
   ready_ns   until then, the planting itself takes a CPU, so no request is a victim
   until_ns   it may have lasted until then
   holder     the thread that held the lock
+  held_by    the connection whose request held the lock, where no one thread did
+  only_longest  true if it delays only the request that lasts all through it
   holder_did the cause of that thread's own time
   bystander  a thread that was slow for reasons of its own
 
@@ -128,6 +130,9 @@ class Judge:
             if (overlap(request, plant) >= max(self.late_ns, request["total_ns"] * 2 / 3)
                     and request["start_ns"] >= plant.get("ready_ns", 0)
                     and (not plant.get("alone") or request["remote"] == plant["client"])
+                    and (not plant.get("only_longest")
+                         or overlap(request, plant) == plant["end_ns"] - plant["start_ns"])
+                    and request["remote"] != plant.get("held_by")
                     and request["tid"] not in (plant.get("holder"), plant.get("bystander"))):
                 return dict(plant)
         return None
@@ -159,6 +164,11 @@ class Judge:
                 return ("vague", "the holder only waited too") if waited else ("wrong", "holder")
             if plant.get("holder_did", holder["cause"]) != holder["cause"]:
                 return "vague" if holder["cause"] == "unknown" else "wrong", "what the holder did"
+        elif "held_by" in plant:
+            if not (held := self.numbered.get((blame.get("holder") or {}).get("number"))):
+                return "vague", "no holder"
+            if held["remote"] != plant["held_by"]:
+                return "wrong", "holder"
         elif plant.get("shared"):
             pass
         elif plant.get("client", message["remote"]) == message["remote"]:

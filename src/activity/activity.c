@@ -445,7 +445,8 @@ void activity_add(struct activity *activity, const struct trace_header *event)
     case TRACE_SEND:
     case TRACE_STATE:
     case TRACE_PAYLOAD:
-        break; /* about sockets */
+    case TRACE_GOROUTINE:
+        break; /* about sockets, or what holds their requests */
     }
 }
 

@@ -46,6 +46,11 @@ struct call_path *call_path_new(const struct found_stack *found)
     return path;
 }
 
+struct shared_path whole_path(const struct call_path *path)
+{
+    return (struct shared_path){path, 0, path->count};
+}
+
 /* The outermost, so that recursion does not split a function's samples by depth. -1 for none. */
 static int find_frame(const struct call_path *path, uint32_t hash)
 {

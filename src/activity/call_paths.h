@@ -21,6 +21,7 @@ struct shared_path {
 
 /* NULL if there are no frames, or no memory. Give it to free(). */
 struct call_path *call_path_new(const struct found_stack *found);
+struct shared_path whole_path(const struct call_path *path);
 /* The deepest call path that has at least `needed` votes, which must be more than half of all. */
 struct shared_path deepest_shared(const struct ballot *ballots, size_t count, unsigned needed);
 /* Of the stacks that pass through its innermost function. */

@@ -245,8 +245,7 @@ static int64_t time_awaiting_sockets(const struct thread_record *thread, struct 
     return ns;
 }
 
-/* The largest piece of a cause that took half of the window, or of slowed work; or NULL. */
-static const struct evidence *chief_piece(const struct message *message)
+const struct evidence *chief_piece(const struct message *message)
 {
     int64_t ns[CAUSE_COUNT] = {0};
     const struct evidence *chief = NULL, *end = message->evidence + message->evidence_count;

@@ -16,3 +16,5 @@ void charge_without_gc(struct charges *charges, uint32_t tid, enum charge_mode m
                        struct span window);
 /* Moves part of the stage's `app_work` to `cache_miss`. */
 void charge_cache_misses(struct charges *charges, uint64_t misses);
+/* The largest piece of a cause that took half of the time, or of slowed work; or NULL. */
+const struct evidence *chief_piece(const struct message *message);

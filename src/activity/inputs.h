@@ -25,5 +25,6 @@ enum thread_log {
     LOG_SOCKET_CALLS,
     LOG_SERVICE_TIMES,
     LOG_SPANS,
+    LOG_GOROUTINES,
     LOG_COUNT,
 };

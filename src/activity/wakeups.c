@@ -106,6 +106,16 @@ int64_t parked_since(const struct thread_record *thread)
     return is_parked ? last->span.start_ns : 0;
 }
 
+int64_t thread_runs_again(const struct thread_record *thread, int64_t time_ns)
+{
+    struct walk walk = walk_over(&thread->intervals, (struct span){time_ns, STILL_GOING});
+    for (const struct interval *interval;
+         (interval = walk_next(&walk)) != NULL && interval->span.start_ns <= time_ns &&
+         (interval->state == THREAD_ASLEEP || interval->state == THREAD_WAITING);)
+        time_ns = interval->span.end_ns;
+    return time_ns;
+}
+
 bool thread_slept(const struct thread_record *thread, struct span window)
 {
     struct walk walk = walk_over(&thread->intervals, window);

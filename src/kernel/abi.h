@@ -81,7 +81,8 @@ struct payload_limit {
 
 struct trace_tables {
     uint32_t skip_mask; /* under overload, flows whose hash has one of these bits are left out */
-    uint32_t padding[15];
+    uint32_t has_go;    /* a Go process has been met */
+    uint32_t padding[14];
     uint8_t ports[PORT_SLOTS];
     uint8_t sockets[PORT_SLOTS]; /* set while one connects, or waits on a Unix call */
     struct payload_limit payload_limits[PAYLOAD_LIMIT_SLOTS];
@@ -108,12 +109,13 @@ enum trace_kind {
     TRACE_SOFTIRQ,   /* trace_interrupt */
     TRACE_FAULT,     /* trace_fault */
     TRACE_FAULT_END,
-    TRACE_STACK,   /* trace_stack */
-    TRACE_EXIT,    /* the header alone */
-    TRACE_EXEC,    /* the header alone */
-    TRACE_SLEEP,   /* trace_sleep */
-    TRACE_MEMORY,  /* trace_memory */
-    TRACE_PAYLOAD, /* trace_payload */
+    TRACE_STACK,     /* trace_stack */
+    TRACE_EXIT,      /* the header alone */
+    TRACE_EXEC,      /* the header alone */
+    TRACE_SLEEP,     /* trace_sleep */
+    TRACE_MEMORY,    /* trace_memory */
+    TRACE_PAYLOAD,   /* trace_payload */
+    TRACE_GOROUTINE, /* trace_goroutine, in go_abi.h */
 };
 
 /* An event may end before a last member that its flags say is unused; see size_needed(). */
@@ -358,10 +360,11 @@ struct trace_fault {
 };
 
 enum stack_flag {
-    STACK_ASLEEP = 1 << 0,     /* else running */
-    STACK_IS_COPY = 1 << 1,    /* else `data` is a list of return addresses */
-    STACK_COLLECTING = 1 << 2, /* it has been collecting garbage since its last sample */
-    STACK_TIMER_DUE = 1 << 3,  /* its stretch began just as its last poll would have timed out */
+    STACK_ASLEEP = 1 << 0,       /* else running */
+    STACK_IS_COPY = 1 << 1,      /* else `data` is a list of return addresses */
+    STACK_COLLECTING = 1 << 2,   /* it has been collecting garbage since its last sample */
+    STACK_TIMER_DUE = 1 << 3,    /* its stretch began just as its last poll would have timed out */
+    STACK_OF_GOROUTINE = 1 << 6, /* not the thread's: see trace_goroutine */
 };
 
 struct trace_stack {

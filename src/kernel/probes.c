@@ -354,10 +354,23 @@ uint32_t probes_runnable(const struct probes *probes)
     return bpf_prog_test_run_opts(probes->run_queue_fd, &run) == 0 ? run.retval : 0;
 }
 
-void probes_set_runtime(const struct probes *probes, uint32_t pid,
-                        const struct runtime_offsets *offsets)
+/* Until then, no other program pays for them. */
+static void attach_for_go(struct probes *probes)
+{
+    static const char *const names[] = {"go_thread_leaves", "go_timer_expires", "go_thread_wakes"};
+    probes->tables->has_go = true;
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+        struct bpf_program *program = loader_program(&probes->loader, names[i]);
+        if (bpf_program__autoload(program))
+            loader_attach(&probes->loader, program);
+    }
+}
+
+void probes_set_runtime(struct probes *probes, uint32_t pid, const struct runtime_offsets *offsets)
 {
     int map = loader_map_fd(&probes->loader, "runtimes");
+    if (offsets && offsets->kind == RUNTIME_GO && !probes->tables->has_go && !probes->threads_only)
+        attach_for_go(probes);
     if (offsets)
         bpf_map_update_elem(map, &pid, offsets, BPF_ANY);
     else

@@ -29,8 +29,7 @@ uint32_t probes_ask(const struct probes *probes, uint64_t socket, const struct t
 /* How many threads can run on the caller's CPU, with the caller. 0 if the kernel cannot say. */
 uint32_t probes_runnable(const struct probes *probes);
 /* What runtime_of() gives the programs for that process. NULL takes it back. */
-void probes_set_runtime(const struct probes *probes, uint32_t pid,
-                        const struct runtime_offsets *offsets);
+void probes_set_runtime(struct probes *probes, uint32_t pid, const struct runtime_offsets *offsets);
 void probes_close(struct probes *probes);
 
 /* Steps of probes_load(), for other objects that are built on the tracer's maps. */

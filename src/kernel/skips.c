@@ -27,7 +27,7 @@ static bool may_be_missed(const char *program)
 static bool is_needless_when_nested(const char *program)
 {
     return same_name(program, "refault_counted") || same_name(program, "kernel_faults") ||
-           same_name(program, "timer_expires");
+           same_name(program, "timer_expires") || same_name(program, "go_timer_expires");
 }
 
 struct skips skips_read(const struct probes *probes)

@@ -100,6 +100,8 @@ static const struct reason_info reasons[] = {
     [REASON_SAFEPOINT] = {"safepoint", CAUSE_GC_PAUSE,
                           "find what asks the JVM for that, such as a thread dump, a profiler or "
                           "an agent; -Xlog:safepoint lists each one"},
+    [REASON_CHANNEL] = {"channel", CAUSE_APP_SLEEP,
+                        "look at the goroutine that it waited for, or at the pool that was empty"},
 };
 _Static_assert(ARRAY_SIZE(reasons) == REASON_COUNT, "a reason has no row");
 

@@ -55,6 +55,7 @@ enum reason {
     REASON_STOP,
     REASON_ASSIST,
     REASON_SAFEPOINT,
+    REASON_CHANNEL,
     REASON_COUNT,
 };
 

@@ -14,6 +14,7 @@
 
 #include "base/order.h"
 #include "proc/eh_frame.h"
+#include "proc/go_functions.h"
 
 #define UNPACKED_BYTES_MAX (16 * MIB)
 #define UNPACKER_BYTES_MAX (80 * MIB) /* enough for xz -9 */
@@ -26,6 +27,7 @@ struct function {
 struct image {
     struct elf_file file;
     struct frame_table frames;
+    struct go_functions go;
     char *memory; /* the file's bytes, where it is none on disk */
     struct function *functions;
     size_t function_count;
@@ -122,6 +124,7 @@ static struct image *read_tables(struct image *image, bool is_open)
         return NULL;
     }
     frame_table_read(&image->frames, &image->file);
+    go_functions_read(&image->go, &image->file);
     image->is_stripped = !read_functions(image, SHT_SYMTAB);
     if (image->is_stripped) {
         read_functions(image, SHT_DYNSYM);
@@ -231,6 +234,10 @@ static const struct function *function_at(const struct image *image, uint64_t ad
 
 static struct code_place look_up_address(const struct image *image, uint64_t address)
 {
+    struct go_function go = go_function_at(&image->go, address);
+    if (go.name)
+        return (struct code_place){go.name, go.start, go_frame_rule(&image->go, go, address),
+                                   .is_go = true, .address = address};
     struct code_place place = {.function = address};
     struct frame_program program;
     if (frame_table_find(&image->frames, address, &program)) {
@@ -258,6 +265,13 @@ struct code_place image_look_up(const struct image *image, uint64_t file_offset)
             return look_up_address(image, file_offset - segment->p_offset + segment->p_vaddr);
     }
     return (struct code_place){.function = file_offset};
+}
+
+size_t image_inlined_calls(const struct image *image, uint64_t address, const char **names,
+                           size_t capacity)
+{
+    struct go_function function = go_function_at(&image->go, address);
+    return function.name ? go_inlined_calls(&image->go, function, address, names, capacity) : 0;
 }
 
 #else
@@ -302,6 +316,16 @@ struct code_place image_look_up(const struct image *image, uint64_t file_offset)
 {
     (void)image;
     return (struct code_place){.function = file_offset};
+}
+
+size_t image_inlined_calls(const struct image *image, uint64_t address, const char **names,
+                           size_t capacity)
+{
+    (void)image;
+    (void)address;
+    (void)names;
+    (void)capacity;
+    return 0;
 }
 
 #endif

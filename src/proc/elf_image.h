@@ -8,6 +8,8 @@ struct code_place {
     uint64_t function;  /* where the function starts, or failing that the place itself */
     struct frame_rule rule;
     bool is_from_debug_file; /* the symbol */
+    bool is_go;
+    uint64_t address; /* of Go code: the place itself, for image_inlined_calls() */
 };
 
 #define BUILD_ID_SIZE 129
@@ -32,3 +34,6 @@ bool image_add_symbols(struct image *image, int fd);
 void image_free(struct image *image);
 size_t image_bytes(const struct image *image);
 struct code_place image_look_up(const struct image *image, uint64_t file_offset);
+/* The functions whose code was inlined there, innermost first. Returns how many. */
+size_t image_inlined_calls(const struct image *image, uint64_t address, const char **names,
+                           size_t capacity);

@@ -12,6 +12,7 @@
 #include "proc/debug_files.h"
 #include "proc/demangle.h"
 #include "proc/elf_image.h"
+#include "proc/go_names.h"
 #include "proc/maps.h"
 #include "proc/perf_map.h"
 
@@ -21,6 +22,7 @@
 #define FRAMES_CACHED 2048
 #define FRAMES_WALKED 128
 #define PERF_MAP_BYTES_MAX (64 * MIB)
+#define INLINED_MAX 16
 
 #ifdef __aarch64__
 #define CODE_ADDRESS_MASK ((UINT64_C(1) << 48) - 1) /* the rest is a pointer's signature */
@@ -34,6 +36,7 @@ struct frame {
     bool has_symbol, is_exported, in_libc, in_vdso;
     uint64_t function;
     char name[FRAME_NAME_MAX];
+    uint64_t go_address; /* as in struct code_place; 0 unless it is Go code */
 };
 
 /* Inodes are reused, as when a program is rebuilt, so they alone do not tell files apart. */
@@ -245,6 +248,13 @@ static const char *public_name(const char *symbol)
     return symbol;
 }
 
+/* Go's standard library is to its programs what libc is to others. */
+static void name_go_frame(struct frame *frame, const char *name)
+{
+    go_write_name(name, frame->name, sizeof(frame->name));
+    frame->in_libc = go_is_standard(name);
+}
+
 /* False if there is no code at that address. */
 static bool describe(struct symbols *symbols, struct process_maps *maps, uint64_t address,
                      struct frame *frame)
@@ -269,8 +279,11 @@ static bool describe(struct symbols *symbols, struct process_maps *maps, uint64_
                                 is_libc(file),
                                 is_vdso(file),
                                 place.function,
-                                ""};
-        if (place.symbol)
+                                "",
+                                place.address};
+        if (place.is_go)
+            name_go_frame(frame, place.symbol);
+        else if (place.symbol)
             demangle(frame->in_libc ? public_name(place.symbol) : place.symbol, frame->name,
                      sizeof(frame->name));
         if (slot)
@@ -309,7 +322,7 @@ bool stack_sample_read(const struct stack_sample *sample, uint64_t address, uint
 
 static bool step_through_copy(struct walk *walk, struct frame_rule rule)
 {
-    /* Go and most generated code have no rules, but keep a chain of frame pointers. */
+    /* Most generated code has no rules, but keeps a chain of frame pointers. */
     static const struct frame_rule chained = {
         .base = FRAME_FROM_FP, .size = 16, .return_at = -8, .frame_pointer_at = -16};
     const struct stack_sample *sample = walk->sample;
@@ -377,6 +390,22 @@ static void name_from_perf_map(struct symbols *symbols, const struct process_map
         frame->owner = CODE_UNNAMED;
 }
 
+/* Adds the Go functions that were inlined into the frame's own, and leaves room for that. */
+static size_t add_inlined(const struct symbols *symbols, const struct frame *frame,
+                          struct stack_frame place, struct stack_frame *frames, size_t capacity)
+{
+    const char *names[INLINED_MAX];
+    size_t count =
+        image_inlined_calls(symbols->images[frame->image_serial % IMAGES_MAX].image,
+                            frame->go_address, names, min_size(capacity - 1, INLINED_MAX));
+    for (size_t i = 0; i < count; i++) {
+        frames[i] = place;
+        frames[i].in_libc = go_is_standard(names[i]);
+        go_write_name(names[i], frames[i].name, sizeof(frames[i].name));
+    }
+    return count;
+}
+
 size_t symbols_unwind(struct symbols *symbols, const struct stack_sample *sample,
                       struct stack_frame *frames, size_t capacity)
 {
@@ -385,28 +414,35 @@ size_t symbols_unwind(struct symbols *symbols, const struct stack_sample *sample
         maps = process_of(symbols, sample->parent_pid);
     struct walk walk = start_walk(sample);
     struct frame frame, callee = {0};
-    size_t count = 0, own_end = 0;
+    size_t count = 0;
     for (size_t depth = 0; depth < FRAMES_WALKED && count < capacity; depth++) {
         /* A return address may lie just past the end of the function that made the call. */
         uint64_t address = (walk.ip & CODE_ADDRESS_MASK) - (depth > 0);
         if (!walk.ip || !describe(symbols, maps, address, &frame) ||
             (frame.in_libc && strcmp(frame.name, "start_main") == 0))
             break;
+        if (frame.go_address && go_is_idle(frame.name))
+            return 0;
         count -= count && is_hidden_by(&callee, &frame);
-        frames[count] = (struct stack_frame){.in_libc = frame.in_libc,
-                                             .address = address,
-                                             .sp = walk.sp,
-                                             .frame_pointer = walk.frame_pointer};
+        struct stack_frame place = {.in_libc = frame.in_libc,
+                                    .address = address,
+                                    .sp = walk.sp,
+                                    .frame_pointer = walk.frame_pointer};
+        if (frame.go_address)
+            count += add_inlined(symbols, &frame, place, frames + count, capacity - count);
+        frames[count] = place;
         memcpy(frames[count++].name, frame.name, sizeof(frame.name));
         if (!frame.has_symbol && !frame.in_libc)
             name_from_perf_map(symbols, maps, sample->time_ns, &frames[count - 1]);
-        own_end = frame.in_libc ? own_end : count;
         callee = frame;
         if (strcmp(frame.name, "main") == 0 || !step(&walk, &frame))
             break;
     }
     limit_perf_maps(symbols);
     /* libc's outermost frames only started the thread, and are the same in every stack. */
+    size_t own_end = count;
+    while (own_end && frames[own_end - 1].in_libc)
+        own_end--;
     return own_end ? own_end : count;
 }
 

@@ -1,8 +1,9 @@
-#include "runtimes/runtime.h"
+#include "runtimes/go.h"
 
 extern const struct runtime hotspot_runtime, v8_runtime;
 
 const struct runtime *const all_runtimes[] = {
+    &go_runtime,
     &hotspot_runtime,
     &v8_runtime,
     NULL,

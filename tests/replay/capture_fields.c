@@ -4,6 +4,8 @@
  */
 #include "capture_fields.h"
 
+#include "kernel/go_abi.h"
+
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
 /* clang-format off */
 #define PLACE(type, member) offsetof(struct type, member), sizeof(((struct type *)0)->member)
@@ -121,6 +123,12 @@ const struct record_layout record_layouts[] = {
           TIME(trace_stack, since_ns), FIELD(trace_stack, call), FIELD(trace_stack, parent_pid),
           FIELD(trace_stack, below), FIELD(trace_stack, upper), GONE("data"),
           FIELD(trace_stack, holder_tid), FIELD(trace_stack, runtime_bytes)),
+    EVENT("goroutine", TRACE_GOROUTINE, trace_goroutine,
+          HEADER, FIELD(trace_goroutine, id), TIME(trace_goroutine, unchanged_ns),
+          FIELD(trace_goroutine, parent), FIELD(trace_goroutine, object),
+          FIELD(trace_goroutine, sleep_end_ns), FIELD(trace_goroutine, pid),
+          FIELD(trace_goroutine, stack), FIELD(trace_goroutine, time_slice),
+          FIELD(trace_goroutine, collector), FIELD(trace_goroutine, has_gap)),
     EVENT("exit", TRACE_EXIT, trace_header, HEADER),
     EVENT("exec", TRACE_EXEC, trace_header, HEADER),
 };

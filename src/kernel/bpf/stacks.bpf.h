@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "kernel/bpf/go_threads.bpf.h"
 #include "kernel/bpf/sleeps.bpf.h"
 
 /* A stack costs a microsecond or so: allow one of a sleep this often on each CPU, with bursts. */
@@ -204,6 +205,8 @@ INLINE void emit_stack(void *context, struct trace_cpu *cpu, struct ids ids, uin
         if (!(stack = begin_stack(cpu, ids, now, room)))
             return;
         read_registers(stack, user_registers());
+        if (since_ns)
+            go_choose_stack(stack);
         stack->header.flags = STACK_IS_COPY;
         stack->header.flags |= timer_was_due(stretch_of(ids.tid, now)) ? STACK_TIMER_DUE : 0;
         stack->below = since_ns ? RED_ZONE : 0;

@@ -354,6 +354,7 @@ int task_execs(uint64_t *arguments)
     struct ids ids = task_ids((struct task_struct *)arguments[0]);
     struct trace_cpu *cpu = this_cpu();
     runtimes_forget(ids.pid);
+    go_forget_thread(ids.tid);
     if (cpu && thread_watched(ids))
         emit_header(cpu, TRACE_EXEC, ids.tid);
     return 0;

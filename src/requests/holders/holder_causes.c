@@ -5,6 +5,7 @@
 #include "requests/holders/account.h"
 #include "requests/holders/background.h"
 #include "requests/holders/full_pools.h"
+#include "requests/holders/go_causes.h"
 #include "requests/holders/references.h"
 #include "requests/holders/tasks.h"
 
@@ -135,7 +136,8 @@ void charge_reader(struct charges *charges, const struct held_request *request, 
                    struct span window)
 {
     struct account account = account_for(charges, request);
-    account_unread(&account, tid, window);
+    if (!go_charge_reader(charges, request, tid, window))
+        account_unread(&account, tid, window);
 }
 
 void charge_program(struct charges *charges, const struct held_request *request,
@@ -143,7 +145,10 @@ void charge_program(struct charges *charges, const struct held_request *request,
 {
     struct account account = account_for(charges, request);
     struct stage *stage = &charges->message->stages[charges->stage];
-    if (account_in_program(&account, reader_tid, sender_tid, window) * 2 > stage->ns)
+    int64_t unheld_ns;
+    if (!go_charge_program(charges, request, reader_tid, sender_tid, window, &unheld_ns))
+        unheld_ns = account_in_program(&account, reader_tid, sender_tid, window);
+    if (unheld_ns * 2 > stage->ns)
         stage->flags |= STAGE_UNATTRIBUTED;
     if (charges->name_symbols && request->holders->background)
         background_mark(charges, request->holders, reader_tid);

@@ -1,5 +1,6 @@
 /*
- * Who held a request, and when. A task is whatever runs a request's code: so far, a thread.
+ * Who held a request, and when. A task is whatever runs a request's code: a thread, or for Go
+ * a goroutine (see goroutines.h).
  *
  * Invariants:
  *  - A task holds a request from reading it, or the reply to a call made for it, until it replies
@@ -34,6 +35,7 @@ struct holders {
     struct activity *activity;
     struct request_view (*look_up)(struct request_ref request);
     int64_t sampled_until_ns; /* before then, tasks may have served flows that were left out */
+    struct goroutines *goroutines;
     /* NULL until roots_begin(). */
     struct references *references;
     struct stint_work *stint_work;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "activity/wakeups.h"
-#include "requests/holders/tasks.h"
+#include "requests/holders/goroutines.h"
 
 /* This is done at each send of a reply, so only for the latest. */
 #define WAITS_RELEASED_MAX 32
@@ -12,7 +12,8 @@ static struct found_request find_request(const struct holders *holders, uint32_t
                                          int64_t time_ns)
 {
     struct task task = task_of(holders, tid);
-    return task.provider->find_request(holders, task, time_ns);
+    return runs_goroutines(task.thread) ? goroutines_find_request(holders, task, time_ns)
+                                        : task.provider->find_request(holders, task, time_ns);
 }
 
 /* Returns false if the call's request is gone. */
@@ -107,7 +108,9 @@ void upstream_adopt(const struct holders *holders, struct request_ref request, u
     struct task task = task_of(holders, tid);
     struct socket_call *read = task.thread ? timeline_last(task.calls) : NULL;
     if (!read || read->serial != orphan->serial || read->request.serial == request.serial ||
-        orphan->sent_ns < open.start_ns || !woke_only_for(holders, task, orphan, open.end_ns))
+        orphan->sent_ns < open.start_ns ||
+        !(woke_only_for(holders, task, orphan, open.end_ns) ||
+          goroutines_handed_on(task.thread, (struct span){orphan->read_ns, open.end_ns})))
         return;
     struct upstream call = {request, orphan->sent_ns,  orphan->sender_tid, true,
                             true,    orphan->explainer};

@@ -3,6 +3,7 @@
 #include <netinet/tcp.h>
 #include <stdlib.h>
 
+#include "requests/holders/goroutines.h"
 #include "requests/matchers/content.h"
 #include "requests/traced/connection.h"
 #include "requests/traced/consumer.h"
@@ -156,13 +157,21 @@ static void dispatch(struct correlator *correlator, const struct trace_header *e
         if (is_usable(correlator, event))
             tcp_add_state(traffic->tcp, (const struct trace_state *)event);
         break;
+    case TRACE_GOROUTINE:
+        goroutines_add(traffic->holders, (const struct trace_goroutine *)event);
+        break;
+    case TRACE_STACK:
+        if (event->flags & STACK_OF_GOROUTINE)
+            goroutines_add_stack(traffic->holders->goroutines, (const struct trace_stack *)event);
+        else
+            activity_add(correlator->activity, event);
+        break;
     case TRACE_WAKE:
     case TRACE_SWITCH:
     case TRACE_IRQ:
     case TRACE_SOFTIRQ:
     case TRACE_FAULT:
     case TRACE_FAULT_END:
-    case TRACE_STACK:
     case TRACE_EXIT:
     case TRACE_EXEC:
     case TRACE_SLEEP:
@@ -313,6 +322,7 @@ static void sweep(struct correlator *correlator, int64_t reached_ns)
     if (reached_ns - correlator->threads_swept_ns >= THREAD_SWEEP_NS) {
         correlator->threads_swept_ns = reached_ns;
         activity_sweep(correlator->activity, reached_ns);
+        goroutines_sweep(correlator->traffic->holders, reached_ns);
     }
 }
 

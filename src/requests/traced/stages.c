@@ -1,6 +1,7 @@
 #include "requests/traced/stages.h"
 
 #include "activity/wakeups.h"
+#include "requests/holders/go_causes.h"
 #include "requests/holders/holder_causes.h"
 #include "requests/traced/far_end.h"
 
@@ -492,6 +493,7 @@ bool stages_explain(const struct holders *holders, const struct traced_request *
     if (has_out(traced) && !traced->out.first.left_ns && !traced->out.left_unseen &&
         kind != KIND_CALLED)
         local_stamp(&build, STAGE_TX_TRANSPORT, max_i64(traced->request.end_ns, build.now_ns));
+    go_review(&build.charges, holders);
     add_nic_bounds(traced, message);
     if (activity_lost_events(holders->activity, message->start_ns, message_end(message)))
         void_verdict(message);

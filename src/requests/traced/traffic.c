@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "requests/holders/goroutines.h"
 #include "requests/holders/holder_causes.h"
 #include "requests/holders/references.h"
 #include "requests/traced/calls.h"
@@ -25,6 +26,8 @@ struct traffic_context *traffic_new(const struct traffic_context *given)
     bool reacts = given->settings->output.port;
     if (!(traffic->pool = request_pool_new(&traced_source, traffic, given->matcher)) ||
         !(traffic->holders = calloc(1, sizeof(*traffic->holders))) ||
+        !(traffic->holders->goroutines =
+              goroutines_new(given->activity, traffic->names, given->host)) ||
         (!given->settings->has_plain_stages && !roots_begin(traffic->holders, traffic->sink)) ||
         !(traffic->listeners = listeners_new()) || !(traffic->sockets = sockets_new()) ||
         !(traffic->connections = connections_new()) || !(traffic->calls = calls_new()) ||
@@ -53,8 +56,10 @@ void traffic_free(struct traffic_context *traffic)
     payloads_free(traffic->payloads);
     free(traffic->calls);
     free(traffic->connections);
-    if (traffic->holders)
+    if (traffic->holders) {
         roots_end(traffic->holders);
+        goroutines_free(traffic->holders->goroutines);
+    }
     free(traffic->holders);
     free(traffic);
 }

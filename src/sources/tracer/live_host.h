@@ -10,7 +10,7 @@
 /* Zero-initialise, and set the first group. */
 struct live_host {
     const struct sink *sink;
-    const struct probes *probes;
+    struct probes *probes;
     uint8_t process_bits; /* as in struct trace_config */
     struct nics *nics;
     struct timebase clock;

@@ -1,0 +1,177 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * Reports which goroutine makes a socket call, and which ones a reader starts. The hooks have
+ * little stack to spare, so this is done in steps that pass on their state in a map.
+ */
+#pragma once
+
+#include "kernel/bpf/goroutines.bpf.h"
+
+#define GO_ID_BATCH 16
+#define GO_CHILDREN_MAX 48
+
+/* What a socket call says of the goroutine that makes it. */
+enum go_call_kind {
+    GO_CALLS, /* it sends to a service, or reads the reply */
+    GO_REPLIES,
+    GO_READS_REQUEST,
+    GO_FINDS_NO_REQUEST,
+};
+
+struct go_call {
+    struct trace_goroutine event, as_parent;
+    uint64_t g, p;
+    uint32_t place, at; /* of its process, and its own among the watched */
+    uint32_t queued;    /* how many goroutines its p has queued since its last read */
+    struct {
+        uint64_t next, end;
+        uint32_t queue_head, queue_tail;
+    } ids; /* of its p */
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(max_entries, 1);
+    __uint(key_size, sizeof(uint32_t));
+    __uint(value_size, sizeof(struct go_call));
+} go_calls SEC(".maps");
+
+INLINE struct go_call *this_go_call(void)
+{
+    uint32_t zero = 0;
+    return config.has_task_regs ? bpf_map_lookup_elem(&go_calls, &zero) : 0;
+}
+
+/* Returns whether a goroutine makes it. `now` may be 0. */
+VERIFIED_ONCE int go_begin_call(uint32_t tid, uint32_t pid, enum go_call_kind kind, uint64_t now)
+{
+    const struct go_offsets *go = go_offsets_of(pid);
+    struct go_call *call = go ? this_go_call() : 0;
+    if (!call)
+        return false;
+    now = now ? now : bpf_ktime_get_ns();
+    struct go_thread *thread = go_thread_of(go, (struct ids){tid, pid}, now);
+    if (!thread || !(call->g = go_word(thread->m + go->m_goroutine)))
+        return false;
+    __builtin_memset(&call->event, 0, sizeof(call->event));
+    header_fill(&call->event.header, now - 1, TRACE_GOROUTINE, tid);
+    call->event.header.flags = SEEN_IN_CALL;
+    call->event.pid = pid;
+    call->event.id = go_identity_of(go, call->g).id;
+    call->place = go_claim_place(pid, now);
+    call->at = go_find_watched(call->place, call->event.id);
+    struct go_process *process = go_process_at(call->place);
+    struct go_watched *watched = process ? go_watched_at(process, call->at) : 0;
+    if (!process || (kind == GO_FINDS_NO_REQUEST && !watched))
+        return false;
+    bool has_replied = kind == GO_FINDS_NO_REQUEST && watched && !watched->time_slice;
+    call->p = has_replied ? 0 : go_permit_of(go, thread->m);
+    go_note_time_slice(call->p, &call->event);
+    if (kind >= GO_READS_REQUEST && call->p)
+        bpf_probe_read_user(&call->ids, sizeof(call->ids), (void *)(call->p + go->p_ids));
+    if (kind < GO_READS_REQUEST)
+        call->event.object = go_released_by(process, call->p, now);
+    if (kind == GO_CALLS && go->g_parent)
+        call->event.parent = go_word(call->g + go->g_parent);
+    return true;
+}
+
+/*
+ * A reader is back for more. If its time slice has not ended, the ids that its p has given out
+ * since are its children's. Returns how many there are.
+ */
+VERIFIED_ONCE int go_count_children(void)
+{
+    struct go_call *call = this_go_call();
+    struct go_process *process = call ? go_process_at(call->place) : 0;
+    struct go_watched *reader = process ? go_watched_at(process, call->at) : 0;
+    if (!reader || !reader->time_slice || reader->time_slice != call->event.time_slice)
+        return 0;
+    uint64_t count = call->ids.next - reader->next_id, first_count = count;
+    call->queued = call->ids.queue_tail - reader->queue_tail;
+    if (call->ids.end != reader->next_id + reader->ids_left) {
+        first_count = reader->ids_left;
+        count = first_count + GO_ID_BATCH - (call->ids.end - call->ids.next);
+        count += call->queued + 1 >= count + GO_ID_BATCH ? GO_ID_BATCH : 0;
+    }
+    struct trace_cpu *cpu = count && count <= GO_CHILDREN_MAX ? this_cpu() : 0;
+    if (!cpu)
+        return 0;
+    struct trace_goroutine *event = &call->as_parent;
+    *event = call->event;
+    event->header.flags = SEEN_AS_PARENT;
+    event->children.first_id = reader->next_id;
+    event->children.end_id = call->ids.next;
+    event->children.first_count = first_count;
+    event->children.count = count;
+    emit(cpu, &event->header, sizeof(*event));
+    return count;
+}
+
+/*
+ * The last child is its p's next to run, and that is number 0 here. The others were put in the p's
+ * queue, among any that the reader woke. Returns whether there are more to look at.
+ */
+VERIFIED_ONCE int go_watch_child(uint32_t number)
+{
+    struct go_call *call = this_go_call();
+    struct go_process *process = call ? go_process_at(call->place) : 0;
+    if (!process)
+        return false;
+    const struct trace_goroutine *parent = &call->as_parent;
+    uint64_t in_queue = process->offsets.p_ids + sizeof(call->ids) +
+                        (call->ids.queue_tail - number) % GO_QUEUE_SIZE * sizeof(uint64_t);
+    uint64_t g = go_word(call->p + (number ? in_queue : process->offsets.p_next));
+    uint64_t id = g ? go_identity_of(&process->offsets, g).id : 0;
+    if (id - parent->children.first_id < parent->children.first_count ||
+        parent->children.end_id - id - 1 < parent->children.count - parent->children.first_count)
+        go_watch(call->place, g, id, parent->header.time_ns);
+    return number < call->queued;
+}
+
+/* A goroutine is watched from reading a request until it finds no other to read. */
+VERIFIED_ONCE int go_end_call(enum go_call_kind kind)
+{
+    struct go_call *call = this_go_call();
+    struct go_process *process = call ? go_process_at(call->place) : 0;
+    if (!process)
+        return 0;
+    if (kind == GO_READS_REQUEST && call->at >= GO_WATCHED)
+        call->at = go_watch(call->place, call->g, call->event.id, call->event.header.time_ns);
+    struct go_watched *watched = go_watched_at(process, call->at);
+    if (watched) {
+        go_end_state(process, watched, &call->event);
+        watched->time_slice = kind == GO_READS_REQUEST ? call->event.time_slice : 0;
+    }
+    if (watched && kind == GO_READS_REQUEST) {
+        watched->since_ns = call->event.header.time_ns;
+        watched->is_holder = false;
+        watched->next_id = call->ids.next;
+        watched->ids_left = call->ids.end - call->ids.next;
+        watched->queue_tail = call->ids.queue_tail;
+    } else if (watched && kind == GO_FINDS_NO_REQUEST) {
+        process->is_used.each[go_index(call->at, GO_WATCHED)] = false;
+    }
+    struct trace_cpu *cpu =
+        kind != GO_FINDS_NO_REQUEST || call->event.unchanged_ns ? this_cpu() : 0;
+    if (cpu)
+        emit(cpu, &call->event.header, sizeof(call->event));
+    return 0;
+}
+
+INLINE bool has_met_go(void)
+{
+    struct trace_tables *shared = config.has_task_regs ? shared_tables() : 0;
+    return shared && shared->has_go;
+}
+
+/* Just before the call's own event, whose time is `now`; that is 0 if it has none. */
+INLINE void go_note_call(struct ids ids, enum go_call_kind kind, uint64_t now)
+{
+    if (!has_met_go() || !go_begin_call(ids.tid, ids.pid, kind, now))
+        return;
+    if (kind >= GO_READS_REQUEST && go_count_children())
+        for (uint32_t number = 0; number <= GO_CHILDREN_MAX && go_watch_child(number);)
+            number++;
+    go_end_call(kind);
+}

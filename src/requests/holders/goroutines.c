@@ -1,0 +1,456 @@
+#include "requests/holders/goroutines.h"
+
+#include <stdlib.h>
+
+#include "activity/call_paths.h"
+#include "activity/wakeups.h"
+#include "requests/holders/go_records.h"
+
+#define GOROUTINES_MAX 131072
+#define STACKS_MAX 8192
+#define OPENED_MAX 64
+/* A goroutine that holds no request is kept so long after it was seen; longer if it was parked. */
+#define QUIET_KEPT_NS SECOND
+#define PARKED_KEPT_NS (120 * SECOND)
+/* Of a thread's latest goroutines, so many may have passed a request on. */
+#define HAND_OVERS_MAX 8
+
+struct handler {
+    struct hash_link link;
+    struct request_ref request;
+    uint32_t pid;
+    uint64_t id;
+};
+
+struct known_stack {
+    struct hash_link link;
+    int64_t seen_ns;
+    struct trace_stack *copy;
+    char *texts; /* once it is named: its library frames, all its frames, and its line */
+};
+
+struct goroutines {
+    struct activity *activity;
+    struct names *names;
+    const struct lookups *host;
+    struct hash_table programs, by_id, handlers, stacks;
+};
+
+struct goroutines *goroutines_new(struct activity *activity, struct names *names,
+                                  const struct lookups *host)
+{
+    struct goroutines *goroutines = malloc(sizeof(*goroutines));
+    if (goroutines)
+        *goroutines = (struct goroutines){activity, names, .host = host};
+    return goroutines;
+}
+
+static void program_free(void *entry)
+{
+    timeline_free(&((struct go_program *)entry)->releases);
+    free(entry);
+}
+
+static void goroutine_free(void *entry)
+{
+    struct goroutine *goroutine = entry;
+    timeline_free(&goroutine->sightings);
+    buffer_free(&goroutine->opened);
+    free(goroutine);
+}
+
+static void stack_free(void *entry)
+{
+    struct known_stack *stack = entry;
+    free(stack->copy);
+    free(stack->texts);
+    free(stack);
+}
+
+void goroutines_free(struct goroutines *goroutines)
+{
+    if (!goroutines)
+        return;
+    hash_table_free(&goroutines->programs, program_free);
+    hash_table_free(&goroutines->by_id, goroutine_free);
+    hash_table_free(&goroutines->handlers, free);
+    hash_table_free(&goroutines->stacks, stack_free);
+    free(goroutines);
+}
+
+/* Returns a zeroed entry, or NULL. */
+static void *add_entry(struct hash_table *table, size_t size, uint32_t hash, size_t count_max)
+{
+    struct hash_link *entry = table->count < count_max ? calloc(1, size) : NULL;
+    if (entry)
+        hash_table_add(table, entry, hash);
+    return entry;
+}
+
+struct go_program *find_program(const struct goroutines *goroutines, uint32_t pid)
+{
+    return hash_table_first(&goroutines->programs, pid);
+}
+
+static uint32_t hash_of(uint32_t pid, uint64_t id)
+{
+    return hash_u64(id ^ (uint64_t)pid << 40);
+}
+
+struct goroutine *find_goroutine(const struct goroutines *goroutines, uint32_t pid, uint64_t id)
+{
+    struct goroutine *found = hash_table_first(&goroutines->by_id, hash_of(pid, id));
+    while (found && (found->id != id || found->pid != pid))
+        found = hash_table_next(&found->link);
+    return found;
+}
+
+struct goroutine *find_handler(const struct goroutines *goroutines, uint64_t serial)
+{
+    const struct handler *found = hash_table_first(&goroutines->handlers, (uint32_t)serial);
+    while (found && found->request.serial != serial)
+        found = hash_table_next(&found->link);
+    return found ? find_goroutine(goroutines, found->pid, found->id) : NULL;
+}
+
+static struct known_stack *find_stack(const struct goroutines *goroutines, uint32_t pid,
+                                      uint32_t hash)
+{
+    struct known_stack *found = hash_table_first(&goroutines->stacks, hash);
+    while (found && found->copy->pid != pid)
+        found = hash_table_next(&found->link);
+    return found;
+}
+
+/* What was seen just before a socket call; or NULL. */
+static void *seen_at_call(const struct timeline *timeline, int64_t time_ns)
+{
+    uint64_t at = timeline_seek(timeline, time_ns - 1);
+    struct span *seen = at < timeline->count ? timeline_at(timeline, at) : NULL;
+    return seen && seen->end_ns == time_ns ? seen : NULL;
+}
+
+struct tenant *tenant_at_call(struct thread_record *thread, int64_t time_ns)
+{
+    return thread ? seen_at_call(thread_log(thread, LOG_GOROUTINES), time_ns) : NULL;
+}
+
+/* An interrupt's event can come before that of the call which it interrupted. NULL without memory.
+ */
+static void *add_instant(struct timeline *timeline, size_t size, int64_t time_ns)
+{
+    if (!timeline_add(timeline, size, time_ns, time_ns + 1))
+        return NULL;
+    uint64_t at = timeline->count - 1;
+    for (; at > timeline->first; at--) {
+        const struct span *before = timeline_at(timeline, at - 1);
+        if (before->start_ns <= time_ns)
+            break;
+        memcpy(timeline_at(timeline, at), before, size);
+    }
+    struct span *place = timeline_at(timeline, at);
+    *place = instant(time_ns);
+    return place;
+}
+
+/* One that is new holds what its parent does. An old one may outlive many of its parent's. */
+static struct goroutine *see_goroutine(struct goroutines *goroutines, uint32_t pid, uint64_t id,
+                                       uint64_t parent_id, int64_t now_ns)
+{
+    struct goroutine *goroutine = find_goroutine(goroutines, pid, id);
+    if (!goroutine) {
+        const struct goroutine *parent = find_goroutine(goroutines, pid, parent_id);
+        goroutine =
+            add_entry(&goroutines->by_id, sizeof(*goroutine), hash_of(pid, id), GOROUTINES_MAX);
+        if (!goroutine)
+            return NULL;
+        goroutine->id = id;
+        goroutine->pid = pid;
+        if (parent && parent->opened.size <= sizeof(parent->request))
+            goroutine->request = parent->request;
+    }
+    goroutine->seen_ns = now_ns;
+    return goroutine;
+}
+
+/* A reader that starts one goroutine for each new request starts them in that order. */
+static void add_children(struct goroutines *goroutines, const struct trace_goroutine *event)
+{
+    struct goroutine *parent = find_goroutine(goroutines, event->pid, event->id);
+    const struct sighting *last = parent ? timeline_last(&parent->sightings) : NULL;
+    if (!last || parent->opened.size != event->children.count * sizeof(struct request_ref))
+        return;
+    for (uint32_t i = 0; i < event->children.count; i++) {
+        struct request_ref request = ((const struct request_ref *)parent->opened.data)[i];
+        struct goroutine *child = see_goroutine(goroutines, event->pid, go_child_id(event, i), 0,
+                                                (int64_t)event->header.time_ns);
+        struct handler *handler = child ? add_entry(&goroutines->handlers, sizeof(*handler),
+                                                    (uint32_t)request.serial, GOROUTINES_MAX)
+                                        : NULL;
+        if (!handler)
+            break;
+        *handler = (struct handler){handler->link, request, child->pid, child->id};
+        child->request = request;
+        child->born_ns = (int64_t)event->header.time_ns;
+    }
+    parent->opened.size = 0;
+    parent->request = (struct request_ref){0};
+}
+
+static void add_tenant(const struct goroutines *goroutines, struct go_program *program,
+                       const struct trace_goroutine *event, struct request_ref request,
+                       bool has_replied)
+{
+    int64_t now_ns = (int64_t)event->header.time_ns;
+    struct thread_record *thread = activity_thread(goroutines->activity, event->header.tid);
+    struct timeline *log = thread ? thread_log(thread, LOG_GOROUTINES) : NULL;
+    if (!log)
+        return;
+    if (!log->count)
+        program->tids[program->thread_count++ % GO_THREADS_MAX] = event->header.tid;
+    log->needed_ns = thread_log(thread, LOG_SOCKET_CALLS)->needed_ns;
+    struct tenant *tenant = add_instant(log, sizeof(*tenant), now_ns);
+    if (tenant)
+        *tenant = (struct tenant){tenant->span,     event->id,
+                                  request,          event->time_slice,
+                                  event->collector, event->header.flags == SEEN_RUNNING,
+                                  has_replied};
+}
+
+static void add_sighting(struct goroutine *goroutine, const struct trace_goroutine *event)
+{
+    struct sighting *sighting =
+        add_instant(&goroutine->sightings, sizeof(*sighting), (int64_t)event->header.time_ns);
+    if (sighting)
+        *sighting = (struct sighting){sighting->span,
+                                      (int64_t)event->unchanged_ns,
+                                      (int64_t)event->sleep_end_ns,
+                                      event->object,
+                                      event->stack,
+                                      event->header.tid,
+                                      .kind = event->header.flags,
+                                      .has_gap = event->has_gap};
+}
+
+void goroutines_add(const struct holders *holders, const struct trace_goroutine *event)
+{
+    struct goroutines *goroutines = holders->goroutines;
+    int64_t now_ns = (int64_t)event->header.time_ns;
+    uint8_t kind = event->header.flags;
+    struct go_program *program = find_program(goroutines, event->pid);
+    if (!program &&
+        !(program = add_entry(&goroutines->programs, sizeof(*program), event->pid, GOROUTINES_MAX)))
+        return;
+    program->pid = event->pid;
+    program->seen_ns = now_ns;
+    if (kind == SEEN_AS_PARENT) {
+        add_children(goroutines, event);
+        return;
+    }
+    struct goroutine *goroutine =
+        event->id ? see_goroutine(goroutines, event->pid, event->id, event->parent, now_ns) : NULL;
+    enum request_state state =
+        goroutine ? holders->look_up(goroutine->request).state : REQUEST_GONE;
+    struct request_ref request = {0};
+    if (state == REQUEST_UNANSWERED || state == REQUEST_ANSWERING)
+        request = goroutine->request;
+    if (goroutine)
+        add_sighting(goroutine, event);
+    if (kind <= SEEN_WAKING)
+        add_tenant(goroutines, program, event, request, state != REQUEST_UNANSWERED);
+    struct release *release = kind <= SEEN_WAKING && event->object
+                                  ? add_instant(&program->releases, sizeof(*release), now_ns)
+                                  : NULL;
+    if (release)
+        *release = (struct release){release->span, event->object,     event->id,
+                                    request,       event->header.tid, event->stack};
+}
+
+void goroutines_add_stack(struct goroutines *goroutines, const struct trace_stack *stack)
+{
+    struct known_stack *known = find_stack(goroutines, stack->pid, (uint32_t)stack->sp);
+    size_t size = offsetof(struct trace_stack, data) + stack->size;
+    struct trace_stack *copy = known ? NULL : malloc(size);
+    if (copy &&
+        (known = add_entry(&goroutines->stacks, sizeof(*known), (uint32_t)stack->sp, STACKS_MAX)))
+        known->copy = memcpy(copy, stack, size);
+    else
+        free(copy);
+    if (known)
+        known->seen_ns = (int64_t)stack->header.time_ns;
+}
+
+static void note_served(struct go_program *program, struct goroutine *goroutine,
+                        const struct socket_call *call)
+{
+    struct sighting *sighting = seen_at_call(&goroutine->sightings, call->span.start_ns);
+    uint64_t serial = call->request.serial;
+    if (!sighting)
+        return;
+    if (call->kind == CALL_READ && !sighting->served)
+        goroutine->opened.size = 0;
+    sighting->served = !sighting->served || sighting->served == serial ? serial : SEVERAL_REQUESTS;
+    if (call->kind != CALL_READ)
+        return;
+    if (goroutine->request.serial != serial)
+        goroutine->sightings.needed_ns = call->span.start_ns - 1;
+    goroutine->request = call->request;
+    if (serial > program->newest_serial &&
+        goroutine->opened.size < OPENED_MAX * sizeof(call->request))
+        buffer_add(&goroutine->opened, &call->request, sizeof(call->request));
+    program->newest_serial = serial > program->newest_serial ? serial : program->newest_serial;
+}
+
+void goroutines_add_call(const struct holders *holders, struct thread_record *thread,
+                         const struct socket_call *call)
+{
+    struct tenant *tenant = tenant_at_call(thread, call->span.start_ns);
+    if (!tenant || !call->request.serial)
+        return;
+    uint32_t pid = thread_culprit(thread).pid;
+    struct go_program *program = find_program(holders->goroutines, pid);
+    struct goroutine *goroutine = find_goroutine(holders->goroutines, pid, tenant->id);
+    tenant->request = call->request;
+    tenant->has_replied = call->kind == CALL_REPLY;
+    if (program && goroutine && call->is_served)
+        note_served(program, goroutine, call);
+}
+
+static bool is_same_slice(struct thread_record *thread, const struct tenant *earlier,
+                          const struct tenant *later)
+{
+    /* A goroutine that a timer wakes takes over the time slice of whichever ran last. */
+    return earlier->time_slice && earlier->time_slice == later->time_slice &&
+           !thread_slept(thread, (struct span){earlier->span.start_ns, later->span.start_ns});
+}
+
+bool goroutines_handed_on(struct thread_record *thread, struct span calls)
+{
+    const struct tenant *earlier = tenant_at_call(thread, calls.start_ns);
+    const struct tenant *later = tenant_at_call(thread, calls.end_ns);
+    return earlier && later && is_same_slice(thread, earlier, later);
+}
+
+struct found_request goroutines_find_request(const struct holders *holders, struct task task,
+                                             int64_t time_ns)
+{
+    const struct tenant *caller = tenant_at_call(task.thread, time_ns);
+    if (!caller)
+        return task.provider->find_request(holders, task, time_ns);
+    const struct timeline *log = thread_log(task.thread, LOG_GOROUTINES);
+    uint64_t end = timeline_seek(log, time_ns);
+    for (uint64_t at = end; at > log->first && end - at < HAND_OVERS_MAX; at--) {
+        const struct tenant *tenant = timeline_at(log, at - 1);
+        if (tenant != caller && !is_same_slice(task.thread, tenant, caller))
+            break;
+        enum request_state state = holders->look_up(tenant->request).state;
+        if (state == REQUEST_UNANSWERED || (state == REQUEST_ANSWERING && tenant == caller))
+            return (struct found_request){tenant->request, state == REQUEST_ANSWERING};
+        if (tenant->request.serial)
+            break;
+    }
+    return (struct found_request){0};
+}
+
+const char *keep_text(struct goroutines *goroutines, const char *text)
+{
+    return text[0] ? names_keep_passing(goroutines->names, text) : NULL;
+}
+
+static char *write_texts(const struct found_stack *found)
+{
+    struct found_stack frames = {""};
+    struct found_name line = {""};
+    struct call_path *path = call_path_new(found);
+    const char *own = found->text;
+    size_t library_count = 0;
+    for (; *own == LIBC_MARK; own += strcspn(own, "\n") + 1)
+        library_count++;
+    if (path) {
+        struct shared_path whole = whole_path(path);
+        write_frames(whole, &frames);
+        /* Of the library, the line keeps only what the program called. */
+        whole.first = library_count && *own ? library_count - 1 : 0;
+        write_line(whole, true, &line);
+    }
+    free(path);
+    struct buffer texts = {0};
+    buffer_add(&texts, found->text, (size_t)(own - found->text));
+    buffer_add(&texts, "", 1);
+    buffer_add(&texts, frames.text, strlen(frames.text) + 1);
+    buffer_add(&texts, line.text, strlen(line.text) + 1);
+    if (texts.failed)
+        buffer_free(&texts);
+    return (char *)texts.data;
+}
+
+struct named_stack name_stack(struct goroutines *goroutines, uint32_t pid, uint32_t stack)
+{
+    struct known_stack *known = find_stack(goroutines, pid, stack);
+    if (known && !known->texts) {
+        struct found_stack found;
+        goroutines->host->unwind(goroutines->host->context, known->copy, &found);
+        known->texts = write_texts(&found);
+    }
+    if (!known || !known->texts)
+        return (struct named_stack){.library = ""};
+    const char *frames = known->texts + strlen(known->texts) + 1;
+    return (struct named_stack){keep_text(goroutines, frames),
+                                keep_text(goroutines, frames + strlen(frames) + 1), known->texts};
+}
+
+struct sweep {
+    const struct holders *holders;
+    int64_t now_ns;
+};
+
+static bool free_goroutine_if_stale(void *context, void *entry)
+{
+    const struct sweep *sweep = context;
+    const struct goroutine *goroutine = entry;
+    const struct sighting *last = timeline_last(&goroutine->sightings);
+    bool lives_on = last && last->kind == SEEN_PARKED;
+    if (sweep->now_ns - goroutine->seen_ns < (lives_on ? PARKED_KEPT_NS : QUIET_KEPT_NS) ||
+        sweep->holders->look_up(goroutine->request).state != REQUEST_GONE)
+        return false;
+    goroutine_free(entry);
+    return true;
+}
+
+static bool free_handler_if_stale(void *context, void *entry)
+{
+    const struct sweep *sweep = context;
+    if (sweep->holders->look_up(((struct handler *)entry)->request).state != REQUEST_GONE)
+        return false;
+    free(entry);
+    return true;
+}
+
+static bool free_stack_if_stale(void *context, void *entry)
+{
+    if (((struct sweep *)context)->now_ns - ((struct known_stack *)entry)->seen_ns < PARKED_KEPT_NS)
+        return false;
+    stack_free(entry);
+    return true;
+}
+
+static bool free_program_if_stale(void *context, void *entry)
+{
+    const struct sweep *sweep = context;
+    const struct go_program *program = entry;
+    if (sweep->now_ns - program->seen_ns < PARKED_KEPT_NS ||
+        activity_thread(sweep->holders->activity, program->tids[0]))
+        return false;
+    program_free(entry);
+    return true;
+}
+
+void goroutines_sweep(const struct holders *holders, int64_t now_ns)
+{
+    struct goroutines *goroutines = holders->goroutines;
+    struct sweep sweep = {holders, now_ns};
+    hash_table_sweep(&goroutines->by_id, free_goroutine_if_stale, &sweep);
+    hash_table_sweep(&goroutines->handlers, free_handler_if_stale, &sweep);
+    hash_table_sweep(&goroutines->stacks, free_stack_if_stale, &sweep);
+    hash_table_sweep(&goroutines->programs, free_program_if_stale, &sweep);
+}

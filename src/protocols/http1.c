@@ -218,7 +218,7 @@ static bool read_header(struct message_state *message, struct frame_text line, s
         break;
     case 'u':
         if (take_header(&line, HTTP_TEXT("upgrade:")))
-            message->upgrades_to_h2 = http_starts_with(line, HTTP_TEXT("h2"));
+            message->upgrades_to_h2 = http_starts_with(line, HTTP_TEXT("h2c"));
         break;
     default:
         break;
@@ -256,10 +256,11 @@ static void end_reply_head(struct message_state *reply, uint64_t memo, struct fr
     unsigned status = reply->status;
     if (is_interim(status)) {
         *reply = (struct message_state){0};
+    } else if (status == 101 && reply->upgrades_to_h2) {
+        frame->flags = FRAME_ASIDE;
+        frame->successor = &http2_parser;
     } else if (status == 101 || (memo == MEMO_CONNECT && status / 100 == 2)) {
         frame->flags |= FRAME_LEAVES;
-        if (status == 101 && reply->upgrades_to_h2)
-            frame->flags |= FRAME_MULTIPLEXES;
         end_message(reply, 0, frame);
     } else if (memo == MEMO_HEAD || status == 204 || status == 304) {
         end_message(reply, 0, frame);

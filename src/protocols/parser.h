@@ -76,6 +76,8 @@ struct frame {
     uint8_t protocol;        /* if not the parser's own */
     uint8_t operation_flags; /* enum operation_flag, to add */
     struct trace_context trace;
+    /* It reads what follows this frame. The awaited request stays open, with the id 1. */
+    const struct parser *successor;
 };
 
 enum parsed {

@@ -11,7 +11,7 @@
 /* Of uncommon words in one place. More are values. */
 #define VARIETY_MAX 12
 /* A word is shown after this many requests, */
-#define SIGHTINGS_MIN 3
+#define SIGHTINGS_MIN 5
 /* if for each word of its place, this many have passed since the last new one came. */
 #define QUIET_PER_WORD 4
 /* At the top of a service, where any number of routes may start, this many are enough alone. */

@@ -253,7 +253,7 @@ TEST(after_a_cut_block_older_entries_are_not_trusted)
     check(0, "http2 GET /healthz -> 200\nhttp2 ? -> 200\nhttp2 ? -> 200\n");
 }
 
-TEST(an_upgrade_from_http1_is_followed)
+TEST(a_request_that_upgrades_is_answered_on_the_first_stream)
 {
     static const char request[] = "GET / HTTP/1.1\r\nUpgrade: h2c\r\n\r\n";
     static const char reply[] = "HTTP/1.1 101 Switching\r\nUpgrade: h2c\r\n\r\n";
@@ -265,7 +265,7 @@ TEST(an_upgrade_from_http1_is_followed)
     put(CLIENT, HEADERS, WHOLE | END, 3, GET HEALTHZ);
     put(SERVER, HEADERS, WHOLE | END, 1, OK);
     put(SERVER, HEADERS, WHOLE | END, 3, FAILED);
-    check(0, "http1 GET / -> 101\nhttp2 GET /healthz -> 500 [failed]\n");
+    check(0, "http2 GET / -> 200\nhttp2 GET /healthz -> 500 [failed]\n");
 }
 
 TEST(random_bytes_are_not_taken_for_it_even_when_most_are_small)
@@ -294,7 +294,7 @@ int main(void)
         cmocka_unit_test(streaming_calls_events_and_tunnels_wait_by_design),
         cmocka_unit_test(an_old_connection_has_the_names_that_came_since_and_no_wrong_one),
         cmocka_unit_test(after_a_cut_block_older_entries_are_not_trusted),
-        cmocka_unit_test(an_upgrade_from_http1_is_followed),
+        cmocka_unit_test(a_request_that_upgrades_is_answered_on_the_first_stream),
         cmocka_unit_test(random_bytes_are_not_taken_for_it_even_when_most_are_small),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -139,7 +139,7 @@ TEST(a_route_does_not_splinter)
 
 TEST(the_busiest_routes_keep_their_names_among_100000)
 {
-    get_often("/early", 5);
+    get_often("/early", 6);
     for (int i = 0; i < 100000; i++) {
         assert_string_equal(get(with_word("/", i, "/list").text), "GET /*/list");
         if (i % 100 == 0)

@@ -29,7 +29,7 @@ struct framed {
     struct direction directions[2];
     uint32_t empty_frames; /* in a row */
     bool looks_deep[2], is_multiplexed;
-    max_align_t parser_state[];
+    void *parser_state;
 };
 
 static struct request_ref ref_or_none(struct request *request)
@@ -37,21 +37,43 @@ static struct request_ref ref_or_none(struct request *request)
     return request ? ref_to(request) : (struct request_ref){0};
 }
 
+static void free_parser_state(struct framed *framed)
+{
+    if (framed->parser_state && framed->pairing.parser->clean_up)
+        framed->pairing.parser->clean_up(framed->parser_state);
+    free(framed->parser_state);
+}
+
+/* False if memory runs out. */
+static bool use_parser(struct framed *framed, const struct parser *parser)
+{
+    void *state = calloc(1, max_size(parser->state_size, 1));
+    if (!state)
+        return false;
+    free_parser_state(framed);
+    framed->parser_state = state;
+    framed->pairing.parser = parser;
+    return true;
+}
+
 struct framed *framed_new(const struct parser *parser, struct request_table *table,
                           const struct connection_facts *facts, struct naming *naming)
 {
-    struct framed *framed = calloc(1, sizeof(*framed) + parser->state_size);
-    if (framed)
-        framed->pairing = (struct pairing){parser, table, facts, .naming = naming};
-    return framed;
+    struct framed *framed = calloc(1, sizeof(*framed));
+    if (!framed)
+        return NULL;
+    framed->pairing = (struct pairing){parser, table, facts, .naming = naming};
+    if (use_parser(framed, parser))
+        return framed;
+    free(framed);
+    return NULL;
 }
 
 void framed_free(struct framed *framed)
 {
     if (!framed)
         return;
-    if (framed->pairing.parser->clean_up)
-        framed->pairing.parser->clean_up(framed->parser_state);
+    free_parser_state(framed);
     buffer_free(&framed->directions[CLIENT].reader.kept);
     buffer_free(&framed->directions[SERVER].reader.kept);
     free(framed);
@@ -168,7 +190,10 @@ static bool begin_frame(struct framed *framed, struct direction *direction, stru
     if (direction->lent)
         return_lent(framed, if_open(direction->owner), frame->size);
     frame_reader_skip(&direction->reader, framed->pairing.chunk, frame->size);
-    return true;
+    if (!frame->successor)
+        return true;
+    pairing_hand_over(&framed->pairing, frame->successor->protocol);
+    return use_parser(framed, frame->successor);
 }
 
 /* Gives out what the chunk has of the frame. Returns false if the protocol is left with it. */

@@ -236,6 +236,15 @@ void pairing_end_frame(struct pairing *pairing, struct request *owner, unsigned 
         (lacks_reply(owner) ? leave_out : pairing_close)(pairing, owner);
 }
 
+void pairing_hand_over(struct pairing *pairing, enum protocol protocol)
+{
+    struct request *awaited = pairing_awaited(pairing);
+    if (!awaited)
+        return;
+    awaited->id = pairing->highest_id = 1;
+    awaited->operation.protocol = (uint8_t)protocol;
+}
+
 void pairing_count_loss(struct pairing *pairing, const char *why)
 {
     const struct connection_facts *facts = pairing->facts;

@@ -42,6 +42,8 @@ struct request *pairing_guess_owner(struct pairing *pairing);
 bool pairing_begin_frame(struct pairing *pairing, struct frame *frame, struct request **owner);
 void pairing_end_frame(struct pairing *pairing, struct request *owner, unsigned flags);
 void pairing_close(struct pairing *pairing, struct request *request);
+/* For a change to a protocol that answers by id, as `successor` in struct frame says. */
+void pairing_hand_over(struct pairing *pairing, enum protocol protocol);
 
 /* Counts a loss of framing, and warns of a connection's first. */
 void pairing_count_loss(struct pairing *pairing, const char *why);

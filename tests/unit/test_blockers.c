@@ -221,7 +221,32 @@ TEST(unless_requests_are_known_to_do_that_work)
     assert_behind(third + 1, CAUSE_APP_WORK, 4900, third);
 }
 
-TEST(nor_is_work_that_has_run_between_requests)
+static void takes_operation(struct end *end, const char *operation, int64_t us)
+{
+    takes(end, MAIN, us);
+    const struct socket_call *read = timeline_last(task_of(traffic->holders, MAIN).calls);
+    request_of(read->request)->operation.name = operation;
+}
+
+TEST(work_between_two_requests_is_of_the_one_whose_operation_did_it_before)
+{
+    takes_operation(first, "KEYS", 0);
+    works(0, COMMAND, 0);
+    sends(first, MAIN, 5000);
+    pass_time(2 * SECOND_US);
+    int64_t us = 3 * SECOND_US;
+    takes_operation(second, "GET", us - 5);
+    takes_operation(third, "KEYS", us);
+    works(us, COMMAND, 0);
+    sends(second, MAIN, us + 5000);
+    sends(third, MAIN, us + 5005);
+    finish(2 * us);
+    assert_behind(second, CAUSE_APP_WORK, 5000, third);
+    assert_behind_nothing(third);
+    assert_near(piece_of(third, CAUSE_APP_WORK, false).ns / US, 5000, 10);
+}
+
+TEST(work_that_has_run_between_requests_is_no_request_s)
 {
     exchange(first, -10);
     arrives(second, BYTES, 100);
@@ -583,7 +608,8 @@ int main(void)
         WITH_ENDS(unless_the_loop_flushes_for_others_too),
         WITH_ENDS(work_that_began_as_a_timer_came_due_is_no_request_s),
         WITH_ENDS(unless_requests_are_known_to_do_that_work),
-        WITH_ENDS(nor_is_work_that_has_run_between_requests),
+        WITH_ENDS(work_between_two_requests_is_of_the_one_whose_operation_did_it_before),
+        WITH_ENDS(work_that_has_run_between_requests_is_no_request_s),
         WITH_ENDS(a_stall_that_ended_before_the_loop_went_idle_held_nothing_up),
         WITH_ENDS(nor_did_one_after_which_later_requests_were_served_first),
         WITH_ENDS(a_stall_on_another_thread_is_no_blocker),

@@ -1,12 +1,14 @@
 #include "requests/holders/background.h"
 
 #include "activity/stacks.h"
+#include "base/names.h"
 #include "model/call_stack.h"
 
 /* Work with no request before or after it outweighs so many times that it followed a read. */
 #define SURE_SCORE 32
 #define SCORE_MIN (-4)
 #define FLUSH_CALLS 64
+#define LEARNED_MIN_NS MILLISECOND
 
 static struct work_kind *find_kind(struct background *background, uint64_t task, const char *stack)
 {
@@ -20,6 +22,39 @@ static struct work_kind *find_kind(struct background *background, uint64_t task,
     return found;
 }
 
+/* NULL if there is no stack. */
+static struct work_kind *find_or_add(struct background *background, uint64_t task,
+                                     const char *stack)
+{
+    struct work_kind *kind = find_kind(background, task, stack);
+    if (!kind && stack && *stack) {
+        kind = &background->kinds[background->added++ % BACKGROUND_KINDS];
+        *kind = (struct work_kind){.task = task, .stack = stack};
+    }
+    return kind;
+}
+
+static bool is_between_two(struct task task, const struct stint *stint)
+{
+    const struct socket_call *first = call_at(task, stint->first);
+    return !stint->owner.serial && first->kind != CALL_REPLY &&
+           first->span.start_ns == stint->span.start_ns;
+}
+
+/* Of the request that was read before the stint and the one answered after it, the one that fits.
+ */
+static struct request_ref owner_by_operation(struct task task, const struct stint *stint,
+                                             const char *operation)
+{
+    struct request_ref before = call_at(task, stint->first)->request,
+                       after = call_at(task, stint->last)->request;
+    if (!operation || !is_between_two(task, stint) || !request_of(before) || !request_of(after))
+        return (struct request_ref){0};
+    bool fits_before = same_name(request_of(before)->operation.name, operation);
+    bool fits_after = same_name(request_of(after)->operation.name, operation);
+    return fits_before == fits_after ? (struct request_ref){0} : fits_before ? before : after;
+}
+
 /* How strongly this one stint says that its work is no request's. */
 static int score_of(struct task task, const struct stint *stint)
 {
@@ -27,11 +62,11 @@ static int score_of(struct task task, const struct stint *stint)
         return 1;
     if (stint->owner.serial)
         return -1;
-    const struct socket_call *first = call_at(task, stint->first),
-                             *last = call_at(task, stint->last);
-    bool follows_read = first->kind != CALL_REPLY && first->span.start_ns == stint->span.start_ns;
+    const struct socket_call *last = call_at(task, stint->last);
     /* Work before a send may be for that message. */
-    return follows_read ? 0 : last->kind == CALL_READ && last->is_served ? SURE_SCORE : 1;
+    return is_between_two(task, stint)                  ? 0
+           : last->kind == CALL_READ && last->is_served ? SURE_SCORE
+                                                        : 1;
 }
 
 /* A loop that flushes for other requests too is not doing so because of this one. */
@@ -55,15 +90,14 @@ void background_review(const struct inheritance *inheritance, struct task task, 
         return;
     const struct stint_work *done = work_of_stint(inheritance, task, stint->span);
     const char *stack = done->sleep.ns > done->work.ns ? done->sleep.stack : done->work.stack;
-    struct work_kind *kind = find_kind(background, task.id, stack);
-    if (!kind && stack && *stack) {
-        kind = &background->kinds[background->added++ % BACKGROUND_KINDS];
-        *kind = (struct work_kind){task.id, stack, 0, 0};
-    }
+    struct work_kind *kind = find_or_add(background, task.id, stack);
     if (kind && stint->span.end_ns > kind->counted_ns) {
         kind->counted_ns = stint->span.end_ns;
         kind->score = (int)clamp_i64(kind->score + score_of(task, stint), SCORE_MIN, SURE_SCORE);
+        kind->owner = owner_by_operation(task, stint, kind->operation);
     }
+    if (kind && kind->owner.serial && kind->counted_ns == stint->span.end_ns)
+        stint->owner = kind->owner;
     if (stint->owner.serial && ((kind && kind->score > 0) || is_routine_flush(task, stint)))
         stint->owner = (struct request_ref){0};
 }
@@ -73,10 +107,15 @@ void background_mark(const struct charges *charges, const struct holders *holder
     for (size_t i = 0; i < charges->message->evidence_count; i++) {
         struct evidence *piece = &charges->message->evidence[i];
         /* A request does need the flush that it waits for. */
-        if (piece->stage != charges->stage || !piece->stack || piece->reason == REASON_DISK)
+        if (piece->stage != charges->stage || !piece->stack || piece->reason == REASON_DISK ||
+            (piece->flags & EVIDENCE_INHERITED))
             continue;
-        const struct work_kind *kind = find_kind(holders->background, task, piece->stack);
+        struct work_kind *kind = piece->ns >= LEARNED_MIN_NS
+                                     ? find_or_add(holders->background, task, piece->stack)
+                                     : find_kind(holders->background, task, piece->stack);
         if (kind && kind->score > 0)
             piece->flags |= EVIDENCE_INHERITED;
+        else if (kind)
+            kind->operation = charges->message->operation.name;
     }
 }

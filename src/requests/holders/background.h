@@ -1,12 +1,12 @@
 /*
  * Tells a loop's own work, such as a timer's callback or the flush of its log, from that of the
- * request which it happened to have read just before.
+ * request which it happened to have read just before. It goes by each call path's earlier stints.
  */
 #pragma once
 
 #include "requests/holders/inheritance.h"
 
-#define BACKGROUND_KINDS 64
+#define BACKGROUND_KINDS 256
 
 /* Zero-initialise. */
 struct background {
@@ -14,13 +14,15 @@ struct background {
     struct work_kind {
         uint64_t task;
         const char *stack;
-        int64_t counted_ns; /* the end of the last stint that counted */
-        int score;          /* above 0, the work is no request's */
+        int64_t counted_ns;       /* the end of the last stint that counted */
+        const char *operation;    /* of the last request that surely did it; may be NULL */
+        struct request_ref owner; /* of that last stint, where only the operation shows it */
+        int score;                /* above 0, the work is no request's */
     } kinds[BACKGROUND_KINDS];
 };
 
-/* Learns from a blocker, and takes its owner away if the work was the loop's own. */
+/* Learns from a blocker, and corrects its owner by what is known of that work. */
 void background_review(const struct inheritance *inheritance, struct task task,
                        struct stint *stint);
-/* Marks such work as inherited, in the stage's evidence from that task. */
+/* Learns from the stage's evidence of that task, and marks the loop's own work as inherited. */
 void background_mark(const struct charges *charges, const struct holders *holders, uint64_t task);

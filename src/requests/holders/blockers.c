@@ -224,7 +224,10 @@ void charge_behind_task(struct search *search, struct task task, enum charge_mod
             continue;
         charge_between(charges, task, mode, (struct span){left.start_ns, part.start_ns}, queued_ns);
         background_review(&search->inheritance, task, &stint);
-        inheritance_add(&search->inheritance, task, &stint, part, 1);
+        if (is_own(search, &stint))
+            charge_thread(charges, (uint32_t)task.id, CHARGE_ALL, part);
+        else
+            inheritance_add(&search->inheritance, task, &stint, part, 1);
         left.start_ns = part.end_ns;
     }
     charge_between(charges, task, mode, left, queued_ns);

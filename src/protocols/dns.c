@@ -11,14 +11,15 @@
 enum header_flag {
     FLAG_REPLY = 1 << 15,
     FLAG_WANTS_RECURSION = 1 << 8,
-    FLAGS_OF_QUERIES = FLAG_WANTS_RECURSION | 1 << 5 | 1 << 4, /* with AD and CD */
+    FLAG_AUTHENTIC = 1 << 5,
+    FLAG_UNCHECKED = 1 << 4,
+    FLAGS_OF_QUERIES = FLAG_WANTS_RECURSION | FLAG_AUTHENTIC | FLAG_UNCHECKED,
 };
 
 enum {
     OPCODE_NOTIFY = 4,
     OPCODE_UPDATE = 5,
     RCODE_NXDOMAIN = 3,
-    TYPE_OPT = 41,
     CLASS_INTERNET = 1,
     CLASS_CHAOS = 3,
 };
@@ -60,7 +61,8 @@ static enum parsed read_message(const struct frame_input *input, struct dns_mess
     size_t start = input->is_udp ? 0 : 2;
     if (input->size < start)
         return PARSED_SHORT;
-    *message = (struct dns_message){.size = input->is_udp ? input->sent : start + load_be(input->bytes, 2)};
+    *message = (struct dns_message){.size = input->is_udp ? input->sent
+                                                          : start + load_be(input->bytes, 2)};
     struct cursor *rest = &message->rest;
     *rest = cursor_within(input, start, message->size);
     message->id = (uint16_t)cursor_be(rest, 2);
@@ -146,8 +148,13 @@ static enum parsed recognise(const struct frame_input *input)
     if (parsed != PARSED_OK)
         return parsed;
     uint64_t rest = message.size - (uint64_t)(message.rest.at - input->bytes);
-    /* Multicast DNS has no id, and its replies are not to one query. */
-    bool is_multicast = !message.id && !(message.flags & FLAG_WANTS_RECURSION);
+    /*
+     * mDNS, LLMNR and NetBIOS ask a whole network, so no reply comes from where the query went.
+     * Unlike a stub's queries, theirs do not have recursion alone; a resolver's have an id and
+     * EDNS.
+     */
+    bool is_multicast = (message.flags & ~FLAG_AUTHENTIC) != FLAG_WANTS_RECURSION &&
+                        !(message.id && message.additions);
     bool is_query = is_ordinary_question(&message) && !(message.flags & ~FLAGS_OF_QUERIES) &&
                     message.additions <= 2 && (rest > 0) == (message.additions > 0);
     return is_query && !is_multicast ? PARSED_OK : PARSED_BAD;

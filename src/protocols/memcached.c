@@ -249,7 +249,7 @@ static enum parsed parse_reply(struct memcached *state, const struct frame_input
     bool is_error = reply->kinds == OF_ANY;
     bool may_be_quiet = !is_error && (reply->kinds & (OF(KIND_META_GET) | OF_META_WRITES));
     uint64_t echo = may_be_quiet ? read_flags(line.words, NULL) & MEMO_ECHO : 0;
-    /* Before version 1.6.19 or so, a miss echoed nothing. */
+    /* A server need not echo anything in a miss. */
     bool is_its = (reply->kinds & OF(kind)) &&
                   (echo == (memo & MEMO_ECHO) ||
                    (!echo && !(memo & MEMO_QUIET) && strcmp(reply->word, "EN") == 0) || is_error);

@@ -4,17 +4,9 @@
  */
 #include "protocols/mysql.h"
 
-#include "protocols/fields.h"
+#include "protocols/mysql_packets.h"
 #include "protocols/statements.h"
-#include "protocols/traceparent.h"
 
-#define HEADER_SIZE 4
-/* A packet of this length goes on in the next. */
-#define LENGTH_MAX 0xffffff
-/* Enough for the numbers at the start of any packet. */
-#define FIELDS_SIZE 32
-#define COMPRESSION_HEADER_SIZE 7
-#define PROTOCOL_VERSION 10
 #define EOF_LENGTH 5
 #define PREPARED_LENGTH 12
 #define SSL_REQUEST_LENGTH 32
@@ -23,14 +15,6 @@
 #define LATEST_STATEMENT UINT32_MAX
 /* Added to a serial number, as the key of a statement until the server gives it an id. */
 #define UNANSWERED_KEY (UINT64_C(1) << 32)
-
-enum capability {
-    CLIENT_COMPRESS = 1 << 5,
-    CLIENT_PROTOCOL_41 = 1 << 9,
-    CLIENT_SSL = 1 << 11,
-    CLIENT_DEPRECATE_EOF = 1 << 24,
-    CLIENT_ZSTD = 1 << 26,
-};
 
 enum server_status {
     STATUS_MORE_RESULTS = 1 << 3,
@@ -44,64 +28,6 @@ enum marker {
     MARKER_WANTS_FILE = 0xfb,
     MARKER_EOF = 0xfe,
     MARKER_ERROR = 0xff,
-};
-
-enum command_code {
-    COM_QUIT = 0x01,
-    COM_QUERY = 0x03,
-    COM_STMT_PREPARE = 0x16,
-    COM_STMT_EXECUTE = 0x17,
-    COM_STMT_CLOSE = 0x19,
-    COM_STMT_FETCH = 0x1c,
-    COM_STMT_BULK_EXECUTE = 0xfa,
-};
-
-/* What the server sends next. A request's memo is the first of these, and a statement's key. */
-enum expecting {
-    EXPECT_NOTHING,
-    EXPECT_RESULT,
-    EXPECT_PACKET,
-    EXPECT_LOGIN,
-    EXPECT_PREPARED,
-    EXPECT_EVENTS,
-    EXPECT_ROWS,
-    EXPECT_COLUMNS,
-    EXPECT_ROWS_OR_EOF,
-    EXPECT_DEFINITIONS, /* of a prepared statement's parameters and columns */
-};
-#define MEMO_KEY_SHIFT 8
-
-struct command {
-    const char *name;
-    enum expecting reply;
-    uint8_t length; /* if it has only one */
-};
-
-static const struct command commands[256] = {
-    [COM_QUIT] = {"COM_QUIT", EXPECT_NOTHING, 1},
-    [0x02] = {"COM_INIT_DB", EXPECT_RESULT, 0},
-    [COM_QUERY] = {"COM_QUERY", EXPECT_RESULT, 0},
-    [0x04] = {"COM_FIELD_LIST", EXPECT_ROWS, 0},
-    [0x07] = {"COM_REFRESH", EXPECT_PACKET, 2},
-    [0x08] = {"COM_SHUTDOWN", EXPECT_PACKET, 0},
-    [0x09] = {"COM_STATISTICS", EXPECT_PACKET, 1},
-    [0x0a] = {"COM_PROCESS_INFO", EXPECT_RESULT, 1},
-    [0x0c] = {"COM_PROCESS_KILL", EXPECT_RESULT, 5},
-    [0x0d] = {"COM_DEBUG", EXPECT_PACKET, 1},
-    [0x0e] = {"COM_PING", EXPECT_RESULT, 1},
-    [0x11] = {"COM_CHANGE_USER", EXPECT_LOGIN, 0},
-    [0x12] = {"COM_BINLOG_DUMP", EXPECT_EVENTS, 0},
-    [0x15] = {"COM_REGISTER_SLAVE", EXPECT_RESULT, 0},
-    [COM_STMT_PREPARE] = {"COM_STMT_PREPARE", EXPECT_PREPARED, 0},
-    [COM_STMT_EXECUTE] = {"COM_STMT_EXECUTE", EXPECT_RESULT, 0},
-    [0x18] = {"COM_STMT_SEND_LONG_DATA", EXPECT_NOTHING, 0},
-    [COM_STMT_CLOSE] = {"COM_STMT_CLOSE", EXPECT_NOTHING, 5},
-    [0x1a] = {"COM_STMT_RESET", EXPECT_RESULT, 5},
-    [0x1b] = {"COM_SET_OPTION", EXPECT_PACKET, 3},
-    [COM_STMT_FETCH] = {"COM_STMT_FETCH", EXPECT_ROWS, 9},
-    [0x1e] = {"COM_BINLOG_DUMP_GTID", EXPECT_EVENTS, 0},
-    [0x1f] = {"COM_RESET_CONNECTION", EXPECT_RESULT, 1},
-    [COM_STMT_BULK_EXECUTE] = {"COM_STMT_BULK_EXECUTE", EXPECT_RESULT, 0},
 };
 
 struct mysql {
@@ -123,86 +49,11 @@ struct mysql {
     } now;
 };
 
-struct packet {
-    uint64_t length;
-    uint8_t sequence;
-    uint8_t first;      /* of its body, or 0 */
-    struct cursor body; /* what is seen of it */
-};
-
-/* PARSED_SHORT until its first fields are seen too. */
-static enum parsed read_packet(const struct frame_input *input, uint64_t at, struct packet *packet)
-{
-    if (input->size < at + HEADER_SIZE)
-        return PARSED_SHORT;
-    packet->length = load_le(input->bytes + at, 3);
-    packet->sequence = input->bytes[at + 3];
-    packet->body = cursor_within(input, at + HEADER_SIZE, at + HEADER_SIZE + packet->length);
-    size_t seen = cursor_left(&packet->body);
-    packet->first = seen ? packet->body.at[0] : 0;
-    return seen == packet->length || seen >= FIELDS_SIZE ? PARSED_OK : PARSED_SHORT;
-}
-
-static bool is_whole(const struct frame_input *input, const struct packet *packet)
-{
-    return input->size >= HEADER_SIZE + packet->length;
-}
-
-/* A length-encoded integer. */
-static uint64_t take_number(struct cursor *body)
-{
-    uint64_t first = cursor_le(body, 1);
-    if (first < 0xfc)
-        return first;
-    return cursor_le(body, first == 0xfc ? 2 : first == 0xfd ? 3 : 8);
-}
-
-static struct cursor take_value(struct cursor *body, uint8_t type)
-{
-    /* By type: tiny, short, long, float, double, null, timestamp, long long, int24. */
-    static const uint8_t sizes[] = {0, 1, 2, 4, 4, 8, 0, 0, 8, 4, [13] = 2};
-    uint64_t size = type < sizeof(sizes) ? sizes[type] : 0;
-    return cursor_take(body, size || type == 6 ? size : take_number(body));
-}
-
-/*
- * With CLIENT_QUERY_ATTRIBUTES, the text comes after their count, the number 1, and their names
- * and values. No statement has a 1 as its second byte.
- */
-static void take_attributes(struct cursor *body, struct trace_context *trace)
-{
-    struct cursor start = *body;
-    uint64_t count = take_number(body);
-    if (cursor_le(body, 1) != 1) {
-        *body = start;
-        return;
-    }
-    if (!count)
-        return;
-    struct cursor nulls = cursor_take(body, count / 8 + (count % 8 != 0));
-    cursor_skip(body, 1);
-    struct cursor names = *body;
-    for (uint64_t i = 0; i < count && cursor_skip(body, 2); i++)
-        cursor_skip(body, take_number(body));
-    for (uint64_t i = 0; i < count && !body->failed; i++) {
-        uint8_t type = (uint8_t)cursor_le(&names, 2);
-        struct cursor name = cursor_take(&names, take_number(&names));
-        if ((nulls.at[i / 8] >> (i % 8)) & 1)
-            continue;
-        struct cursor value = take_value(body, type);
-        if (trace && cursor_is(name, "traceparent"))
-            traceparent_read((struct frame_text){(const char *)value.at, cursor_left(&value)},
-                             trace);
-    }
-    if (body->failed)
-        body->at = body->end;
-}
-
 static void take_text(struct mysql *state, const struct frame_input *input, struct packet *packet,
                       struct frame *frame)
 {
     if (packet->first == COM_QUERY)
-        take_attributes(&packet->body, &frame->trace);
+        mysql_take_attributes(&packet->body, &frame->trace);
     /* A request that is still unanswered may change the setting. */
     struct sql_text text = {packet->body, !is_whole(input, packet), SQL_MYSQL,
                             input->awaited ? BACKSLASHES_UNKNOWN : state->backslashes};
@@ -224,32 +75,17 @@ static uint64_t take_statement_key(const struct mysql *state, struct cursor *bod
     return id == LATEST_STATEMENT ? state->latest_key : id;
 }
 
-static bool is_command(const struct packet *packet)
-{
-    const struct command *command = &commands[packet->first];
-    return !packet->sequence && command->name &&
-           (!command->length || command->length == packet->length);
-}
-
-/* As a short command is sent on a compressed connection: as it is, after a longer header. */
-static bool is_wrapped(const struct packet *packet)
-{
-    struct cursor body = packet->body;
-    return !packet->sequence && packet->length > HEADER_SIZE && !cursor_le(&body, 3) &&
-           cursor_le(&body, 4) == packet->length - HEADER_SIZE && !body.failed;
-}
-
 static enum parsed take_command(struct mysql *state, const struct frame_input *input,
                                 struct packet *packet, struct frame *frame)
 {
-    const struct command *command = &commands[packet->first];
+    const struct command *command = &mysql_commands[packet->first];
     bool has_text = packet->first == COM_QUERY || packet->first == COM_STMT_PREPARE;
-    if (is_wrapped(packet)) {
+    if (mysql_is_wrapped(packet)) {
         frame->size = COMPRESSION_HEADER_SIZE + packet->length;
         frame->flags = FRAME_ASIDE | FRAME_LEAVES | FRAME_ENCRYPTS;
         return PARSED_OK;
     }
-    if (!is_command(packet))
+    if (!mysql_is_command(packet))
         return PARSED_BAD;
     if (has_text && will_show_more(input, frame->size))
         return PARSED_SHORT;
@@ -472,24 +308,6 @@ static enum parsed take_reply_packet(struct mysql *state, struct packet *packet,
     return PARSED_OK;
 }
 
-/* The server's capabilities, or 0 if this is no greeting. */
-static uint32_t read_greeting(const struct packet *packet)
-{
-    struct cursor body = packet->body;
-    if (packet->sequence || cursor_le(&body, 1) != PROTOCOL_VERSION)
-        return 0;
-    for (uint64_t c; (c = cursor_le(&body, 1)) != 0;)
-        if (c < ' ' || c > '~')
-            return 0;
-    cursor_skip(&body, 4 + 8); /* the connection's id, and half of the salt */
-    uint64_t filler = cursor_le(&body, 1), low = cursor_le(&body, 2);
-    cursor_skip(&body, 1 + 2); /* the character set and the status */
-    uint64_t high = cursor_le(&body, 2);
-    cursor_skip(&body, 1);
-    filler |= cursor_le(&body, 6);
-    return body.failed || filler || !(low & CLIENT_PROTOCOL_41) ? 0 : (uint32_t)(high << 16 | low);
-}
-
 /* The frame's flags for a packet that answers nothing, or else 0. */
 static unsigned unasked_flags(const struct mysql *state, const struct packet *packet, uint64_t memo)
 {
@@ -521,7 +339,7 @@ static enum parsed parse_reply(struct mysql *state, const struct frame_input *in
         if (unasked && !packet.sequence && !state->has_logged_in) {
             if (will_show_more(input, HEADER_SIZE + packet.length))
                 return PARSED_SHORT;
-            state->capabilities = read_greeting(&packet);
+            state->capabilities = mysql_read_greeting(&packet);
             state->is_greeted = state->capabilities != 0;
         }
         frame->size += HEADER_SIZE + packet.length;
@@ -541,71 +359,15 @@ static enum parsed parse(void *state, const struct frame_input *input, struct fr
                                  : parse_reply(state, input, frame);
 }
 
-static enum parsed recognise_command(const struct frame_input *input, struct packet *packet)
-{
-    struct cursor *body = &packet->body;
-    cursor_skip(body, 1);
-    if (packet->first == COM_STMT_EXECUTE) {
-        cursor_skip(body, 4);
-        uint64_t flags = cursor_le(body, 1), iterations = cursor_le(body, 4);
-        return flags < 16 && iterations == 1 ? PARSED_OK : PARSED_BAD;
-    }
-    if (packet->first != COM_QUERY && packet->first != COM_STMT_PREPARE)
-        return PARSED_BAD;
-    bool will_grow = will_show_more(input, HEADER_SIZE + packet->length);
-    if (packet->first == COM_QUERY)
-        take_attributes(body, NULL);
-    enum parsed parsed = sql_recognise(*body, SQL_MYSQL, !will_grow);
-    if (parsed == PARSED_OK && input->sent < HEADER_SIZE + packet->length &&
-        input->size < FRAME_SEEN_MAX)
-        return PARSED_SHORT;
-    return parsed;
-}
-
-/* Otherwise a server's read of the command within would pass for the plain protocol. */
-static enum parsed recognise_wrapped(const struct frame_input *input, struct packet *packet)
-{
-    if (!is_wrapped(packet))
-        return PARSED_BAD;
-    struct frame_input inner = *input;
-    inner.bytes += COMPRESSION_HEADER_SIZE;
-    inner.size -= COMPRESSION_HEADER_SIZE;
-    inner.sent -= COMPRESSION_HEADER_SIZE;
-    enum parsed parsed = read_packet(&inner, 0, packet);
-    return parsed == PARSED_OK ? recognise_command(&inner, packet) : parsed;
-}
-
-static enum parsed recognise(const struct frame_input *input)
-{
-    struct packet packet;
-    if (input->size >= HEADER_SIZE && input->bytes[3])
-        return PARSED_BAD;
-    enum parsed parsed = read_packet(input, 0, &packet);
-    if (input->size > HEADER_SIZE && input->from == CLIENT && !packet.first &&
-        packet.length <= UINT8_MAX)
-        return parsed == PARSED_OK ? recognise_wrapped(input, &packet) : parsed;
-    if (input->size > HEADER_SIZE &&
-        (input->from == CLIENT ? !is_command(&packet)
-                               : packet.first != PROTOCOL_VERSION || packet.length > UINT8_MAX))
-        return PARSED_BAD;
-    if (parsed != PARSED_OK)
-        return parsed;
-    if (input->from == CLIENT)
-        return recognise_command(input, &packet);
-    if (!is_whole(input, &packet))
-        return PARSED_SHORT;
-    return read_greeting(&packet) ? PARSED_OK : PARSED_BAD;
-}
-
 static enum parsed resume(void *memory, const struct frame_input *input)
 {
     struct mysql *state = memory;
     struct packet packet;
-    enum parsed parsed = recognise(input);
+    enum parsed parsed = mysql_recognise(input);
     /* Less will do once the protocol is known: any command that is all of its write. */
     if (parsed == PARSED_BAD && input->from == CLIENT &&
-        read_packet(input, 0, &packet) == PARSED_OK && is_command(&packet) &&
-        (commands[packet.first].length || HEADER_SIZE + packet.length == input->sent))
+        read_packet(input, 0, &packet) == PARSED_OK && mysql_is_command(&packet) &&
+        (mysql_commands[packet.first].length || HEADER_SIZE + packet.length == input->sent))
         parsed = PARSED_OK;
     if (parsed == PARSED_OK) {
         state->now = (struct exchange){0};
@@ -623,7 +385,7 @@ static void clean_up(void *state)
 const struct parser mysql_parser = {
     .protocol = PROTOCOL_MYSQL,
     .state_size = sizeof(struct mysql),
-    .recognise = recognise,
+    .recognise = mysql_recognise,
     .parse = parse,
     .resume = resume,
     .clean_up = clean_up,

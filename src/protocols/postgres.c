@@ -4,37 +4,14 @@
  */
 #include "protocols/postgres.h"
 
-#include "protocols/fields.h"
+#include "protocols/postgres_messages.h"
 #include "protocols/statements.h"
 
-#define HEADER_SIZE 5
-#define LENGTH_MAX (1 << 30)
-/* Of a message that may show the protocol before its end has been sent. */
-#define RECOGNISED_LENGTH_MAX (16 * MIB)
-#define STARTUP_LENGTH_MAX 10000
-/* Enough for a portal's name and a statement's, or for an error's severity and code. */
-#define FIELDS_SIZE 160
-
-enum startup_code {
-    CODE_VERSION_3 = 3 << 16,
-    CODE_CANCEL = 80877102,
-    CODE_SSL = 80877103,
-    CODE_GSS = 80877104,
-};
+#define TAG_LENGTH_MAX 16
 
 enum authentication {
     AUTHENTICATION_OK = 0,
     AUTHENTICATION_SASL_FINAL = 12,
-};
-
-/* A request's memo: these, and the number of its extended messages that each get an answer. */
-enum memo {
-    MEMO_UNTIL_READY = 1 << 0,    /* the reply ends with ReadyForQuery */
-    MEMO_UNTIL_ANSWERED = 1 << 1, /* or else with the last answer */
-    MEMO_SIMPLE = 1 << 2,
-    MEMO_LOGS_IN = 1 << 3,
-    MEMO_ASKS_TO_ENCRYPT = 1 << 4,
-    MEMO_ANSWER = 1 << 8,
 };
 
 /* How far the client's newest request has come. */
@@ -63,66 +40,10 @@ struct postgres {
     bool is_replicating; /* both parties stream */
 };
 
-struct postgres_message {
-    uint8_t type;
-    uint64_t size;
-    struct cursor body; /* what is seen of it */
-    bool is_whole;
-};
-
-static enum parsed read_message(const struct frame_input *input, uint64_t at,
-                                struct postgres_message *message)
-{
-    if (input->size < at + HEADER_SIZE)
-        return PARSED_SHORT;
-    uint64_t length = load_be(input->bytes + at + 1, 4);
-    message->type = input->bytes[at];
-    message->size = length + 1;
-    message->body = cursor_within(input, at + HEADER_SIZE, at + message->size);
-    message->is_whole = at + message->size <= input->size;
-    return length >= 4 && length <= LENGTH_MAX ? PARSED_OK : PARSED_BAD;
-}
-
-/* Up to a zero, which is passed over. Without one, it is all that is left, and `body` fails. */
-static struct cursor take_string(struct cursor *body)
-{
-    const uint8_t *start = body->at, *zero = memchr(start, 0, cursor_left(body));
-    size_t length = zero ? (size_t)(zero - start) : cursor_left(body);
-    cursor_skip(body, length + 1);
-    return cursor_over(start, length);
-}
-
 static uint64_t take_key(struct cursor *body)
 {
     struct cursor name = take_string(body);
     return fingerprint(name.at, cursor_left(&name));
-}
-
-static bool is_among(uint8_t type, const char *types)
-{
-    return type && strchr(types, type);
-}
-
-/* The messages before start-up has ended have no type, so their first byte is a length's. */
-static enum parsed parse_startup(const struct frame_input *input, struct frame *frame)
-{
-    if (input->size < 8)
-        return load_be(input->bytes, min_size(input->size, 2)) ? PARSED_BAD : PARSED_SHORT;
-    uint64_t code = load_be(input->bytes + 4, 4);
-    frame->size = load_be(input->bytes, 4);
-    frame->flags = FRAME_BEGINS | FRAME_ENDS;
-    frame->operation_flags = OPERATION_SETS_UP;
-    if ((code == CODE_SSL || code == CODE_GSS) && frame->size == 8) {
-        frame->name = frame_text_of(code == CODE_SSL ? "SSLRequest" : "GSSENCRequest");
-        frame->memo = MEMO_ASKS_TO_ENCRYPT | MEMO_LOGS_IN;
-    } else if (code == CODE_CANCEL && frame->size >= 16) {
-        frame->name = frame_text_of("CancelRequest");
-        frame->flags |= FRAME_NO_REPLY;
-    } else if ((code & ~0xffU) == CODE_VERSION_3 && frame->size > 8) {
-        frame->name = frame_text_of("Startup");
-        frame->memo = MEMO_LOGS_IN | MEMO_UNTIL_READY;
-    }
-    return frame->name.start && frame->size <= STARTUP_LENGTH_MAX ? PARSED_OK : PARSED_BAD;
 }
 
 static struct sql_text take_sql(const struct postgres *state, struct cursor *body,
@@ -139,6 +60,7 @@ static void give_name(struct postgres *state, struct frame *frame, const struct 
     if (state->is_named)
         return;
     state->is_named = true;
+    state->memo |= name == &unknown_statement ? MEMO_UNKNOWN_STATEMENT : 0;
     state->name = *name;
     frame->name = sql_name_text(&state->name);
 }
@@ -291,7 +213,7 @@ static enum parsed parse_request(struct postgres *state, const struct frame_inpu
                                  struct frame *frame)
 {
     if (input->bytes[0] == 0)
-        return parse_startup(input, frame);
+        return postgres_parse_startup(input, frame);
     do {
         struct postgres_message message;
         enum parsed parsed = read_message(input, frame->size, &message);
@@ -376,6 +298,19 @@ static enum parsed take_ready(struct postgres *state, uint64_t memo, struct fram
     return PARSED_OK;
 }
 
+/* The tag of its CommandComplete shows at least what kind of statement it was. */
+static void name_by_tag(struct postgres *state, struct cursor tag, struct frame *frame)
+{
+    int length = 0;
+    while (length < TAG_LENGTH_MAX && tag.at + length < tag.end && tag.at[length] >= 'A' &&
+           tag.at[length] <= 'Z')
+        length++;
+    if (!length)
+        return;
+    snprintf(state->name.text, sizeof(state->name.text), "%.*s " UNKNOWN_STATEMENT, length, tag.at);
+    frame->name = frame_text_of(state->name.text);
+}
+
 static enum parsed take_reply_message(struct postgres *state, struct postgres_message *message,
                                       uint64_t memo, struct frame *frame)
 {
@@ -391,6 +326,8 @@ static enum parsed take_reply_message(struct postgres *state, struct postgres_me
     case 'T':
     case 'C':
     case 'I':
+        if (message->type == 'C' && (memo & MEMO_UNKNOWN_STATEMENT))
+            name_by_tag(state, message->body, frame);
         state->answers += MEMO_ANSWER;
         if ((memo & (MEMO_UNTIL_READY | MEMO_UNTIL_ANSWERED)) == MEMO_UNTIL_ANSWERED &&
             state->answers + MEMO_ANSWER > memo)
@@ -450,7 +387,7 @@ static enum parsed parse_reply(struct postgres *state, const struct frame_input 
         /* A notice or a call for a COPY's rows comes early, and is not the start of the reply. */
         bool is_unasked =
             type == 'A' || type == 'N' || type == 'S' || type == 'G' || state->is_replicating;
-        bool is_read = type == 'E' || type == 'R' || type == 'S' || type == 'Z';
+        bool is_read = type == 'E' || type == 'R' || type == 'S' || type == 'Z' || type == 'C';
         if (is_read && !is_ready(&message) && (frame->size || !input->is_cut))
             return frame->size ? PARSED_OK : PARSED_SHORT;
         if (frame->size && (is_unasked || (type == 'Z' && state->is_skipping)))
@@ -470,99 +407,11 @@ static enum parsed parse(void *state, const struct frame_input *input, struct fr
                                  : parse_reply(state, input, frame);
 }
 
-static bool take_printable_name(struct cursor *body)
-{
-    struct cursor name = take_string(body);
-    return cursor_is_printable(name) && cursor_left(&name) < FIELDS_SIZE / 2;
-}
-
-static bool take_formats(struct cursor *body)
-{
-    for (uint64_t count = cursor_be(body, 2); count && !body->failed; count--)
-        if (cursor_be(body, 2) > 1)
-            return false;
-    return true;
-}
-
-static enum parsed recognise_bind(const struct frame_input *input, struct postgres_message *message)
-{
-    struct cursor *body = &message->body;
-    for (int name = 0; name < 2; name++)
-        if (!take_printable_name(body))
-            return PARSED_BAD;
-    if (!take_formats(body))
-        return PARSED_BAD;
-    for (uint64_t count = cursor_be(body, 2); count && !body->failed; count--) {
-        uint64_t length = cursor_be(body, 4);
-        if (length != UINT32_MAX && length > message->size)
-            return PARSED_BAD;
-        cursor_skip(body, length == UINT32_MAX ? 0 : length);
-    }
-    if (message->is_whole)
-        return take_formats(body) && !body->failed && !cursor_left(body) ? PARSED_OK : PARSED_BAD;
-    if (!input->is_cut)
-        return PARSED_SHORT;
-    return input->size >= HEADER_SIZE + FIELDS_SIZE && message->size < input->sent ? PARSED_OK
-                                                                                   : PARSED_BAD;
-}
-
-static enum parsed recognise_statement(const struct frame_input *input,
-                                       struct postgres_message *message)
-{
-    struct cursor *body = &message->body;
-    if (message->type == 'P' && !take_printable_name(body))
-        return PARSED_BAD;
-    struct cursor text = take_string(body);
-    enum parsed parsed = sql_recognise(text, SQL_POSTGRES, !body->failed || input->is_cut);
-    if (parsed == PARSED_BAD)
-        return PARSED_BAD;
-    if (message->type == 'P')
-        cursor_skip(body, 4 * cursor_be(body, 2));
-    if (message->is_whole)
-        return !body->failed && !cursor_left(body) ? PARSED_OK : PARSED_BAD;
-    if (!body->failed)
-        return PARSED_BAD;
-    return input->size >= HEADER_SIZE + FIELDS_SIZE ? parsed : PARSED_SHORT;
-}
-
-static enum parsed recognise_startup(const struct frame_input *input)
-{
-    struct frame frame = {0};
-    enum parsed parsed = parse_startup(input, &frame);
-    if (parsed != PARSED_OK || !(frame.memo & MEMO_UNTIL_READY))
-        return parsed;
-    if (input->size < frame.size)
-        return PARSED_SHORT;
-    bool has_user = false;
-    struct cursor settings = cursor_within(input, 8, frame.size);
-    while (cursor_left(&settings) > 1) {
-        has_user |= cursor_is(take_string(&settings), "user");
-        take_string(&settings);
-    }
-    return has_user && cursor_be(&settings, 1) == 0 && !settings.failed ? PARSED_OK : PARSED_BAD;
-}
-
-static enum parsed recognise(const struct frame_input *input)
-{
-    uint8_t type = input->bytes[0];
-    if (input->from != CLIENT || (type && !is_among(type, "QPB")))
-        return PARSED_BAD;
-    if (!type)
-        return recognise_startup(input);
-    if (input->size > 1 && input->bytes[1] >= RECOGNISED_LENGTH_MAX >> 24)
-        return PARSED_BAD;
-    struct postgres_message message;
-    enum parsed parsed = read_message(input, 0, &message);
-    if (parsed != PARSED_OK)
-        return parsed;
-    return type == 'B' ? recognise_bind(input, &message) : recognise_statement(input, &message);
-}
-
 static enum parsed resume(void *memory, const struct frame_input *input)
 {
     struct postgres *state = memory;
     struct postgres_message message;
-    enum parsed parsed = recognise(input);
+    enum parsed parsed = postgres_recognise(input);
     /* Less will do once the protocol is known: any short message that ends with a string. */
     if (parsed == PARSED_BAD && is_among(input->bytes[0], "QPCDX") &&
         read_message(input, 0, &message) == PARSED_OK && message.is_whole &&
@@ -583,7 +432,7 @@ static void clean_up(void *state)
 const struct parser postgres_parser = {
     .protocol = PROTOCOL_POSTGRES,
     .state_size = sizeof(struct postgres),
-    .recognise = recognise,
+    .recognise = postgres_recognise,
     .parse = parse,
     .resume = resume,
     .clean_up = clean_up,

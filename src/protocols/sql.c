@@ -4,6 +4,7 @@
  */
 #include "protocols/sql.h"
 
+#include "protocols/sql_words.h"
 #include "protocols/traceparent.h"
 
 #define NAME_MAX_LENGTH (OPERATION_SIZE - 1)
@@ -15,19 +16,6 @@
 /* How far from the end a closing comment is searched, when the scan has stopped short of it. */
 #define TAIL_SEARCHED 512
 #define ELLIPSIS " ..."
-
-/* How much of a statement its name shows. */
-enum showing {
-    SHOWS_NOTHING, /* it is no statement that we know, or has not begun */
-    SHOWS_ALL,
-    SHOWS_SUBJECT, /* up to a value or an account, which may be bare words */
-    SHOWS_VERB,
-};
-
-struct word {
-    const uint8_t *start;
-    size_t length;
-};
 
 struct scan {
     const uint8_t *at, *end;
@@ -46,76 +34,6 @@ struct scan {
     uint16_t items[DEPTH_MAX];    /* where the item after each open list's last comma begins */
     char out[2 * OPERATION_SIZE]; /* with room for an item that is yet to be folded */
 };
-
-static bool is_digit(uint8_t c)
-{
-    return c >= '0' && c <= '9';
-}
-
-static bool is_letter(uint8_t c)
-{
-    return (uint8_t)((c | 0x20) - 'a') < 26 || c == '_' || c >= 0x80;
-}
-
-static bool is_in_word(uint8_t c)
-{
-    return is_letter(c) || is_digit(c) || c == '$';
-}
-
-static bool is_space(uint8_t c)
-{
-    return c == ' ' || (c >= '\t' && c <= '\r');
-}
-
-static inline bool word_is(struct word word, const char *capitals)
-{
-    if (word.length != strlen(capitals))
-        return false;
-    for (size_t i = 0; i < word.length; i++)
-        if ((word.start[i] & ~0x20) != capitals[i])
-            return false;
-    return true;
-}
-
-static bool word_is_among(struct word word, const char *const *words)
-{
-    for (; *words; words++)
-        if ((word.start[0] & ~0x20) == **words && word_is(word, *words))
-            return true;
-    return false;
-}
-
-static enum showing showing_of(struct word verb)
-{
-    static const char *const all[] = {
-        "SELECT",   "INSERT",   "UPDATE",  "DELETE",  "BEGIN",      "COMMIT",  "END",     "WITH",
-        "START",    "CALL",     "REPLACE", "MERGE",   "VALUES",     "TABLE",   "COPY",    "SHOW",
-        "EXPLAIN",  "DESCRIBE", "DESC",    "PREPARE", "EXECUTE",    "DECLARE", "FETCH",   "MOVE",
-        "LOCK",     "UNLOCK",   "DO",      "USE",     "TRUNCATE",   "VACUUM",  "ANALYZE", "REINDEX",
-        "CLUSTER",  "REFRESH",  "DISCARD", "RESET",   "CHECKPOINT", "ABORT",   "FLUSH",   "LOAD",
-        "OPTIMIZE", "CHECK",    "REPAIR",  "HANDLER", "XA",         "STOP",    NULL};
-    static const char *const subject[] = {"SET",    "ROLLBACK", "CREATE", "ALTER",
-                                          "DROP",   "GRANT",    "REVOKE", "CHANGE",
-                                          "RENAME", "COMMENT",  NULL};
-    static const char *const verb_only[] = {"SAVEPOINT",
-                                            "RELEASE",
-                                            "DEALLOCATE",
-                                            "CLOSE",
-                                            "LISTEN",
-                                            "UNLISTEN",
-                                            "NOTIFY",
-                                            "KILL",
-                                            "BASE_BACKUP",
-                                            "IDENTIFY_SYSTEM",
-                                            "START_REPLICATION",
-                                            "CREATE_REPLICATION_SLOT",
-                                            NULL};
-    if (word_is_among(verb, all))
-        return SHOWS_ALL;
-    if (word_is_among(verb, subject))
-        return SHOWS_SUBJECT;
-    return word_is_among(verb, verb_only) ? SHOWS_VERB : SHOWS_NOTHING;
-}
 
 static uint8_t peek(const struct scan *scan, size_t ahead)
 {
@@ -328,7 +246,7 @@ static struct word read_word(struct scan *scan)
 static bool take_verb(struct scan *scan)
 {
     struct word verb = read_word(scan);
-    if (!verb.length || !(scan->showing = showing_of(verb)) ||
+    if (!verb.length || !(scan->showing = sql_showing_of(verb)) ||
         !append(scan, verb.start, verb.length))
         return false;
     scan->columns = word_is(verb, "SELECT") && !scan->depth ? scan->length : 0;
@@ -560,5 +478,5 @@ enum parsed sql_recognise(struct cursor bytes, enum sql_dialect dialect, bool is
     if (scan.at == scan.end && !is_whole)
         return PARSED_SHORT;
     bool is_apart = scan.at == scan.end || is_space(*scan.at) || *scan.at == ';';
-    return is_readable && is_apart && verb.length && showing_of(verb) ? PARSED_OK : PARSED_BAD;
+    return is_readable && is_apart && verb.length && sql_showing_of(verb) ? PARSED_OK : PARSED_BAD;
 }

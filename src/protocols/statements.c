@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#define UNKNOWN_STATEMENT "(unknown prepared statement)"
+const struct sql_name unknown_statement = {sizeof(UNKNOWN_STATEMENT) - 1, UNKNOWN_STATEMENT};
 
 struct statement {
     struct hash_link link;
@@ -72,10 +72,9 @@ void statements_prepare(struct statements *statements, uint64_t key, const struc
 
 const struct sql_name *statements_find(struct statements *statements, uint64_t key)
 {
-    static const struct sql_name unknown = {sizeof(UNKNOWN_STATEMENT) - 1, UNKNOWN_STATEMENT};
     struct statement *statement = find(statements, key);
     if (!statement)
-        return &unknown;
+        return &unknown_statement;
     statement->last_use = ++statements->uses;
     return &statement->name;
 }

@@ -26,6 +26,16 @@ TEST(replies_go_by_id_and_question_and_a_retry_is_the_same_request)
     assert_requests(steps, WIRE_IS_UDP | WIRE_SHOWS_BYTES | WIRE_IS_OLD, lines);
 }
 
+TEST(questions_to_a_whole_network_await_no_reply)
+{
+    static const struct step steps[] = {
+        ASKS("\0\0\0\0\0\1\0\0\0\0\0\0" QUESTION("m-dns-", A)),
+        ASKS("\0\7\0\0\0\1\0\0\0\0\0\0" QUESTION("llmnr-", A)),
+        ASKS("\0\7\1\x10\0\1\0\0\0\0\0\0" QUESTION("nbns--", "\x20")),
+    };
+    assert_requests(steps, WIRE_IS_UDP, "? ? [unpaired]\n? ? [unpaired]\n? ? [unpaired]\n");
+}
+
 TEST(over_tcp_each_message_has_a_length)
 {
     struct step steps[] = {
@@ -42,6 +52,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(replies_go_by_id_and_question_and_a_retry_is_the_same_request),
+        cmocka_unit_test(questions_to_a_whole_network_await_no_reply),
         cmocka_unit_test(over_tcp_each_message_has_a_length),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -55,7 +55,7 @@ TEST(a_prepared_statement_is_named_when_it_runs)
     };
     MEASURE(steps);
     assert_requests_however_cut(steps, WIRE_IS_OLD,
-                                "postgres (unknown prepared statement) -> OK\n"
+                                "postgres SELECT (unknown prepared statement) -> OK\n"
                                 "postgres PREPARE SELECT v FROM t WHERE id = ? -> OK\n"
                                 "postgres SELECT v FROM t WHERE id = ? -> OK\n"
                                 "postgres SELECT v FROM t WHERE id = ? -> OK\n"

@@ -19,7 +19,8 @@ new PerformanceObserver((list) => {
 const cache = [];
 let cached = 0;
 function fillCache() {
-  for (let i = 0; i < 300; i++) cache[cached++ % 500000] = { id: i, tags: [i] };
+  for (let i = 0; i < 300; i++)
+    cache[cached++ % 500000] = { id: i, tags: new Array(24).fill(i) };
 }
 
 const text = crypto.randomBytes(1000000).toString("hex");

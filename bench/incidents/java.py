@@ -74,9 +74,12 @@ def locked(style: str, path: str, stage: Stage) -> None:
     pid, port, admin = shop(stage, style, f"{path}/hold")
     with stage.serving([pid], Http, port, lambda _: path):
         for _ in stage.times(8):
-            with stage.plant(client=admin.address) as plant:
+            with stage.plant(shared=True) as plant:
                 reply = admin.ask(f"{path}/hold")
-                plant.update(times_in(reply), holder=thread_named(pid, reply.split()[-4]))
+                plant.update(times_in(reply))
+                if style != "hands_back":  # where every message has the selector's thread
+                    plant.update(holder=thread_named(pid, reply.split()[-4]), holder_did="app_sleep",
+                                 held_by=admin.address)
 
 
 def stopped(path: str, stage: Stage) -> None:
@@ -103,10 +106,12 @@ INCIDENTS = [
         Incident(f"java_work_{style}", f"Java, {how}: one costly handler",
                  partial(alone, style, "/primes"), Root("app_work", name="Shop.countPrimes")),
         Incident(f"java_monitor_{style}", f"Java, {how}: a monitor is held across a sleep",
-                 partial(locked, style, "/monitor"), SLEEP),
+                 partial(locked, style, "/monitor"), SLEEP if style == "hands_back" else
+                 Root("app_sleep", "lock", name="synchronized < Shop.underMonitor")),
         Incident(f"java_healthy_{style}", f"Java, {how}, healthy", partial(healthy, style), None))),
     Incident("java_lock", "Java: a ReentrantLock is held across a sleep",
-             partial(locked, "replies", "/lock"), SLEEP),
+             partial(locked, "replies", "/lock"),
+             Root("app_sleep", "lock", name="ReentrantLock.lock < Shop.underLock")),
     Incident("java_gc", "Java: System.gc()", partial(stopped, "/collect"),
              Root("gc_pause", "stop", name="Collect|SystemGC", is_everyday=True)),
     Incident("java_safepoint", "Java: a histogram of the heap", partial(stopped, "/histogram"),

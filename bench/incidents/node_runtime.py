@@ -53,13 +53,14 @@ def full_pool(stage: Stage) -> None:
                 spans = [times_in(caller.wait()) for caller in callers]
                 plant["start_ns"] = max(span["start_ns"] for span in spans)
                 plant["end_ns"] = min(span["end_ns"] for span in spans)
+                plant["until_ns"] = max(span["end_ns"] for span in spans)
 
 
 def bystander(stage: Stage) -> None:
     """Requests wait for a timer, while a worker does something else that takes about as long."""
     pid, port, admin = server(stage, *["/file"] * 2000, "/background")
     with stage.serving([pid], Http, port, lambda _: "/file", 500):
-        for _ in stage.times(40, 0.01):
+        for _ in stage.times(16, 0.01):
             with stage.plant(client=admin.address, alone=True) as plant:
                 plant.update(times_in(admin.ask("/wait")))
 

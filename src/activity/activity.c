@@ -205,6 +205,17 @@ static void note_quota(struct activity *activity, struct thread_record *thread,
             keep_name(activity, cgroup, 2 * (size_t)TRACE_NAME_SIZE);
 }
 
+/* A thread that wakes a loop has, as a rule, finished something. */
+static void note_hand_back(struct activity *activity, const struct thread_record *woken,
+                           uint32_t waker_tid)
+{
+    const struct interval *sleep = timeline_at(
+        &woken->intervals, woken->intervals.count - min_size(woken->intervals.count, 2));
+    struct thread_record *waker = find_thread(activity, waker_tid);
+    if (waker && call_sort(sleep->call) == SORT_POLLS)
+        waker->has_handed_back = true;
+}
+
 static void add_wake(struct activity *activity, const struct trace_wake *wake)
 {
     prove_known_running(activity, wake->waker_tid, &wake->header);
@@ -218,6 +229,8 @@ static void add_wake(struct activity *activity, const struct trace_wake *wake)
     note_quota(activity, thread, wait, wake->cgroup);
     if (wake->means == WOKEN_BY_UNLOCK)
         note_handover(activity, thread, wait);
+    else if (is_woken_by_sibling(thread, wait))
+        note_hand_back(activity, thread, wake->waker_tid);
 }
 
 static void add_leaving(struct activity *activity, const struct trace_switch *event)

@@ -5,6 +5,7 @@
 #include "activity/cpu_waits.h"
 #include "activity/lock_holders.h"
 #include "activity/stacks.h"
+#include "model/frames.h"
 #include "model/slowed_work.h"
 
 /* Waking an idle CPU for up to this long is part of the price of any sleep. */
@@ -290,6 +291,14 @@ static void describe_holder(const struct charges *sleepers, struct found_holder 
         holder->culprit = (struct culprit){"idle, waiting on a socket", thread->pid};
 }
 
+/* To the kernel, both are waits that may time out: a JVM checks a monitor again now and then. */
+static enum reason reason_in_runtime(const char *frames, enum reason reason)
+{
+    if (frames && starts_with(frames, FRAME_JAVA_MONITOR "\n"))
+        return REASON_LOCK;
+    return frames && !reason && starts_with(frames, FRAME_JAVA_SLEEP) ? REASON_SLEEP_TIMER : reason;
+}
+
 static void add_own_sleep(struct slice *slice, const struct interval *sleep,
                           struct sleep_reason found)
 {
@@ -304,6 +313,7 @@ static void add_own_sleep(struct slice *slice, const struct interval *sleep,
         why.holder = &holder;
     }
     struct culprit culprit = stack_of(slice, stack_in(slice, instant(sleep->span.start_ns), true));
+    why.reason = reason_in_runtime(slice->stack, why.reason);
     add_rest_why(slice, why, with_call(slice, culprit, sleep->call, found.object));
 }
 

@@ -62,12 +62,13 @@ struct interval {
     uint8_t rank;   /* waiting: its real-time priority */
     bool was_woken; /* waiting, after a sleep */
     bool is_waker_unseen;
-    bool lacks_runtime; /* it was woken while throttled as a real-time task */
-    uint8_t call;       /* asleep: enum system_call */
-    uint8_t means;      /* woken: enum wake_means */
-    uint16_t cpu;       /* waiting: the one that it got */
-    uint16_t from_cpu;  /* waiting: the one that it lost, or its waker's */
-    uint32_t site;      /* asleep: as in trace_switch */
+    bool lacks_runtime;     /* it was woken while throttled as a real-time task */
+    bool follows_hand_back; /* asleep: since its last sleep, it has woken a sibling from a poll */
+    uint8_t call;           /* asleep: enum system_call */
+    uint8_t means;          /* woken: enum wake_means */
+    uint16_t cpu;           /* waiting: the one that it got */
+    uint16_t from_cpu;      /* waiting: the one that it lost, or its waker's */
+    uint32_t site;          /* asleep: as in trace_switch */
     uint32_t waker_tid, waker_pid;
     int64_t throttled_ns;
     const char *cgroup;
@@ -109,9 +110,10 @@ struct thread_record {
     struct hash_link link;
     uint32_t tid, pid;
     const char *name;
-    const char *cgroup; /* the last that throttled it */
-    bool has_symbols;   /* its process has been noted */
-    bool is_kept;       /* however long it is quiet */
+    const char *cgroup;   /* the last that throttled it */
+    bool has_symbols;     /* its process has been noted */
+    bool is_kept;         /* however long it is quiet */
+    bool has_handed_back; /* for its next sleep */
     int64_t seen_ns, exited_ns;
     int64_t ran_ns;          /* the latest proof that it was running */
     int64_t longest_wait_ns; /* of a message that it read */

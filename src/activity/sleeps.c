@@ -216,6 +216,7 @@ static bool find_retry(const struct thread_record *thread, uint64_t *position, u
         const struct interval *next = timeline_at(&thread->intervals, *position);
         if (next->call != SYSCALL_UNSEEN && !(next->flags & SWITCH_UNINTERRUPTIBLE))
             return next->call == sleep->call && next->site == sleep->site &&
+                   !next->follows_hand_back &&
                    !timeline_first_in(&thread->logs[LOG_SOCKET_CALLS],
                                       (struct span){sleep->span.end_ns, next->span.start_ns});
         if (next->state != THREAD_WAITING && !(next->flags & SWITCH_UNINTERRUPTIBLE))

@@ -379,3 +379,9 @@ struct thread_stack thread_stack(struct activity *activity, const struct thread_
     stack.line = names_keep_passing(activity->names, line.text);
     return stack;
 }
+
+bool sleep_was_sampled(const struct thread_record *thread, int64_t slept_ns)
+{
+    const struct stack_mark *mark = timeline_first_in(&thread->stacks, instant(slept_ns));
+    return mark && mark->asleep;
+}

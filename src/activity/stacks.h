@@ -21,6 +21,8 @@ struct thread_stack thread_stack(struct activity *activity, const struct thread_
 /* Whether a timer of its loop came due just as the work that was sampled in the window began. */
 bool timer_was_due(const struct thread_record *thread, struct span window);
 
+bool sleep_was_sampled(const struct thread_record *thread, int64_t slept_ns);
+
 void stacks_add(struct activity *activity, struct thread_record *thread,
                 const struct trace_stack *stack);
 /* Lets go of old copies of stacks, which a quiet thread would keep for ever. */

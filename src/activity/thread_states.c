@@ -60,9 +60,13 @@ struct interval *thread_leaves(struct thread_record *thread, const struct trace_
               header->cpu, (int64_t)header->time_ns);
     thread->throttled_total_ns = event->throttled_ns;
     thread->waited_total_ns = event->waited_ns;
-    if (!(header->flags & SWITCH_RUNNABLE))
+    bool has_handed_back = thread->has_handed_back;
+    if (!(header->flags & SWITCH_RUNNABLE)) {
         thread->next_stall.reason = REASON_NONE;
+        thread->has_handed_back = false;
+    }
     if (interval) {
+        interval->follows_hand_back = has_handed_back;
         interval->flags = header->flags;
         interval->rank = event->rank;
         interval->call = event->call;

@@ -116,6 +116,16 @@ int64_t thread_runs_again(const struct thread_record *thread, int64_t time_ns)
     return time_ns;
 }
 
+struct running time_running(const struct thread_record *thread, struct span window)
+{
+    struct running ran = {0};
+    struct walk walk = walk_over(&thread->intervals, window);
+    for (const struct interval *interval; (interval = walk_next(&walk)) != NULL;)
+        if (interval->state == THREAD_RUNNING && span_length(walk.shared))
+            ran = (struct running){ran.ns + span_length(walk.shared), walk.shared.end_ns};
+    return ran;
+}
+
 bool thread_slept(const struct thread_record *thread, struct span window)
 {
     struct walk walk = walk_over(&thread->intervals, window);

@@ -41,6 +41,10 @@ struct flushing time_flushing(const struct thread_record *thread, struct span wi
 int64_t parked_since(const struct thread_record *thread);
 /* When it next ran, if it was off its CPU at that time; else that time. */
 int64_t thread_runs_again(const struct thread_record *thread, int64_t time_ns);
+struct running {
+    int64_t ns, until_ns; /* both 0 if it did not run */
+};
+struct running time_running(const struct thread_record *thread, struct span window);
 /* True also if that is not known. */
 bool thread_slept(const struct thread_record *thread, struct span window);
 /* When the thread got a CPU after sleeping for this data; 0 if it did not sleep for it. */

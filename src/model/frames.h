@@ -1,5 +1,10 @@
-/* The frames that stand for code that has no name. A next step says how to get one. */
+/* Frames that mean something beyond their names. */
 #pragma once
 
+/* For code that has no name. A next step says how to get one. */
 #define FRAME_GENERATED "[generated code]"
 #define FRAME_JAVASCRIPT "[JavaScript]"
+
+/* As the innermost, these say what a sleep is for. The second is the start of a name. */
+#define FRAME_JAVA_MONITOR "synchronized"
+#define FRAME_JAVA_SLEEP "Thread.sleep"

@@ -47,7 +47,8 @@ static const char *noun(const struct summary *summary, uint64_t count)
 static void put_culprit(struct buffer *out, const char *culprit)
 {
     const char *end = strstr(culprit, " < ");
-    for (size_t i = 1; end && i < FRAMES_IN_TEXT; i++)
+    size_t count = FRAMES_IN_TEXT + (strstr(culprit, " < ... < ") != NULL);
+    for (size_t i = 1; end && i < count; i++)
         end = strstr(end + 1, " < ");
     buffer_add(out, culprit, end ? (size_t)(end - culprit) : strlen(culprit));
 }

@@ -6,7 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/names.h"
 #include "clock/system.h"
+#include "model/frames.h"
 #include "runtimes/hotspot_code.h"
 #include "runtimes/mapped_file.h"
 #include "runtimes/runtime.h"
@@ -120,6 +122,18 @@ static bool add_methods(const struct java_walk *walk, struct java_frame *frame,
     return true;
 }
 
+/* How the JVM parks a thread varies with the tier and the moment, and says nothing. */
+static void hide_parking(struct frame_list *frames)
+{
+    const char *entry = frames->count ? frames->each[frames->count - 1].name : "";
+    bool is_monitor = strstr(entry, "::monitorenter") || strstr(entry, "_monitor_locking_");
+    if (!is_monitor && !same_name(entry, "Unsafe_Park") && !starts_with(entry, "JVM_Sleep") &&
+        !same_name(entry, "JVM_MonitorWait"))
+        return;
+    frames->each[0] = (struct stack_frame){FRAME_JAVA_MONITOR, .owner = CODE_OF_LIBRARY};
+    frames->count = is_monitor;
+}
+
 static void java_frames(struct runtime_process *process, const struct trace_stack *stack,
                         struct frame_list *frames)
 {
@@ -137,6 +151,7 @@ static void java_frames(struct runtime_process *process, const struct trace_stac
     if (frame.code.kind == JAVA_NO_CODE)
         return;
     frames->count = native;
+    hide_parking(frames);
     for (size_t depth = 0; depth < STACK_FRAMES_MAX && add_methods(&walk, &frame, frames) &&
                            step(&walk, &frame, is_first);
          depth++)

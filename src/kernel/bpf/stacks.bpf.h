@@ -403,10 +403,13 @@ static __attribute__((noinline)) void stacks_note_leaving(void *context, struct 
         if (config.has_task_regs &&
             (event->call == SYSCALL_epoll_wait || event->call == SYSCALL_epoll_pwait))
             note_deadline(stretch, now);
-        /* A worker that is back where it got its request has finished with it. */
-        if (config.has_task_regs && stretch->idle_site && !task_has(ids.tid, TASK_SERVES))
-            stretch->is_resting |= stretch->idle_site == site_of(bpf_get_current_task_btf());
-        bool holds = !stretch->is_resting && task_has(ids.tid, TASK_HOLDING);
+        /* A worker may take requests from a queue unseen, until it is back where it waits for them.
+         */
+        bool holds = task_has(ids.tid, TASK_HOLDING);
+        if (config.has_task_regs && stretch->idle_site && !task_has(ids.tid, TASK_SERVES)) {
+            stretch->is_resting = stretch->idle_site == site_of(bpf_get_current_task_btf());
+            holds = !stretch->is_resting;
+        }
         if (holds || is_held_up(stretch, event->call, state))
             sample_sleep(context, cpu, stretch, ids, event->call, now);
         if (!holds) {

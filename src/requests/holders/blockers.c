@@ -10,6 +10,8 @@
 /* A queue that outlasts its stall by this many times is overload. */
 #define DRAIN_TIMES 4
 #define DRAIN_CALLS_MAX 8192
+/* With more waiting than this for each turn, the CPU went to other threads than the workers. */
+#define TURNS_MAX 8
 
 /* Cuts off the stint's start, up to where the task last waited for work. Returns whether it did. */
 static bool cut_idleness(const struct search *search, struct task task, struct stint *stint)
@@ -19,7 +21,7 @@ static bool cut_idleness(const struct search *search, struct task task, struct s
                                                   : stint->span.end_ns};
     int64_t busy_ns = 0;
     if (search->queue == QUEUE_POOL) {
-        busy_ns = fed_at(search->request->holders, task, search->feeder, stint, search->wait);
+        busy_ns = fed_at(search->request->holders, task, stint, search->wait);
     } else if (!stint->is_closed) {
         struct wakeups wakeups = wakeups_back_over(task.thread, span);
         /* A thread that keeps its requests to itself waits for more in a poll. */
@@ -47,7 +49,7 @@ static bool is_unusual(const struct search *search, int64_t ns)
     return search->usual_ns && ns >= max_i64(UNUSUAL_MIN_NS, USUAL_TIMES * search->usual_ns);
 }
 
-static bool is_long(const struct search *search, const struct stint *stint)
+bool is_long_stint(const struct search *search, const struct stint *stint)
 {
     int64_t shared_ns = span_length(span_shared(stint->span, search->wait));
     int64_t end_ns = stint->span.end_ns == STILL_GOING ? search->wait.end_ns : stint->span.end_ns;
@@ -70,7 +72,7 @@ static bool was_handed_work(struct task task, int64_t time_ns)
 
 bool is_blocker(const struct search *search, struct task task, struct stint *stint)
 {
-    if (!is_long(search, stint) ||
+    if (!is_long_stint(search, stint) ||
         !task_is_known_since(task, search->request, stint->span.start_ns))
         return false;
     const struct socket_call *end = call_at(task, stint->last);
@@ -82,7 +84,7 @@ bool is_blocker(const struct search *search, struct task task, struct stint *sti
     /* A few microseconds that are nobody's are only the way from a wake-up or a reply to a read. */
     if (!stint->owner.serial && span_length(stint->span) < UNUSUAL_MIN_NS)
         return false;
-    return !is_own(search, stint) && is_long(search, stint);
+    return !is_own(search, stint) && is_long_stint(search, stint);
 }
 
 /*
@@ -133,6 +135,41 @@ struct evidence *backlog_of(const struct charges *charges)
             most = piece;
     }
     return most;
+}
+
+/* Workers that outnumber the CPUs take turns. The root is the work that they share them for. */
+static void count_turns_as_work(struct inheritance *inheritance)
+{
+    struct evidence *work = NULL;
+    for (size_t i = 0; i < inheritance->count; i++) {
+        struct evidence *piece = &inheritance->pieces[i].evidence;
+        if (piece->cause == CAUSE_APP_WORK && (!work || piece->ns > work->ns))
+            work = piece;
+    }
+    for (size_t i = 0; work && i < inheritance->count; i++) {
+        struct evidence *piece = &inheritance->pieces[i].evidence;
+        if (piece->cause == CAUSE_PREEMPTED && piece->culprit.pid == work->culprit.pid &&
+            piece->ns <= work->ns * TURNS_MAX) {
+            work->ns += piece->ns;
+            piece->ns = 0;
+        }
+    }
+}
+
+void charge_pool_wait(struct search *search, struct task task, uint32_t workers,
+                      int64_t ordinary_ns)
+{
+    struct charges *charges = search->inheritance.charges;
+    const struct other_messages *others = &charges->others;
+    count_turns_as_work(&search->inheritance);
+    inheritance_charge(&search->inheritance, search->wait, workers);
+    if (search->queue == QUEUE_ACCEPT)
+        return;
+    charge_estimate(charges, CAUSE_APP_BACKLOG, search->wait, ordinary_ns,
+                    others->name_ahead(others->context, (uint32_t)task.id, search->wait.end_ns));
+    struct evidence *backlog = backlog_of(charges);
+    if (backlog)
+        backlog->workers = workers;
 }
 
 /* The longest time between two calls since the task last had nothing waiting. */

@@ -13,13 +13,17 @@ struct search {
     enum queue queue;
     struct span wait;
     int64_t stage_ns, usual_ns;
-    uint64_t feeder; /* the task that workers hand their requests back to; else 0 */
     struct inheritance inheritance;
 };
 
+/* Beside the wait, or beside a usual request. */
+bool is_long_stint(const struct search *search, const struct stint *stint);
 /* If so, only the busy part of the stint is left. */
 bool is_blocker(const struct search *search, struct task task, struct stint *stint);
 /* Charges the wait for one task. Time that no blocker accounts for is charged in `mode`. */
 void charge_behind_task(struct search *search, struct task task, enum charge_mode mode);
+/* Charges what was gathered of a full pool. `task` names the ordinary messages that were ahead. */
+void charge_pool_wait(struct search *search, struct task task, uint32_t workers,
+                      int64_t ordinary_ns);
 /* The stage's largest piece of `app_backlog`, or NULL. */
 struct evidence *backlog_of(const struct charges *charges);

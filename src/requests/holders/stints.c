@@ -135,18 +135,14 @@ static int64_t could_begin(struct task task, int64_t read_ns)
     return woken ? max_i64(woken->time_ns, read_ns) : read_ns;
 }
 
-int64_t fed_at(const struct holders *holders, struct task task, uint64_t feeder,
-               const struct stint *stint, struct span wait)
+int64_t fed_at(const struct holders *holders, struct task task, const struct stint *stint,
+               struct span wait)
 {
     struct span span = {stint->span.start_ns, stint->is_closed ? stint->span.end_ns : wait.end_ns};
     int64_t read_ns = stint->owner.serial ? ready_time(call_at(task, stint->last)) : 0;
     int64_t begun_ns = read_ns > span.start_ns ? could_begin(task, read_ns) : 0;
-    struct wakeups wakeups = wakeups_back_over(task.thread, span);
+    struct wakeups wakeups = wakeups_over(task.thread, span);
     const struct wakeup *woken;
-    while (feeder && (woken = wakeups_previous_by_sibling(&wakeups, SIZE_MAX)) != NULL)
-        if (woken->waker_tid == feeder && !is_brief(woken))
-            return max_i64(begun_ns, woken->time_ns);
-    wakeups = wakeups_over(task.thread, span);
     do
         woken = wakeups_next(&wakeups);
     while (woken && (woken->slept_ns < span.start_ns || is_brief(woken)));
@@ -175,7 +171,7 @@ struct request_ref served_in(const struct holders *holders, uint32_t tid, struct
         span_length(span_shared(stint.span, window)) * 2 < span_length(window))
         return (struct request_ref){0};
     struct span before = {stint.span.start_ns, min_i64(stint.span.end_ns, window.end_ns)};
-    int64_t idle_ns = fed               ? fed_at(holders, task, 0, &stint, window)
+    int64_t idle_ns = fed               ? fed_at(holders, task, &stint, window)
                       : stint.is_closed ? 0
                                         : idle_until(task, before);
     return idle_ns > (fed ? middle_ns : 0) ? (struct request_ref){0} : stint.owner;

@@ -53,6 +53,6 @@ struct request_ref served_in(const struct holders *holders, uint32_t tid, struct
 bool may_be_idle(struct task task, const struct wakeup *woken);
 /* The end of the last such sleep in the window; or 0. */
 int64_t idle_until(struct task task, struct span window);
-/* The same for a fed task's stint, while a request was in `wait`. `feeder` is 0 unless known. */
-int64_t fed_at(const struct holders *holders, struct task task, uint64_t feeder,
-               const struct stint *stint, struct span wait);
+/* The same for a fed task's stint, while a request was in `wait`. */
+int64_t fed_at(const struct holders *holders, struct task task, const struct stint *stint,
+               struct span wait);

@@ -134,6 +134,28 @@ TEST(long_messages_need_not_be_seen)
                     "postgres BEGIN -> OK\npostgres SELECT a FROM t WHERE b = ? ... -> OK\n");
 }
 
+TEST(a_result_whose_rows_were_not_seen_is_one_turn_and_no_stream)
+{
+    struct step steps[] = {ASKS("Q{SELECT a\0}")};
+    MEASURE(steps);
+    struct wire wire;
+    wire_open(&wire, WIRE_SHOWS_BYTES);
+    wire.now_ns = 100 * SECOND;
+    wire_send(&wire, CLIENT, steps->bytes, steps->size, steps->size);
+    for (uint64_t at = 0; at < 100 * 1000; at += 1000) {
+        int64_t now_ns = wire.now_ns += MICROSECOND;
+        request_table_add(wire.table, &(struct chunk){SERVER,
+                                                      {at, at + 1000},
+                                                      .first_ns = now_ns,
+                                                      .last_ns = now_ns,
+                                                      .now_ns = now_ns,
+                                                      .pause_ns = MICROSECOND});
+    }
+    char *lines = wire_close(&wire);
+    assert_string_equal(lines, "postgres SELECT a [turn] 14/100000\nlost 1\n");
+    free(lines);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -144,6 +166,7 @@ int main(void)
         cmocka_unit_test(a_copy_is_one_request_with_all_its_rows),
         cmocka_unit_test(notices_and_notifications_answer_nothing),
         cmocka_unit_test(long_messages_need_not_be_seen),
+        cmocka_unit_test(a_result_whose_rows_were_not_seen_is_one_turn_and_no_stream),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -179,7 +179,8 @@ static struct request *turn_to_extend(struct turns *turns)
 static struct request *unless_stream(struct turns *turns, struct request *turn,
                                      const struct chunk *chunk)
 {
-    if (!turn || !turn->halves[chunk->from].has_data) {
+    /* With no parts, it was under way when the framing was lost. */
+    if (!turn || !turn->halves[chunk->from].has_data || !turns->parts) {
         turns->growing_since_ns = chunk->now_ns;
         turns->parts = 1;
         return turn;

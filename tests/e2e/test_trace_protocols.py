@@ -68,3 +68,6 @@ class Protocols(TraceCase):
 
     def test_dns(self):
         self.check("dns_udp")
+
+    def test_kafka(self):
+        self.check("kafka_polling")

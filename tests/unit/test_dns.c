@@ -21,7 +21,7 @@ TEST(replies_go_by_id_and_question_and_a_retry_is_the_same_request)
         ANSWERS(REPLY("\1", "secret", A, "\x82")),
     };
     static const char lines[] = "dns AAAA -> NXDOMAIN 29/29\ndns TYPE99 -> REFUSED [failed] 29/12\n"
-                                "dns A -> NOERROR 58/29\n";
+                                "dns A -> NOERROR 29/29\n";
     assert_requests(steps, WIRE_IS_UDP | WIRE_SHOWS_BYTES, lines);
     assert_requests(steps, WIRE_IS_UDP | WIRE_SHOWS_BYTES | WIRE_IS_OLD, lines);
 }

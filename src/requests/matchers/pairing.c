@@ -143,8 +143,6 @@ static struct request *begin_request(struct pairing *pairing, const struct frame
 {
     bool by_id = pairing->parser->answers_by_id;
     struct request *before = by_id ? with_id(pairing, frame->id) : if_open(pairing->asking);
-    if (before && by_id && (frame->flags & FRAME_MAY_REPEAT) && before->memo == frame->memo)
-        return before;
     if (before && !before->is_paired)
         pairing_close(pairing, before);
     else if (before && by_id)
@@ -201,6 +199,11 @@ static void describe(struct pairing *pairing, struct request *request, const str
 bool pairing_begin_frame(struct pairing *pairing, struct frame *frame, struct request **owner)
 {
     bool is_reply = pairing->chunk->from == SERVER;
+    /* A retry's bytes go to no request, or the wait for it would pass for time spent in sending. */
+    const struct request *asked =
+        frame->flags & FRAME_MAY_REPEAT ? with_id(pairing, frame->id) : NULL;
+    if (asked && asked->memo == frame->memo)
+        frame->flags = FRAME_ASIDE;
     bool begins = !is_reply && (frame->flags & FRAME_BEGINS);
     struct request *answered = frame->flags & FRAME_FOLLOWS_REPLY ? pairing_awaited(pairing) : NULL;
     if (answered)

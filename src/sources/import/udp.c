@@ -30,18 +30,16 @@ struct udp_capture {
     uint64_t crowded_out;
 };
 
-/* A retry is more of its request, and adds nothing to when that was sent. */
 static void take(void *owner, struct request *request, struct byte_range range, enum taking how)
 {
     const struct exchange *exchange = owner;
     struct captured_request *captured = (struct captured_request *)request;
     const struct endpoint *ends = exchange->ends;
-    (void)range;
+    (void)range, (void)how;
     captured->local = exchange->local;
     captured->flow = (struct flow){ends[exchange->local], ends[!exchange->local], TRANSPORT_UDP};
-    if (how != TAKING_MORE)
-        captured->transfers[exchange->writing] =
-            (struct transfer){.first_ns = exchange->now_ns, .last_ns = exchange->now_ns};
+    captured->transfers[exchange->writing] =
+        (struct transfer){.first_ns = exchange->now_ns, .last_ns = exchange->now_ns};
 }
 
 static bool has_left(void *owner, const struct request *request, bool surely)

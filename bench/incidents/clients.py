@@ -3,6 +3,7 @@
 import contextlib
 import random
 import selectors
+import shlex
 import socket
 import struct
 import threading
@@ -52,7 +53,9 @@ class Client:
 
 class Redis(Client):
     def encode(self, request: str) -> bytes:
-        return request.encode() + b"\r\n"
+        words = shlex.split(request) if '"' in request else request.split()
+        return (f"*{len(words)}\r\n"
+                + "".join(f"${len(word)}\r\n{word}\r\n" for word in words)).encode()
 
     def has_reply(self) -> bool:
         if self.reply.startswith(b"-"):

@@ -244,10 +244,12 @@ static const char *main_path(const struct finding *finding)
     return deepest;
 }
 
-/* Work has no name but its call path, whose last frames depend on where the samples fell. */
+/* Work, or a sleep on no file, has no name but its call path, which varies with the samples. */
 static bool is_same_work(const struct finding *a, const struct finding *b)
 {
-    return a->blame.cause == CAUSE_APP_WORK && same_kind(&a->blame, &b->blame) &&
+    bool is_named_by_path = a->blame.cause == CAUSE_APP_WORK ||
+                            (a->blame.cause == CAUSE_APP_SLEEP && a->blame.reason != REASON_DISK);
+    return is_named_by_path && same_kind(&a->blame, &b->blame) &&
            a->blame.reason == b->blame.reason && stacks_are_alike(a->blame.stack, b->blame.stack);
 }
 

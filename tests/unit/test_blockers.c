@@ -584,6 +584,25 @@ TEST(requests_that_wait_behind_each_other_are_both_sent_on)
     assert_int_equal(piece_of(second, CAUSE_APP_WORK, true).other, emitted[place_of(first)].serial);
 }
 
+TEST(the_one_that_waited_briefly_goes_first)
+{
+    for (size_t i = 0; i < 4; i += 2) {
+        struct end *victim = &ends[i], *blocker = &ends[i + 1];
+        int64_t us = (int64_t)i * 10000;
+        takes(victim, MAIN, us);
+        arrives(blocker, BYTES, us + 1);
+        reads(blocker, MAIN, BYTES, us + 60);
+        sends(blocker, MAIN, us + 9000);
+        sends(victim, MAIN, us + 9005);
+        /* Either may be finished first. */
+        changes(i ? victim : blocker, TCP_ESTABLISHED, TCP_CLOSE, us + 9100);
+        changes(i ? blocker : victim, TCP_ESTABLISHED, TCP_CLOSE, us + 9200);
+    }
+    finish(SECOND_US);
+    assert_behind(&ends[0], CAUSE_APP_WORK, 8940, &ends[1]);
+    assert_behind(&ends[2], CAUSE_APP_WORK, 8940, &ends[3]);
+}
+
 TEST(a_blocker_that_never_ends_keeps_nobody_back_for_long)
 {
     takes(first, MAIN, 0);
@@ -632,6 +651,7 @@ int main(void)
         WITH_ENDS(a_holder_has_a_message_only_while_it_serves_one),
         WITH_ENDS(a_queue_of_seconds_on_a_busy_thread_is_covered_whole),
         WITH_ENDS(requests_that_wait_behind_each_other_are_both_sent_on),
+        WITH_ENDS(the_one_that_waited_briefly_goes_first),
         WITH_ENDS(a_blocker_that_never_ends_keeps_nobody_back_for_long),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -381,6 +381,20 @@ TEST(stacks_that_are_cut_at_different_depths_are_one_finding)
     assert_int_equal(run->summary.findings.count, 1);
 }
 
+TEST(sleeps_merge_by_call_path_too_unless_they_are_for_different_files)
+{
+    calm("app", CALM);
+    for (int i = 0; i < 4; i++) {
+        struct evidence sleep =
+            work(9 * MS, i % 2 ? "a" : "b", i % 2 ? "wait\nrun" : "wait\nrun\nmain");
+        sleep.cause = CAUSE_APP_SLEEP;
+        sleep.reason = i < 2 ? REASON_CHILD : REASON_DISK;
+        late("app", 0, sleep);
+    }
+    assert_int_equal(finish()->blame.reason, REASON_CHILD);
+    assert_int_equal(run->summary.findings.count, 3);
+}
+
 TEST(findings_merge_by_call_path_and_across_processes)
 {
     calm("db", CALM);
@@ -577,6 +591,7 @@ int main(void)
         WITH_RUN(a_locks_waiters_and_its_holders_own_delay_are_one_finding),
         WITH_RUN(which_tells_of_the_holder_first_if_few_waited),
         WITH_RUN(stacks_that_are_cut_at_different_depths_are_one_finding),
+        WITH_RUN(sleeps_merge_by_call_path_too_unless_they_are_for_different_files),
         WITH_RUN(findings_merge_by_call_path_and_across_processes),
         WITH_RUN(brief_work_with_no_stack_does_not_outvote_named_work),
         WITH_RUN(a_root_that_comes_after_countless_others_is_still_first),

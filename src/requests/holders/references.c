@@ -8,6 +8,7 @@
 #define WAIT_MAX_NS (3 * SECOND)
 #define WAITING_MAX 8192
 #define DEPTH_MAX 32
+#define AWAITED_PART_MIN 64
 #define REVIEW_NS (20 * MILLISECOND)
 
 /* A message that is referred to and has not been sent, or one that waits for such. */
@@ -85,6 +86,15 @@ static bool is_unsent(const struct entry *entry)
     return entry && (entry->message || request_of(entry->request));
 }
 
+/* Requests of one batch can each wait behind the other, and the brief wait must give way. */
+static struct entry *awaited(const struct references *references, const struct message *message,
+                             const struct evidence *piece)
+{
+    bool is_brief =
+        (piece->flags & EVIDENCE_INHERITED) && piece->ns < message->total_ns / AWAITED_PART_MIN;
+    return piece->other && !is_brief ? find(references, piece->other) : NULL;
+}
+
 /* Sends it after those that it waits for. Returns false if it must wait on. */
 /* NOLINTNEXTLINE(misc-no-recursion): at most DEPTH_MAX deep. */
 static bool release(struct references *references, struct entry *entry, bool by_force, size_t depth)
@@ -98,7 +108,7 @@ static bool release(struct references *references, struct entry *entry, bool by_
     entry->review = references->review;
     entry->is_on_path = true;
     for (size_t i = 0; is_free && i < message->evidence_count; i++) {
-        struct entry *other = find(references, message->evidence[i].other);
+        struct entry *other = awaited(references, message, &message->evidence[i]);
         is_free = !other || release(references, other, by_force, depth + 1);
     }
     entry->is_on_path = false;
@@ -123,7 +133,7 @@ static void unlist_if_sent(struct references *references, struct entry *entry)
 static bool must_wait(const struct references *references, const struct message *message)
 {
     for (size_t i = 0; i < message->evidence_count; i++)
-        if (message->evidence[i].other && is_unsent(find(references, message->evidence[i].other)))
+        if (is_unsent(awaited(references, message, &message->evidence[i])))
             return true;
     return false;
 }

@@ -10,7 +10,7 @@
 
 #define SCHEMA 1
 #define FINDINGS_SHOWN 3
-#define OPERATION_COLUMNS 36
+#define OPERATION_COLUMNS 32
 
 static const char *const trend_names[] = {
     [TREND_TOO_FEW] = "too_few", [TREND_SAME] = "same",   [TREND_SLIGHT] = "slight",

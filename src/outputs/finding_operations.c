@@ -41,6 +41,11 @@ bool finding_put_worker(struct buffer *out, const struct finding *finding)
     buffer_puts(out, " ran");
     if (finding->blame.reason == REASON_SYSCALL)
         buffer_puts(out, " in the kernel");
+    /* With no stack to print, a span or a system call is all that says where. */
+    const struct blame *blame = &finding->blame;
+    if (!blame->stack && blame->culprit.name &&
+        (!blame->culprit.pid || blame->reason == REASON_SYSCALL))
+        buffer_printf(out, " (%s)", blame->culprit.name);
     return true;
 }
 

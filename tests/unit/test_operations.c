@@ -343,7 +343,8 @@ TEST(among_countless_names_the_busy_and_the_slow_keep_their_rows)
 
 TEST(a_finding_says_which_operation_blocked_which)
 {
-    struct evidence work = {.cause = CAUSE_APP_WORK, .culprit = {"keysCommand", 0}};
+    struct evidence work = {
+        .cause = CAUSE_APP_WORK, .culprit = {"keysCommand", 0}, .stack = "keysCommand"};
     mix(2000, 0);
     for (uint64_t serial = 1; serial <= 3; serial++) {
         struct message *keys = draft("KEYS", 90 * MS, 0);

@@ -8,10 +8,6 @@
 
 #define WAITING_MAX (BLOCK_MESSAGES + BLOCK_MESSAGES / 4)
 #define WAIT_NS SECOND
-/* After this many spikes in a row, a change of cause starts no new episode. */
-#define STREAK_SURE 8
-/* A raised median stays one episode across this many messages that are on time. */
-#define STREAK_SLACK 32
 /*
  * Where most messages are judged by their operations, their service learns from one in this many,
  * so long as that still fills a block within a second.
@@ -162,52 +158,19 @@ static bool is_queued_early(struct judge *judge, struct known_service *known,
     return ahead && !stall_is_lasting(ahead, message);
 }
 
-static bool continues_streak(const struct streak *streak, const struct blame *blame)
-{
-    return streak->spikes >= STREAK_SURE ||
-           (streak->spikes && streak->side == blame->side && streak->cause == blame->cause);
-}
-
-static void extend_streak(struct streak *streak, const struct baseline *baseline,
-                          const struct verdict *verdict)
-{
-    *streak = (struct streak){
-        .episode = verdict->episode,
-        .spikes = streak->spikes + 1,
-        .side = verdict->main.side,
-        .cause = verdict->main.cause,
-        .slack = baseline->incident == INCIDENT_MEDIAN ? STREAK_SLACK : 0,
-    };
-}
-
-static void interrupt_streak(struct streak *streak)
-{
-    if (streak->slack)
-        streak->slack--;
-    else
-        streak->spikes = 0;
-}
-
-/* Whether a spike can be part of a risen level. */
-static bool is_doubled(const struct baseline *baseline, const struct message *message)
-{
-    int64_t median = baseline->profile.p50;
-    return median > 0 && baseline->threshold_ns >= median && message->total_ns >= 2 * median;
-}
-
 static void find_episode(struct judge *judge, const struct standard *standard,
                          const struct message *message, struct verdict *verdict)
 {
     /* A level can rise for one operation, or for the whole service. */
     const struct streak *streak = &standard->whole->streak;
-    if (standard->own && continues_streak(&standard->own->streak, &verdict->main))
+    if (standard->own && streak_continues(&standard->own->streak, &verdict->main))
         streak = &standard->own->streak;
-    bool doubled = is_doubled(standard->baseline, message);
+    bool doubled = streak_admits(standard->baseline, message);
     if (!verdict->episode) {
         uint64_t shared = episodes_shared(&judge->episodes, message, &verdict->main);
         verdict->is_follower = shared && verdict->main.inherited;
         verdict->episode =
-            doubled && continues_streak(streak, &verdict->main) ? streak->episode : shared;
+            doubled && streak_continues(streak, &verdict->main) ? streak->episode : shared;
     }
     episodes_lead(&judge->episodes, message, judge->judged + 1, verdict);
 }
@@ -297,15 +260,6 @@ static bool measure(struct judge *judge, const struct hearing *hearing,
     return baseline_is_spike(standard->baseline, rule, &norms->sleeps, message);
 }
 
-static void follow_streak(struct streak *streak, const struct baseline *baseline,
-                          const struct message *message, const struct verdict *verdict)
-{
-    if (verdict && is_doubled(baseline, message))
-        extend_streak(streak, baseline, verdict);
-    else
-        interrupt_streak(streak);
-}
-
 static bool judge_now(struct judge *judge, const struct hearing *hearing,
                       const struct message *message)
 {
@@ -330,9 +284,9 @@ static bool judge_now(struct judge *judge, const struct hearing *hearing,
         .service_threshold_ns = known->norms.baseline.threshold_ns,
     };
     if (!message_is_apart(message))
-        follow_streak(&known->norms.streak, baseline, message, judged.verdict);
+        streak_follow(&known->norms.streak, baseline, message, judged.verdict);
     if (standard.own)
-        follow_streak(&standard.own->streak, baseline, message, judged.verdict);
+        streak_follow(&standard.own->streak, baseline, message, judged.verdict);
     judge->listener.message(judge->listener.context, &judged);
     if (message->serial && !known->service->is_guessed)
         keep_link(judge, &judged);

@@ -92,13 +92,14 @@ bool mix_is_on_trial(const struct mix *mix, const struct mix_entry *entry, int64
     return since < TRIAL_MESSAGES_MIN || has_share(entry->count, since, BECOMES_COMMON);
 }
 
-static void halve(struct mix *mix, const struct norms *service, int64_t now_ns,
-                  struct learning *learning)
+static void halve(struct mix *mix, struct norms *service, int64_t now_ns, struct learning *learning)
 {
     for (size_t i = 0; i < MIX_PLACES; i++) {
         struct mix_entry *entry = &mix->entries[i];
         bool is_all = entry->norms && has_share(entry->count, mix->recent, BECOMES_ALL) &&
                       !service->baseline.incident && !entry->norms->baseline.incident;
+        if (is_all)
+            baseline_inherit(&service->baseline, &entry->norms->baseline);
         if (is_all || (!has_share(entry->count, mix->recent, ENDS_LEARNING) &&
                        !mix_is_on_trial(mix, entry, now_ns)))
             drop_norms(&entry->norms, learning);
@@ -122,8 +123,8 @@ static void begin_learning(struct mix *mix, struct mix_entry *entry, const struc
         norms_inherit(entry->norms, service, learning);
 }
 
-struct mix_entry *mix_count(struct mix *mix, uint64_t key, int64_t start_ns,
-                            const struct norms *service, struct learning *learning)
+struct mix_entry *mix_count(struct mix *mix, uint64_t key, int64_t start_ns, struct norms *service,
+                            struct learning *learning)
 {
     if (mix->recent == RECENT_MAX)
         halve(mix, service, start_ns, learning);

@@ -33,8 +33,8 @@ struct mix {
 /* Leaves it as zeros. */
 void mix_forget(struct mix *mix, struct learning *learning);
 /* Counts a message, whose key may be 0. `service` are its service's norms. May return NULL. */
-struct mix_entry *mix_count(struct mix *mix, uint64_t key, int64_t start_ns,
-                            const struct norms *service, struct learning *learning);
+struct mix_entry *mix_count(struct mix *mix, uint64_t key, int64_t start_ns, struct norms *service,
+                            struct learning *learning);
 /* NULL if it has no place. */
 struct mix_entry *mix_find(struct mix *mix, uint64_t key);
 /* Whether the operation has just appeared, and may yet prove common. `entry` may be NULL. */

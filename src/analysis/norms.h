@@ -1,7 +1,7 @@
 /* What is normal for one body of traffic: a service's, or one of its operations'. */
 #pragma once
 
-#include "analysis/baseline.h"
+#include "analysis/streak.h"
 
 #define SIZE_CLASSES 8
 
@@ -9,14 +9,6 @@
 struct learning {
     struct rule rule;
     size_t class_count, operation_count; /* of those with a baseline, to bound memory */
-};
-
-/* Spikes in a row, at twice the median or more: a level that has risen, and so one episode. */
-struct streak {
-    uint64_t episode, spikes;
-    enum side side;
-    enum cause cause;
-    unsigned slack;
 };
 
 /* Zero-initialise. */

@@ -71,7 +71,8 @@ bool time_series_add(struct time_series *series, int64_t time_ns, const struct j
         .others = !is_spike,
         .first_ns = time_ns,
         .last_ns = time_ns,
-        .threshold_ns = judged->threshold_ns,
+        .threshold_ns =
+            judged->is_by_operation ? judged->service_threshold_ns : judged->threshold_ns,
         .fastest_ns = is_spike ? INT64_MAX : total_ns,
         .slowest_ns = total_ns,
         .sum_ns = (double)total_ns,

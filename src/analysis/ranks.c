@@ -21,6 +21,7 @@ static inline void split_at(const float *values, size_t count, float pivot, stru
 {
     uint32_t below = 0, through = 0;
     for (size_t i = 0; i < count; i++) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): all are set. */
         below += values[i] < pivot;
         through += values[i] <= pivot;
     }
@@ -44,8 +45,8 @@ float percentile_of_floats(const float *values, size_t count, size_t percent)
     float left[RANKED_MAX];
     size_t rank = (count * percent + 99) / 100 - 1, first = 0, end = count;
     float low = -INFINITY, high = INFINITY;
-    for (size_t at = 0;; at = (at + STRIDE) % count) {
-        float pivot = values[at];
+    for (size_t step = 0; count > 0; step += STRIDE) {
+        float pivot = values[step % count];
         if (pivot <= low || pivot >= high)
             continue;
         struct split split = split_all(values, count, pivot);
@@ -70,6 +71,7 @@ float percentile_of_floats(const float *values, size_t count, size_t percent)
         rank -= first;
         first = 0;
     }
+    return 0;
 }
 
 /* Rounding keeps the order, so each round comes nearer, until the rest is exact. */

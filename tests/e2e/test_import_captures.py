@@ -325,6 +325,11 @@ class Protocols(Captures):
         self.assertEqual(len(messages), 313)
         self.assertEqual(verdicts(messages), [("remote", "retransmit")] * 2)
 
+    def test_a_needless_retransmit_delays_nothing(self):
+        talk = self.pipelines(Conversation().open(), 1).send(SERVER, 9000, self.VALUE, back=7)
+        _, messages = self.messages(talk.send(CLIENT, 5).send(CLIENT, 5, dsack=True).packets)
+        self.assertEqual([m["total_ns"] for m in messages], [100_000] * 2)
+
     def test_an_old_connection_s_server_is_known_by_content(self):
         talk = Conversation().send(SERVER, 0, b"*1\r\n$6\r\nsecret\r\n")
         _, messages = self.messages(self.pipelines(talk, 4).packets)

@@ -109,13 +109,21 @@ static void take(void *owner, struct request *request, struct byte_range range, 
     }
 }
 
+/* The D-SACK that shows a retransmit to be needless may follow the first copy's acknowledgement. */
+static bool may_prove_needless(const struct connection *connection, const struct request *request)
+{
+    const struct transfer *reply = &((const struct captured_request *)request)->transfers[SERVER];
+    return reply->latest_wait_ns && connection->now_ns - transfer_end(reply) < SILENCE_NS;
+}
+
 /* A party's latest write may be sent again until it is acknowledged. A reply proves a request. */
 static bool has_left(void *owner, const struct request *request, bool surely)
 {
     const struct connection *connection = owner;
     const struct half *reply = &request->halves[SERVER];
     if (request->link == LINK_EXACT && reply->has_data)
-        return surely || acknowledged_position(connection->server) >= reply->range.end;
+        return surely || (acknowledged_position(connection->server) >= reply->range.end &&
+                          !may_prove_needless(connection, request));
     for (const struct sender *from = connection->senders; from < connection->senders + 2; from++)
         if ((surely || !request->is_paired) && latest_request(connection, from) == request &&
             sequence_before(from->acknowledged, from->next))

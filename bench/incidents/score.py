@@ -3,6 +3,7 @@
 A plant has `start_ns` and `end_ns`, and may have:
   client     the connection whose request did it; those that waited must be `behind` that request.
              Without it, the program's own work or sleep is no request's, and `behind` must be null
+  operation  that request's, where its connection has others at once
   shared     true if several requests did it, so that `behind` may be any that was under way
   alone      true if it delays no other request
   ready_ns   until then, the planting itself takes a CPU, so no request is a victim
@@ -115,6 +116,12 @@ def overlap(one: Json, other: Json) -> int:
     return int(min(ends) - max(starts))
 
 
+def is_planter(message: Json, plant: Json) -> bool:
+    """True also if the plant is no request's."""
+    return all(plant.get(fact, message[field]) == message[field]
+               for fact, field in (("client", "remote"), ("operation", "operation")))
+
+
 class Judge:
     def __init__(self, incident: Incident, truth: Json, messages: list[Json]) -> None:
         self.incident, self.truth = incident, truth
@@ -171,13 +178,13 @@ class Judge:
                 return "wrong", "holder"
         elif plant.get("shared"):
             pass
-        elif plant.get("client", message["remote"]) == message["remote"]:
+        elif is_planter(message, plant):
             if blame.get("behind") and blame["cause"] in ("app_work", "app_sleep"):
                 return "wrong", "behind an innocent message"
         else:
             if not (blocker := self.numbered.get(blame.get("behind"))):
                 return "vague", "behind no message"
-            if blocker["remote"] != plant["client"]:
+            if not is_planter(blocker, plant):
                 return "wrong", "behind another message"
         return "right", ""
 

@@ -153,6 +153,24 @@ static void follow_blocker(const struct chain_link *link, struct blame *blame)
     }
 }
 
+/* It waited only for its turn on a connection, so what held up the one ahead held it up. */
+static void follow_line(const struct chain_link *link, struct verdict *verdict)
+{
+    struct blame *blame = &verdict->main;
+    const struct blame *ahead = &link->root.blame;
+    blame->cause = link->is_own_root ? ahead->cause : CAUSE_UPSTREAM;
+    if (!link->is_own_root) {
+        blame->culprit = (struct culprit){link->root.service, 0};
+        verdict->root = link->root;
+    } else if (ahead->cause != CAUSE_UNKNOWN) {
+        blame->reason = ahead->reason;
+        blame->culprit = ahead->culprit;
+        blame->stack = ahead->stack;
+        blame->holder = ahead->holder;
+    }
+    verdict->chain_is_broken = link->is_broken;
+}
+
 static void follow_blame(const struct message *message, const struct chain_link *link,
                          struct blame *blame)
 {
@@ -175,7 +193,9 @@ void chains_follow(const struct chains *chains, const struct message *message,
     /* A holder that only waited too, or did nothing that is known, is not the end of it. */
     verdict->chain_is_broken = blame->holder.tid && (blame->holder.cause == CAUSE_UNKNOWN ||
                                                      blame->holder.reason == REASON_LOCK);
-    if (blame->cause == CAUSE_UPSTREAM)
+    if (link && blame->inherited && blame->cause == CAUSE_APP_BACKLOG)
+        follow_line(link, verdict);
+    else if (blame->cause == CAUSE_UPSTREAM)
         follow_call(chains, message, link, verdict);
 }
 

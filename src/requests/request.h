@@ -40,6 +40,7 @@ struct request {
     int64_t end_ns;    /* when it was given up, if it never finished */
     uint8_t link, outcome;
     bool is_paired;      /* if not, it has one half, and nobody waits for the other */
+    bool is_in_order;    /* its protocol's replies keep the order of the requests */
     bool is_closed;      /* it takes no more bytes */
     bool is_hidden;      /* it gives no message */
     bool may_have_ended; /* in bytes that were not seen */

@@ -49,6 +49,6 @@ class Incidents(ReplayCase):
             self.assertTrue(result.is_first, result.first_finding)
 
     test_redis_keys = test_redis_fork = test_redis_expiry = test_redis_fsync = check
-    test_redis_burst = test_node_loop = test_node_crypto = check
+    test_redis_burst = test_redis_pipelined = test_node_loop = test_node_crypto = check
     test_pg_row_lock = test_pg_long_lock = test_pg_no_index = test_pg_memory = check
     test_pg_healthy = test_tiers = check

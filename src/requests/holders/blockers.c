@@ -2,6 +2,7 @@
 
 #include "activity/wakeups.h"
 #include "requests/holders/background.h"
+#include "requests/holders/batches.h"
 
 /* A stint that fills one such part of a wait is a blocker, however usual it is. */
 #define WAIT_PART 3
@@ -75,6 +76,8 @@ bool is_blocker(const struct search *search, struct task task, struct stint *sti
     if (!is_long_stint(search, stint) ||
         !task_is_known_since(task, search->request, stint->span.start_ns))
         return false;
+    if (search->queue != QUEUE_POOL)
+        batches_review(search->request->holders, task, stint);
     const struct socket_call *end = call_at(task, stint->last);
     /* A worker that is woken, and then reads the request, has been preparing for that. */
     if (cut_idleness(search, task, stint) && search->queue != QUEUE_LOOP && end &&
@@ -84,7 +87,8 @@ bool is_blocker(const struct search *search, struct task task, struct stint *sti
     /* A few microseconds that are nobody's are only the way from a wake-up or a reply to a read. */
     if (!stint->owner.serial && span_length(stint->span) < UNUSUAL_MIN_NS)
         return false;
-    return !is_own(search, stint) && is_long_stint(search, stint);
+    return (!is_own(search, stint) || (stint->is_inferred && search->queue == QUEUE_LOOP)) &&
+           is_long_stint(search, stint);
 }
 
 /*

@@ -4,16 +4,19 @@
 
 #include "requests/holders/account.h"
 #include "requests/holders/background.h"
+#include "requests/holders/batches.h"
 #include "requests/holders/full_pools.h"
 #include "requests/holders/go_causes.h"
 #include "requests/holders/references.h"
 #include "requests/holders/tasks.h"
+#include "requests/holders/usual_times.h"
 
 bool roots_begin(struct holders *holders, const struct sink *sink)
 {
     return (holders->references = references_new(sink)) != NULL &&
            (holders->stint_work = calloc(1, sizeof(*holders->stint_work))) != NULL &&
            (holders->background = calloc(1, sizeof(*holders->background))) != NULL &&
+           (holders->usual_times = usual_times_new()) != NULL &&
            (holders->workers = calloc(1, sizeof(*holders->workers))) != NULL;
 }
 
@@ -23,6 +26,7 @@ void roots_end(struct holders *holders)
     free(holders->stint_work);
     free(holders->background);
     free(holders->workers);
+    free(holders->usual_times);
 }
 
 static const char *name_ahead(const void *context, uint32_t tid, int64_t time_ns)
@@ -106,10 +110,35 @@ static void charge_queued(struct charges *charges, const struct held_request *re
         charge_behind_task(&search, task, mode);
 }
 
-static void charge_holding(void *context, const struct holding *holding)
+/* In a batch, the work that ends a holding may be the request's own after all, or another's. */
+static void review_batch(struct charges *charges, const struct held_request *request,
+                         struct holding *holding)
+{
+    struct task task = task_of(request->holders, holding->task);
+    bool is_held = holding->kind == HELD_BY_TASK && !holding->queue;
+    struct stint stint;
+    if (!(is_held || holding->queue == QUEUE_LOOP) || span_length(holding->span) < BLOCKED_MIN_NS ||
+        !stint_at(task, false, holding->span.end_ns - 1, &stint))
+        return;
+    batches_review(request->holders, task, &stint);
+    bool is_own = stint.owner.serial == request->serial;
+    if (stint.is_inferred && is_held && !is_own) {
+        holding->kind = HELD_AMONG_OTHERS;
+        holding->queue = QUEUE_LOOP;
+    } else if (stint.is_inferred && !is_held && is_own) {
+        struct span own = span_shared(stint.span, holding->span);
+        charge_thread(charges, (uint32_t)task.id, CHARGE_ALL, own);
+        holding->span.end_ns = own.start_ns;
+    }
+}
+
+static void charge_holding(void *context, const struct holding *found)
 {
     struct charges *charges = context;
     const struct held_request *request = charges->others.context;
+    struct holding reviewed = *found, *holding = &reviewed;
+    if (charges->name_symbols)
+        review_batch(charges, request, holding);
     static const enum charge_mode modes[] = {
         [HELD_BY_TASK] = CHARGE_ALL,
         [HELD_AMONG_OTHERS] = CHARGE_CPU_WAITS,

@@ -4,7 +4,8 @@
  *
  * Invariants:
  *  - A task holds a request from reading it, or the reply to a call made for it, until it replies
- *    or makes a socket call for another message. It holds at most one at a time.
+ *    or makes a socket call for another message. It holds at most one at a time; batches.h says
+ *    which, where it took in several.
  *  - A request passes between tasks only by a hand-over that a provider proves (see tasks.h).
  *  - The holdings of a window lie inside it and never overlap, so no delay is counted twice. Of
  *    calls in parallel, the one that ended last has the time.
@@ -41,6 +42,7 @@ struct holders {
     struct stint_work *stint_work;
     struct background *background;
     struct worker_list *workers;
+    struct usual_times *usual_times;
 };
 
 enum call_kind {
@@ -55,12 +57,14 @@ struct socket_call {
     uint64_t serial;        /* of the message that its bytes belong to */
     const char *ahead_name; /* what to call it when others queue behind it */
     struct request_ref
-        request;         /* the one being served: that message, or the one it is a call for */
-    const char *address; /* of the service, ours or the one that is called */
-    uint32_t age_us;     /* a read: since the data was ready; a reply: since the request's read */
-    uint8_t kind;        /* enum call_kind */
-    bool is_served;      /* it reads or answers a request, rather than calls a service */
-    bool is_handed;      /* a reply to a request that another thread read */
+        request;           /* the one being served: that message, or the one it is a call for */
+    const char *address;   /* of the service, ours or the one that is called */
+    const char *operation; /* of a request that it reads or answers; may be NULL */
+    uint32_t age_us;       /* a read: since the data was ready; a reply: since the request's read */
+    uint16_t ordered_port; /* the client's, where it serves a protocol whose replies keep order */
+    uint8_t kind;          /* enum call_kind */
+    bool is_served;        /* it reads or answers a request, rather than calls a service */
+    bool is_handed;        /* a reply to a request that another thread read */
 };
 
 static inline int64_t ready_time(const struct socket_call *read)

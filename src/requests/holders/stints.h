@@ -23,6 +23,7 @@ struct stint {
     struct request_ref owner; /* none for work that is no request, or not provably one's */
     uint64_t first, last;     /* the positions of those calls */
     bool is_closed;           /* the call that ends it is its owner's too */
+    bool is_inferred;         /* the owner is one of a batch, as batches.h picked it */
 };
 
 struct habits task_habits(struct task task, int64_t time_ns);

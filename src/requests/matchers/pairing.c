@@ -152,6 +152,7 @@ static struct request *begin_request(struct pairing *pairing, const struct frame
         return NULL;
     request_set_link(request, LINK_EXACT);
     request->id = frame->id;
+    request->is_in_order = !by_id;
     request->operation.protocol = (uint8_t)pairing->parser->protocol;
     pairing->highest_id = frame->id > pairing->highest_id ? frame->id : pairing->highest_id;
     pairing->unproven = (struct request_ref){0};

@@ -3,9 +3,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "requests/holders/batches.h"
 #include "requests/traced/sockets.h"
 
 #define ORPHAN_SLOTS 64
+#define TRACE_SLOTS 4096
 
 struct calls {
     bool has_served; /* until then, no call can be for a request */
@@ -13,6 +15,10 @@ struct calls {
     struct request_ref orphans[ORPHAN_SLOTS];
     struct request_ref served[UINT16_MAX + 1];      /* the latest, by its client's port */
     struct request_ref by_sequence[UINT16_MAX + 1]; /* for where translation changed that port */
+    struct traced_by_id {
+        struct request_ref request;
+        bool is_shared; /* with another that is being served */
+    } by_trace[TRACE_SLOTS];
 };
 
 struct calls *calls_new(void)
@@ -25,9 +31,10 @@ struct request_view calls_look_up(struct request_ref ref)
     struct traced_request *traced = as_traced(request_of(ref));
     if (!traced)
         return (struct request_view){REQUEST_GONE, NULL};
-    return (struct request_view){!has_out(traced)               ? REQUEST_UNANSWERED
-                                 : sent_half(traced)->end_known ? REQUEST_ANSWERED
-                                                                : REQUEST_ANSWERING,
+    bool has_ended = is_exact(traced) ? traced->request.is_closed : sent_half(traced)->end_known;
+    return (struct request_view){!has_out(traced) ? REQUEST_UNANSWERED
+                                 : has_ended      ? REQUEST_ANSWERED
+                                                  : REQUEST_ANSWERING,
                                  &traced->waits};
 }
 
@@ -71,6 +78,7 @@ static bool is_same_request(const struct traced_request *call, const struct trac
     if (call->flow.transport == TRANSPORT_TCP)
         return (uint32_t)served->in.position == (uint32_t)call->out.start;
     return served->flow.local.port == call->flow.remote.port &&
+           (!is_exact(call) || !is_exact(served) || served->request.id == call->request.id) &&
            served->in.bytes == sent_half(call)->bytes &&
            arrival_start(&served->in.first) >= call->out.last_call_ns;
 }
@@ -80,14 +88,70 @@ static struct request_ref explainer_of(struct traced_request *call)
     return call->far_end.serial ? call->far_end : ref_to(&call->request);
 }
 
+static struct upstream *upstream_of(struct socket_calls *socket, struct traced_request *call)
+{
+    return call && call->has_own_upstream ? &call->upstream : &socket->upstream;
+}
+
+/* Datagrams have no position, but may have an id. */
+static uint16_t sequence_slot(const struct traced_request *traced)
+{
+    if (traced->flow.transport == TRANSPORT_UDP)
+        return (uint16_t)traced->request.id;
+    return (uint16_t)(traced->serves ? traced->in.position : traced->out.start);
+}
+
+static size_t trace_slot(const struct traced_request *traced, uint32_t pid)
+{
+    uint64_t words[2];
+    memcpy(words, traced->request.operation.trace.trace_id, sizeof(words));
+    return hash_u64(words[0] ^ words[1] ^ pid) % TRACE_SLOTS;
+}
+
+static void note_trace(struct calls *calls, struct traced_request *served)
+{
+    if (!trace_context_is_set(&served->request.operation.trace))
+        return;
+    struct traced_by_id *slot = &calls->by_trace[trace_slot(served, served->in.pid)];
+    const struct request *before = request_of(slot->request);
+    if (before != &served->request)
+        *slot = (struct traced_by_id){ref_to(&served->request), before && !before->is_closed};
+}
+
+/* The one request of the call's process that has its trace id; or NULL. */
+static struct traced_request *find_by_trace(const struct calls *calls,
+                                            const struct traced_request *call)
+{
+    const struct trace_context *trace = &call->request.operation.trace;
+    if (!trace_context_is_set(trace))
+        return NULL;
+    const struct traced_by_id *slot = &calls->by_trace[trace_slot(call, call->out.pid)];
+    struct traced_request *served = as_traced(request_of(slot->request));
+    return served && !slot->is_shared && served->in.pid == call->out.pid &&
+                   memcmp(served->request.operation.trace.trace_id, trace->trace_id,
+                          sizeof(trace->trace_id)) == 0
+               ? served
+               : NULL;
+}
+
+static void set_parent(struct traced_request *call, struct request_ref parent)
+{
+    struct traced_request *served = as_traced(request_of(parent));
+    if (!served || served->request.is_hidden)
+        return;
+    call->on_behalf_of = served->on_behalf_of = parent.serial;
+    call->request.is_explained = served->request.is_explained = false;
+}
+
 static void note_served(struct calls *calls, struct traced_request *traced)
 {
     struct request_ref whole = whole_of(traced);
     calls->served[traced->flow.remote.port] = whole;
-    if (traced->flow.transport != TRANSPORT_TCP)
+    note_trace(calls, traced);
+    if (traced->flow.transport != TRANSPORT_TCP && !is_exact(traced))
         return;
     /* Many requests share a slot, and a late one must keep it. */
-    struct request_ref *slot = &calls->by_sequence[(uint16_t)traced->in.position];
+    struct request_ref *slot = &calls->by_sequence[sequence_slot(traced)];
     if (calls_look_up(*slot).state != REQUEST_UNANSWERED)
         *slot = whole;
 }
@@ -100,15 +164,16 @@ static struct traced_request *find_served(const struct calls *calls,
     if (served && is_same_request(call, served))
         return served;
     /* Without the port, the size must agree too. */
-    served = as_traced(request_of(calls->by_sequence[(uint16_t)call->out.start]));
-    return served && call->flow.transport == TRANSPORT_TCP && is_same_request(call, served) &&
-                   served->in.bytes == sent_half(call)->bytes
+    served = as_traced(request_of(calls->by_sequence[sequence_slot(call)]));
+    return served && (call->flow.transport == TRANSPORT_TCP || is_exact(call)) &&
+                   is_same_request(call, served) && served->in.bytes == sent_half(call)->bytes
                ? served
                : NULL;
 }
 
-void calls_link(const struct traffic_context *context, struct socket_calls *socket,
-                struct traced_request *call, int64_t now_ns)
+/* Finds the request that serves the call, as its reply is read or given up on. */
+static void link_far_end(const struct traffic_context *context, struct socket_calls *socket,
+                         struct traced_request *call, int64_t now_ns)
 {
     struct traced_request *served =
         has_out(call) && !call->far_end.serial ? find_served(context->calls, call) : NULL;
@@ -117,7 +182,34 @@ void calls_link(const struct traffic_context *context, struct socket_calls *sock
         call->far_end_ns = (has_out(served) ? served->out.call_ns : now_ns) -
                            max_i64(arrival_start(&served->in.first), call->out.call_ns);
     }
-    socket->upstream.explainer = explainer_of(call);
+    upstream_of(socket, call)->explainer = explainer_of(call);
+}
+
+void calls_give_up(const struct traffic_context *context, struct socket_calls *socket,
+                   struct traced_request *call, int64_t now_ns)
+{
+    if (call && lacks_reply(&call->request))
+        link_far_end(context, socket, call, now_ns);
+    upstream_give_up(context->holders, upstream_of(socket, call), socket->service, now_ns);
+}
+
+static bool waits_by_design(const struct traced_request *traced)
+{
+    return traced->request.operation.flags & OPERATION_WAITS;
+}
+
+/* For a read of the request, or a send of its reply. One that waits by design holds no thread. */
+static void describe_served(struct socket_call *call, const struct traced_request *served)
+{
+    call->is_served = !waits_by_design(served);
+    call->operation = served->request.operation.name;
+    call->ordered_port =
+        is_exact(served) && served->request.is_in_order ? served->flow.remote.port : 0;
+    if (waits_by_design(served)) {
+        call->request = (struct request_ref){0};
+        call->kind = call->kind == CALL_READ ? CALL_READ : CALL_SEND;
+        call->address = NULL;
+    }
 }
 
 void calls_connect(const struct traffic_context *context, struct socket_calls *socket,
@@ -137,29 +229,30 @@ void calls_read(const struct traffic_context *context, struct socket_calls *sock
                 const struct inbound *read, struct traced_request *traced)
 {
     struct holders *holders = context->holders;
+    struct upstream *upstream = upstream_of(socket, traced);
+    const struct arrival *first = read->first_read_ns == read->read_ns ? &read->first : &read->last;
     struct socket_call call = {.span.start_ns = read->read_ns,
                                .ahead_name = socket->ahead_name,
                                .address = socket->service,
-                               .age_us = age_us(read->first.readable_ns, read->read_ns),
+                               .age_us = age_us(first->readable_ns, read->read_ns),
                                .kind = CALL_READ};
     if (traced) {
         enum message_kind kind = kind_of(traced);
         bool is_reply = socket->serves ? upstream_is_awaited(holders, &socket->upstream)
-                                       : !socket->is_multiplexed;
+                                       : !socket->is_multiplexed || traced->has_own_upstream;
         call.serial = serial_of(traced);
         if (kind == KIND_CALLED && context->calls->has_served)
-            calls_link(context, socket, traced, read->read_ns);
+            link_far_end(context, socket, traced, read->read_ns);
         if (kind == KIND_CALLED && is_reply && context->calls->has_served &&
-            upstream_is_orphan(holders, &socket->upstream))
+            upstream_is_orphan(holders, upstream))
             context->calls->orphans[read->tid % ORPHAN_SLOTS] = ref_to(&traced->request);
-        if (is_reply && socket->upstream.request.serial)
-            call.request =
-                upstream_read(holders, &socket->upstream, called_address(context, socket),
-                              read->tid, read->last.readable_ns, read->read_ns);
+        if (is_reply && upstream->request.serial)
+            call.request = upstream_read(holders, upstream, called_address(context, socket),
+                                         read->tid, read->last.readable_ns, read->read_ns);
         else if (kind == KIND_SERVED)
             call.request = whole_of(traced);
-        call.is_served = kind == KIND_SERVED && !is_reply;
-        if (call.is_served) {
+        if (kind == KIND_SERVED && !is_reply) {
+            describe_served(&call, traced);
             note_served(context->calls, traced);
             traced->is_shared = socket->is_shared |=
                 socket->reader_tid && socket->reader_tid != read->tid;
@@ -171,10 +264,11 @@ void calls_read(const struct traffic_context *context, struct socket_calls *sock
 }
 
 /* A caller that goes on to write more has not been waiting, unless for a window or its connect. */
-static struct request_ref call_by_stream(const struct holders *holders, struct socket_calls *socket,
-                                         const struct opening *opening, const struct outbound *send)
+static void call_by_stream(const struct holders *holders, struct socket_calls *socket,
+                           struct traced_request *traced, const struct outbound *send)
 {
-    struct upstream *call = &socket->upstream;
+    const struct opening *opening = traced->opening;
+    struct upstream *call = upstream_of(socket, traced);
     bool is_awaited = upstream_is_awaited(holders, call);
     socket->was_blocked &= is_awaited;
     if (is_awaited && opening && call->since_ns == opening->connect_ns) {
@@ -186,7 +280,7 @@ static struct request_ref call_by_stream(const struct holders *holders, struct s
     }
     socket->was_blocked |=
         send->hold == HOLD_RECEIVE_WINDOW || send->hold == HOLD_CONGESTION_WINDOW;
-    return upstream_send(holders, call, send->tid, send->last_call_ns);
+    upstream_send(holders, call, send->tid, send->last_call_ns);
 }
 
 /*
@@ -204,6 +298,40 @@ static struct request_ref call_by_datagram(const struct holders *holders,
                            held->flow.local.port == socket->key->local_port)))
         socket->upstream = (struct upstream){0};
     return socket->upstream.request;
+}
+
+/* Where calls share a connection, each has a wait of its own. The first takes over the connect's.
+ */
+static void give_own_upstream(struct socket_calls *socket, struct traced_request *call)
+{
+    call->has_own_upstream = true;
+    if (call->opening)
+        call->upstream = socket->upstream;
+    socket->upstream = (struct upstream){0};
+}
+
+/* Returns the request that the call is for, if any. */
+static struct request_ref add_call(const struct traffic_context *context,
+                                   struct socket_calls *socket, struct traced_request *call,
+                                   const struct outbound *send, bool is_merged)
+{
+    bool is_first = call->out.call_ns == send->last_call_ns;
+    if (is_exact(call) && !call->has_own_upstream)
+        give_own_upstream(socket, call);
+    struct upstream *upstream = upstream_of(socket, call);
+    if (!socket->key->is_udp)
+        call_by_stream(context->holders, socket, call, send);
+    else
+        upstream_send(context->holders, upstream, send->tid, send->last_call_ns);
+    struct traced_request *traced = is_first ? find_by_trace(context->calls, call) : NULL;
+    if (traced)
+        *upstream = (struct upstream){ref_to(&traced->request), send->last_call_ns, send->tid,
+                                      .awaits_reply = true};
+    else if (is_first && !call->opening)
+        batches_review_call(context->holders, upstream, is_merged);
+    if (is_first && !upstream->is_unsure)
+        set_parent(call, upstream->request);
+    return upstream->request;
 }
 
 static void add_reply(const struct traffic_context *context, struct traced_request *served,
@@ -228,7 +356,7 @@ static void add_reply(const struct traffic_context *context, struct traced_reque
 }
 
 void calls_send(const struct traffic_context *context, struct socket_calls *socket,
-                const struct outbound *send, struct traced_request *traced)
+                const struct outbound *send, struct traced_request *traced, bool has_several)
 {
     if (send->cpu == NO_CPU)
         return;
@@ -241,17 +369,20 @@ void calls_send(const struct traffic_context *context, struct socket_calls *sock
         call.serial = traced->input_serial ? traced->input_serial : whole_of(traced).serial;
     if (kind == KIND_SERVED)
         add_reply(context, traced, send);
-    bool may_call = context->calls->has_served && !socket->is_multiplexed;
-    if (may_call && socket->key->is_udp && (socket->serves || kind == KIND_CALLED))
+    bool may_call =
+        context->calls->has_served && (!socket->is_multiplexed || (traced && is_exact(traced)));
+    if (may_call && socket->key->is_udp && socket->serves)
         call.request = call_by_datagram(context->holders, socket, send, kind == KIND_SERVED);
     else if (may_call && kind == KIND_CALLED)
-        call.request = call_by_stream(context->holders, socket, traced->opening, send);
+        call.request = add_call(context, socket, traced, send, has_several);
     if (kind == KIND_SERVED && !call.request.serial) {
         call.kind = CALL_REPLY;
         call.request = ref_to(&traced->request);
         call.age_us = age_us(traced->in.read_ns, send->last_call_ns);
-        call.is_served = true;
-        call.is_handed = traced->in.tid != send->tid;
+        call.is_handed = traced->in.tid != send->tid && !waits_by_design(traced);
+        describe_served(&call, traced);
+        if (call.is_served && is_exact(traced))
+            batches_add_reply(context->holders, task_of(context->holders, send->tid), &call);
     }
     holders_add_call(context->holders, send->tid, send->pid, send->cpu, call);
 }

@@ -26,11 +26,11 @@ const char *calls_service(const struct traffic_context *context, struct socket_c
 
 void calls_connect(const struct traffic_context *context, struct socket_calls *socket,
                    const struct trace_state *event);
-/* Finds the request that serves the call, as its reply is read or given up on. */
-void calls_link(const struct traffic_context *context, struct socket_calls *socket,
-                struct traced_request *call, int64_t now_ns);
+/* No reply will come to that call, or with NULL to the socket's latest. */
+void calls_give_up(const struct traffic_context *context, struct socket_calls *socket,
+                   struct traced_request *call, int64_t now_ns);
 /* `traced` is the request that took the bytes, or NULL. */
 void calls_read(const struct traffic_context *context, struct socket_calls *socket,
                 const struct inbound *read, struct traced_request *traced);
 void calls_send(const struct traffic_context *context, struct socket_calls *socket,
-                const struct outbound *send, struct traced_request *traced);
+                const struct outbound *send, struct traced_request *traced, bool has_several);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "requests/traced/calls.h"
+#include "requests/traced/head_of_line.h"
 #include "requests/traced/messages.h"
 #include "requests/traced/packets.h"
 #include "requests/traced/payload_limits.h"
@@ -22,6 +23,7 @@ struct connection {
     struct connection_setup setup;
     struct request_table *table;
     struct socket_calls calls;
+    struct line line;
     struct opening *opening;
     struct raw_view *raw_view;
     struct payload_limiter limiter;
@@ -49,6 +51,10 @@ struct connections {
     struct unread_queue *unread;
     const struct outbound *send;
     bool was_taken;
+    /* The framed requests that have bytes in it. They are dealt with once all are known. */
+    struct request_ref framed[TABLE_REQUESTS_MAX];
+    struct traced_request *answered[TABLE_REQUESTS_MAX];
+    size_t framed_count;
 };
 
 struct connections *connections_new(void)
@@ -242,19 +248,52 @@ static void use(struct connection *connection)
     connection->is_used = true;
 }
 
-/* Returns whether any request took some of it. */
+/* Tells the holders, and the line, of the framed requests of the chunk that was just added. */
+static void add_framed(struct connection *connection, enum party from)
+{
+    const struct traffic_context *context = connection->context;
+    struct connections *connections = context->connections;
+    size_t answered = 0;
+    for (size_t i = 0; i < connections->framed_count; i++) {
+        struct traced_request *traced = as_traced(request_of(connections->framed[i]));
+        if (!traced)
+            continue;
+        if (connections->send)
+            calls_send(context, &connection->calls, connections->send, traced,
+                       connections->framed_count > 1);
+        else
+            calls_read(context, &connection->calls, &traced->in, traced);
+        if (from == SERVER && traced->request.is_in_order && traced->request.is_closed &&
+            is_exact(traced) && !traced->is_in_line) {
+            traced->is_in_line = true;
+            connections->answered[answered++] = traced;
+        }
+    }
+    line_add_replies(&connection->line, context->holders, connections->answered, answered);
+    /* A caller may give a call up, and a server may refuse one. */
+    for (struct request *closed = NULL;
+         !connection->setup.serves &&
+         (closed = request_table_next(connection->table, closed)) != NULL && closed->is_closed;)
+        if (as_traced(closed)->has_own_upstream && lacks_reply(closed))
+            calls_give_up(context, &connection->calls, as_traced(closed), closed->active_ns);
+}
+
+/* Returns whether the holders need hear no more of it. */
 static bool add_chunk(struct connection *connection, const struct chunk *chunk)
 {
     struct connections *connections = connection->context->connections;
     connections->was_taken = false;
+    connections->framed_count = 0;
     if (!table_of(connection))
         return false;
     request_table_add(connection->table, chunk);
+    add_framed(connection, chunk->from);
     if (connection->context->settings->reads_payloads)
         payload_limit_update(&connection->limiter, connection->context->tables,
                              &connection->setup.key, connection->table, chunk,
                              connections->send != NULL);
-    return connections->was_taken;
+    /* A ping or a window update is no message, and takes no thread away from a request. */
+    return connections->was_taken || connection_is_framed(connection);
 }
 
 /* By whether the data came too soon to be an answer to the last send. */
@@ -365,7 +404,7 @@ struct traced_request *connection_send(struct connection *connection, const stru
         use(connection);
     if ((!context->reactions || connection->is_output) && add_chunk(connection, &chunk))
         return connection_last_sent(connection);
-    calls_send(context, &connection->calls, send, NULL);
+    calls_send(context, &connection->calls, send, NULL, false);
     return NULL;
 }
 
@@ -388,10 +427,21 @@ void connection_settle(struct connection *connection, int64_t now_ns)
     list(connection, connection->table != NULL);
 }
 
+/* False if the request is not framed, or there is no room. */
+static bool put_off(struct connections *connections, struct traced_request *traced)
+{
+    size_t count = connections->framed_count;
+    if (!is_exact(traced) || count == ARRAY_SIZE(connections->framed))
+        return false;
+    if (!count || connections->framed[count - 1].serial != traced->request.serial)
+        connections->framed[connections->framed_count++] = ref_to(&traced->request);
+    return true;
+}
+
 static void take_read(struct connection *connection, struct traced_request *traced,
                       struct byte_range range, enum taking how)
 {
-    const struct connections *connections = connection->context->connections;
+    struct connections *connections = connection->context->connections;
     const struct inbound *read = connections->read;
     struct inbound piece;
     if (connections->unread &&
@@ -403,10 +453,10 @@ static void take_read(struct connection *connection, struct traced_request *trac
         read = &piece;
     }
     inbound_add(&traced->in, read, how);
-    if (read->tid)
-        calls_read(connection->context, &connection->calls, read, traced);
-    else
+    if (!read->tid)
         traced->request.is_hidden |= !traced->request.is_paired;
+    else if (!put_off(connections, traced))
+        calls_read(connection->context, &connection->calls, read, traced);
 }
 
 static void take_send(struct connection *connection, struct traced_request *traced,
@@ -423,7 +473,8 @@ static void take_send(struct connection *connection, struct traced_request *trac
     outbound_add(&traced->out, send, how);
     if (context->reactions && how == TAKING_FIRST)
         reactions_link(context, traced);
-    calls_send(context, &connection->calls, send, traced);
+    if (!put_off(context->connections, traced))
+        calls_send(context, &connection->calls, send, traced, false);
 }
 
 /* An opening led up to the request's first part, so it goes when that is no longer timed. */
@@ -531,11 +582,11 @@ void connections_advance(struct connections *connections, int64_t now_ns)
 
 void connection_end_call(struct connection *connection, int64_t now_ns)
 {
-    struct traced_request *call = connection->setup.serves ? NULL : connection_newest(connection);
-    if (call && lacks_reply(&call->request))
-        calls_link(connection->context, &connection->calls, call, now_ns);
-    upstream_give_up(connection->context->holders, &connection->calls.upstream,
-                     connection->calls.service, now_ns);
+    const struct request_table *table = connection->setup.serves ? NULL : connection->table;
+    for (struct request *call = NULL; table && (call = request_table_next(table, call)) != NULL;)
+        if (as_traced(call)->has_own_upstream || call == request_table_newest(table))
+            calls_give_up(connection->context, &connection->calls, as_traced(call), now_ns);
+    calls_give_up(connection->context, &connection->calls, NULL, now_ns);
 }
 
 static void abandon(struct connection *connection)
@@ -603,6 +654,8 @@ bool connection_expire(struct connection *connection, const struct ending *endin
         request_table_settle(table);
     }
     bool is_over = is_gone || (table && request_table_is_overdue(table, silent_ns));
+    if (is_over && connection_is_framed(connection))
+        connection_end_call(connection, now_ns);
     if (skipped || (is_over && connection->spans_loss))
         abandon(connection);
     else if (is_over && table)

@@ -4,6 +4,7 @@
 #include "requests/holders/go_causes.h"
 #include "requests/holders/holder_causes.h"
 #include "requests/traced/far_end.h"
+#include "requests/traced/head_of_line.h"
 
 /* Looking for the causes of shorter stages would cost more than they last. */
 #define EXPLAINED_MIN_NS (3 * MICROSECOND)
@@ -330,6 +331,7 @@ static void add_served(struct build *build)
     if (local_stamp(build, STAGE_APP, app_end_ns)) {
         /* With no reply there is no sender, and nothing shows that a thread still held it. */
         charge_program(&build->charges, &build->request, traced->in.tid, out->tid, build->window);
+        charge_line(&build->charges, build->request.holders, traced, build->window);
         if (has_out(traced) && traced->in.tid == out->tid &&
             out->cache_misses > traced->in.cache_misses)
             charge_cache_misses(&build->charges, out->cache_misses - traced->in.cache_misses);
@@ -381,6 +383,7 @@ static void charge_remote(struct build *build)
                    is_linked ? traced->far_end_ns : 0);
     if (is_linked)
         link_upstream(charges, build->request.holders, traced->request.service, traced->far_end);
+    charge_line(charges, build->request.holders, traced, build->window);
 }
 
 static void add_called(struct build *build)
@@ -476,6 +479,7 @@ bool stages_explain(const struct holders *holders, const struct traced_request *
     message->outcome = traced->request.outcome;
     message->link = traced->request.link;
     message->operation = traced->request.operation;
+    message->on_behalf_of = traced->on_behalf_of;
 
     if (kind == KIND_SERVED || kind == KIND_REACTED) {
         add_served(&build);

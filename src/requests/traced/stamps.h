@@ -3,6 +3,7 @@
 
 #include "activity/lookups.h"
 #include "activity/timeline.h"
+#include "requests/holders/upstream.h"
 #include "requests/pool.h"
 
 /* For a send that was seen only as a packet, away from its thread. */
@@ -71,11 +72,20 @@ struct opening {
     bool resent_syn, is_still_queued;
 };
 
+/* The request whose reply the connection was waiting for, and when. */
+struct ahead {
+    struct request_ref request; /* none if that is not known */
+    struct span span;
+};
+
 struct traced_request {
     struct request request;
     struct flow flow;
     bool serves;
     bool is_shared;        /* several threads have read its connection's requests */
+    bool is_in_line;       /* its reply has been given to head_of_line.h */
+    bool has_own_upstream; /* a call that may share its connection */
+    uint64_t on_behalf_of; /* as in struct message */
     uint64_t input_serial; /* of a reaction, whose `in` came by another connection; else 0 */
     struct inbound in;
     struct outbound out;
@@ -83,6 +93,8 @@ struct traced_request {
     struct request_ref far_end;
     int64_t far_end_ns;
     struct request_ref same_packet; /* another whose last packet is this one's */
+    struct upstream upstream;
+    struct ahead ahead;
     /* These are its own, and mostly NULL. */
     struct opening *opening;
     struct waits *waits;

@@ -25,8 +25,8 @@ def server(stage: Stage, *warming: str) -> tuple[int, int, Http]:
 def collections(stage: Stage) -> None:
     """They come by themselves, as requests renew a large cache. Node's own log has their times."""
     pid, port, admin = server(stage, *["/cache"] * 2000)
+    began_ns = time.monotonic_ns()
     with stage.serving([pid], Http, port, lambda _: "/cache"):
-        began_ns = time.monotonic_ns()
         time.sleep(1 if stage.is_brief else 5)
     times = list(map(int, admin.ask("/collections").split(b"times:")[1].split()[:-1]))
     stage.truth["plants"] = [{"start_ns": start_ns, "end_ns": end_ns} for start_ns, end_ns

@@ -79,7 +79,10 @@ static const struct {
 static const char *step_to_names(const struct blame *blame)
 {
     const char *stack = blame->stack;
-    if (stack && strstr(stack, FRAME_JAVASCRIPT))
+    const char *unnamed = stack ? strstr(stack, FRAME_JAVASCRIPT) : NULL;
+    /* A function that has a name ends with its place, as "(server.js:10)". */
+    const char *named = unnamed ? strstr(stack, ")\n") : NULL;
+    if (unnamed && !(named && named < unnamed))
         return "to see which function, start node with --perf-basic-prof "
                "--interpreted-frames-native-stack";
     if (stack && strstr(stack, FRAME_GENERATED))

@@ -36,7 +36,9 @@ static enum recognition open_hotspot(struct runtime_process *process, struct pro
     unsigned version = (unsigned)hotspot_get(&layout, &process->memory, 0, JVM_VERSION);
     if (!version)
         return RECOGNISED_TOO_EARLY;
-    snprintf(process->version, sizeof(process->version), "%u", version);
+    /* Until Java 9, which divided the code cache, the JVM had version numbers of its own. */
+    snprintf(process->version, sizeof(process->version), "%u",
+             layout.members[JVM_HEAPS].size || version > 25 ? version : 8);
     if (!is_known)
         return RECOGNISED_UNSUPPORTED;
     process->state = hotspot_code_new(&layout, &process->memory);

@@ -36,6 +36,7 @@
 #define DEADLINE_SLACK_NS 1200000ULL
 /* Where timers are denser, one is nearly always due. */
 #define DEADLINE_NOTICE_NS 10000000ULL
+#define IDLE_LEAD_MAX 4
 #define STRETCH_SLOTS 4096
 
 struct stretch {
@@ -52,7 +53,8 @@ struct stretch {
     uint64_t sleep_sampled_ns;
     uint64_t deadline_ns, announced_ns; /* when its last poll was to time out; since when it was */
     struct periodic periodic;           /* taken along to whichever CPU it runs on */
-    uint64_t idle_site; /* of a pool's worker: where it slept when it was last handed a request */
+    uint64_t idle_site; /* of a pool's worker: where it mostly sleeps when handed a request */
+    uint32_t idle_lead; /* by how many times, up to IDLE_LEAD_MAX */
 };
 
 struct {
@@ -358,8 +360,16 @@ INLINE void stacks_note_handover(struct task_struct *task, uint32_t tid, uint32_
     if (!task_has(waker_tid, TASK_SERVES))
         return;
     stretch->serves = true;
-    if (config.has_task_regs && !task_has(tid, TASK_SERVES))
-        stretch->idle_site = site_of(task);
+    if (!config.has_task_regs || task_has(tid, TASK_SERVES))
+        return;
+    /* Now and then it is only handed a lock. */
+    uint64_t site = site_of(task);
+    if (site == stretch->idle_site)
+        stretch->idle_lead += stretch->idle_lead < IDLE_LEAD_MAX;
+    else if (stretch->idle_lead)
+        stretch->idle_lead--;
+    else
+        stretch->idle_site = site;
 }
 
 /* A thread that has had none lately may overdraw, so that a busy neighbour cannot starve it. */

@@ -8,6 +8,7 @@
 /* A search for a finished request's chain tries so many wake-ups in all, and of each thread. */
 #define WAKES_TRIED_MAX 48
 #define WAKES_TRIED_EACH_MAX 8
+#define IDLE_MIN_NS (200 * MICROSECOND)
 #define RIVAL_NS (100 * MICROSECOND)
 
 /* Whether another thread had woken it just before, so that one of the two only gave it a lock. */
@@ -52,6 +53,7 @@ struct chain_search {
     struct task first;
     struct chain *chain;
     size_t wakes_tried;
+    bool comes_back; /* to the first task */
 };
 
 /* Whether the sleep, most of the window, was for a thread that the sleeper had set to work. */
@@ -102,6 +104,10 @@ static bool follow_back(struct chain_search *search, struct task task, struct sp
         if (!other && (!had_other_work || waker.id == search->first.id) &&
             follow_back(search, waker, (struct span){window.start_ns, held.start_ns}, depth + 1))
             return add_hop(search->chain, task, held);
+        /* A worker that waited for the loop to wake it had handed back what it had before. */
+        if (search->comes_back && waker.id == search->first.id &&
+            woken->time_ns - woken->slept_ns >= IDLE_MIN_NS)
+            return false;
         had_other_work |= by_others_reader && !is_first;
         if (is_first && !by_others_reader && waited_for_helper(task, woken, waker, window))
             return false;
@@ -115,7 +121,8 @@ static bool find_chain(const struct held_request *request, struct task first, st
 {
     chain->count = 0;
     return first.thread && last.thread &&
-           follow_back(&(struct chain_search){request, first, chain, 0}, last, window, 1);
+           follow_back(&(struct chain_search){request, first, chain, 0, first.id == last.id}, last,
+                       window, 1);
 }
 
 const struct hand_over_provider wake_chains = {find_request, find_chain};

@@ -44,7 +44,14 @@ const connectors = {
   http1(port) {
     const agent = new http.Agent({ keepAlive: true, maxSockets: CALLERS });
     return async ({ method, path, body }, headers) => {
-      const request = http.request({ host: "127.0.0.1", port, agent, method, path, headers });
+      const request = http.request({
+        host: "127.0.0.1",
+        port,
+        agent,
+        method,
+        path,
+        headers,
+      });
       const [reply] = await once(request.end(body), "response");
       await once(reply.resume(), "end");
       return reply.statusCode;
@@ -54,7 +61,11 @@ const connectors = {
   http2(port) {
     const session = http2.connect(`http://127.0.0.1:${port}`);
     return async ({ method, path, body }, headers) => {
-      const stream = session.request({ ":method": method, ":path": path, ...headers });
+      const stream = session.request({
+        ":method": method,
+        ":path": path,
+        ...headers,
+      });
       const ended = once(stream.end(body).resume(), "end");
       const [reply] = await once(stream, "response");
       await ended;
@@ -64,13 +75,19 @@ const connectors = {
 
   // For a server that gives every reply's length.
   pipelined(port) {
-    const socket = net.connect(port, "127.0.0.1").setNoDelay().setEncoding("latin1");
+    const socket = net
+      .connect(port, "127.0.0.1")
+      .setNoDelay()
+      .setEncoding("latin1");
     const waiting = [];
     let unread = "";
     socket.on("data", (data) => {
       unread += data;
       for (let end; (end = unread.indexOf("\r\n\r\n")) >= 0; ) {
-        const length = waiting[0].method === "HEAD" ? 0 : /Content-Length: (\d+)/.exec(unread)[1];
+        const length =
+          waiting[0].method === "HEAD"
+            ? 0
+            : /Content-Length: (\d+)/.exec(unread)[1];
         end += 4 + Number(length);
         if (unread.length < end) return;
         waiting.shift().resolve(unread.slice(9, 12));
@@ -78,8 +95,14 @@ const connectors = {
       }
     });
     return ({ method, path, body = "" }, headers) => {
-      const lines = Object.entries({ host: "shop", "content-length": body.length, ...headers });
-      const head = lines.map(([name, value]) => `${name}: ${value}\r\n`).join("");
+      const lines = Object.entries({
+        host: "shop",
+        "content-length": body.length,
+        ...headers,
+      });
+      const head = lines
+        .map(([name, value]) => `${name}: ${value}\r\n`)
+        .join("");
       socket.write(`${method} ${path} HTTP/1.1\r\n${head}\r\n${body}`);
       return new Promise((resolve) => waiting.push({ method, resolve }));
     };
@@ -96,7 +119,9 @@ async function call(version, port, count, age) {
   await started;
 
   // tshark cannot tell which reply in a pipeline is HEAD's.
-  const routes = ROUTES.filter(({ method }) => version !== "pipelined" || method !== "HEAD");
+  const routes = ROUTES.filter(
+    ({ method }) => version !== "pipelined" || method !== "HEAD",
+  );
   const log = [];
   let made = 0;
   await together(async () => {
@@ -104,9 +129,14 @@ async function call(version, port, count, age) {
       const route = routes[++made % routes.length];
       const id = made.toString(16).padStart(16, "0");
       const start = process.hrtime.bigint();
-      const status = await send(route, { traceparent: `00-${id}${id}-${id}-01`, cookie: CANARY });
+      const status = await send(route, {
+        traceparent: `00-${id}${id}-${id}-01`,
+        cookie: CANARY,
+      });
       const end = process.hrtime.bigint();
-      log.push([id, `${route.method} ${route.name}`, status, start, end].join("\t"));
+      log.push(
+        [id, `${route.method} ${route.name}`, status, start, end].join("\t"),
+      );
     }
   });
   process.stdout.write(log.join("\n") + "\n", () => process.exit());

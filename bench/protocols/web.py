@@ -103,7 +103,8 @@ def play(scenario: WebScenario, count: int, age: str,
         make_calls = stack.enter_context(call(scenario, server.port, count, age))
         if age == "old":
             stack.enter_context(watching(server.port))
-        return server.port, make_calls()
+        calls = make_calls()
+    return server.port, calls
 
 
 def fault_of(message: Json, made: Call, scenario: WebScenario, age: str) -> str:
@@ -142,13 +143,14 @@ def tshark_times(scenario: WebScenario, port: int, capture: Path) -> Counter[tup
               else ["-ehttp2.type", "-ehttp2.flags", "-ehttp2.streamid"])
     starts: dict[tuple[str, str], list[int]] = defaultdict(list)
     times: Counter[tuple[int, int]] = Counter()
-    now_ns = 0
+    latest: dict[str, int] = defaultdict(int)
     # Its gRPC dissector drops the rest of a packet if a call's name is older than the capture.
     for line in run("tshark", "-r", capture, "-d", f"tcp.port=={port},http{'' if in_order else 2}",
                     "--disable-protocol", "grpc", "-T", "fields", "-eframe.time_epoch",
                     "-etcp.stream", "-etcp.srcport", *fields).splitlines():
         stamp, connection, source, *values = line.split("\t")
-        now_ns = max(now_ns, int(Decimal(stamp) * 10**9))  # as import does, if CPUs swap packets
+        # Two CPUs may swap packets, and import lets no connection's time go back.
+        now_ns = latest[connection] = max(latest[connection], int(Decimal(stamp) * 10**9))
         is_reply = int(source) == port
         columns = [value.split(",") if value else [] for value in values]
         # Requests begin with HEADERS; replies end with END_STREAM on that or on DATA.

@@ -103,9 +103,10 @@ static bool is_version(struct frame_text text)
     return false;
 }
 
-/* How many neighbouring letters seldom are so in words. Random letters have about one in two. */
+/* Counts the pairs of neighbouring letters that are rare in words: half of all random ones. */
 static size_t count_odd_pairs(const char *letters, size_t length)
 {
+    /* What commonly follows each letter, from a to z. */
     static const char *const followers['z' - 'a' + 1] = {
         "bcdfgiklmnprstuvwxyz",
         "aeijlorsuy",
@@ -128,7 +129,7 @@ static size_t count_odd_pairs(const char *letters, size_t length)
         "acehiklmopstuwy",
         "acehilmorstuwy",
         "abcdefgilmnoprst",
-        "aeio",
+        "aeiou",
         "aehinors",
         "aceipt",
         "celmnopst",
@@ -167,7 +168,7 @@ static bool reads_as_words(struct frame_text text)
             hex_letters += (*start | 0x20) <= 'f';
     }
     bool is_hex = hex_letters >= 8 && hex_letters + parts > text.length;
-    return parts && acronyms <= 1 && odd_pairs <= 1 && !is_hex;
+    return parts && acronyms <= 1 && odd_pairs <= 1 + text.length / 14 && !is_hex;
 }
 
 bool segment_is_identifier(struct frame_text segment)

@@ -179,8 +179,8 @@ TEST(names_are_printable_and_cut_between_characters)
 {
     char longest[400] = "";
     for (size_t i = 0; i < 150; i++)
-        memcpy(longest + 2 * i, "\xc3\xa9", 2);
-    assert_string_equal(name("db", "a\x1b[0m\xff\xe2\x80\xae\xc3\xa9\xc3"), "a?[0m??\xc3\xa9?");
+        memcpy(longest + 2 * i, "\xc3\xa9", 3);
+    assert_string_equal(name("db", "a\x1b[0m\xff\xe2\x80\xa8\xc3\xa9\xc3"), "a?[0m??\xc3\xa9?");
     assert_int_equal(strlen(name("db", longest)), OPERATION_SIZE - 2);
     for (size_t i = 0; i < 20; i++)
         memcpy(longest + 16 * i, "/recommendations", 17);

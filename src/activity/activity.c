@@ -2,8 +2,10 @@
 
 #include <stdlib.h>
 
+#include "activity/gil.h"
 #include "activity/interrupts.h"
 #include "activity/lock_holders.h"
+#include "activity/sampled_pauses.h"
 #include "activity/stacks.h"
 #include "activity/thread_states.h"
 
@@ -43,6 +45,7 @@ static bool thread_free(void *activity, void *entry)
     timeline_free(&thread->faults);
     stacks_free(activity, thread);
     timeline_free(&thread->pauses);
+    timeline_free(&thread->gil_turns);
     timeline_free(&thread->stalls);
     timeline_free(&thread->sleep_notes);
     for (size_t i = 0; i < LOG_COUNT; i++)
@@ -231,6 +234,7 @@ static void add_wake(struct activity *activity, const struct trace_wake *wake)
         note_handover(activity, thread, wait);
     else if (is_woken_by_sibling(thread, wait))
         note_hand_back(activity, thread, wake->waker_tid);
+    gil_note_wake(activity, thread);
 }
 
 static void add_leaving(struct activity *activity, const struct trace_switch *event)
@@ -245,6 +249,8 @@ static void add_leaving(struct activity *activity, const struct trace_switch *ev
         thread_runs(thread, event->header.cpu,
                     activity->cpus[event->header.cpu].current.span.start_ns, now);
     note_quota(activity, thread, thread_leaves(thread, event), event->cgroup);
+    if (thread->gil_awaited_ns == now)
+        gil_note_sleep(thread);
     if (event->header.flags & SWITCH_RUNNABLE)
         timeline_keep_with(&activity->cpus[event->header.cpu].runs, &thread->intervals, now);
 }
@@ -384,8 +390,20 @@ static void add_stack(struct activity *activity, struct thread_record *thread,
     thread->pid = stack->pid;
     if (!thread->has_symbols)
         meet_thread(activity, thread);
-    activity->host->note_stack(activity->host->context, stack);
-    stacks_add(activity, thread, stack);
+    int64_t now = (int64_t)stack->header.time_ns;
+    if (stack->header.flags & STACK_AWAITS_GIL) {
+        thread->gil_awaited_ns = now;
+        gil_note_sleep(thread);
+    } else {
+        activity->host->note_stack(activity->host->context, stack);
+        stacks_add(activity, thread, stack);
+    }
+    struct thread_record *process =
+        stack->holder_turn ? see_thread(activity, stack->pid, stack->pid, now) : NULL;
+    if (process)
+        gil_note_holder(process, stack);
+    if (process && (stack->header.flags & STACK_COLLECTING))
+        sampled_pauses_add(activity, process, thread);
 }
 
 /* The thread that the event came from, which was therefore running. NULL if there is no room. */

@@ -7,11 +7,13 @@
 #include "base/hash_table.h"
 
 #define FRAMES_IN_LINE 5
+/* Between two of the program's own frames, as a decorator puts them. */
+#define LIBRARY_FRAMES_SHOWN 2
 
 struct path_frame {
     uint32_t hash;
     uint16_t name_at;
-    bool in_libc, is_nameless;
+    bool in_libc, in_library, is_nameless;
 };
 
 /* Innermost first. A deep stack lacks its outer frames. */
@@ -34,13 +36,13 @@ struct call_path *call_path_new(const struct found_stack *found)
     path->count = count;
     path->names = name;
     for (size_t i = 0; i < count; i++) {
-        bool in_libc = *name == LIBC_MARK;
-        name += in_libc;
+        bool in_libc = *name == LIBC_MARK, in_library = *name == LIBRARY_MARK;
+        name += in_libc || in_library;
         size_t length = strcspn(name, "\n");
         name[length] = '\0';
         path->frames[i] =
             (struct path_frame){hash_bytes(name, length), (uint16_t)(name - path->names), in_libc,
-                                strstr(name, "+0x") != NULL};
+                                in_library, strstr(name, "+0x") != NULL};
         name += length + 1;
     }
     return path;
@@ -193,6 +195,50 @@ static void add_to_line(struct line *line, const char *joint, const char *name)
         line->count = FRAMES_IN_LINE;
 }
 
+static size_t next_own(struct shared_path shared, size_t from)
+{
+    const struct path_frame *frames = shared.path->frames;
+    while (from < shared.end && (frames[from].in_libc || frames[from].in_library))
+        from++;
+    return from;
+}
+
+/* The two ends of the way through libraries, or one if two would crowd out the frame at `own`. */
+static void add_libraries(struct line *line, struct shared_path shared, size_t own)
+{
+    const struct call_path *path = shared.path;
+    size_t first = shared.first, last = own - 1;
+    while (first < own && path->frames[first].is_nameless)
+        first++;
+    if (first >= own)
+        return;
+    while (path->frames[last].is_nameless)
+        last--;
+    size_t length = line->length + strlen(name_of(path, first)) + strlen(name_of(path, last)) +
+                    strlen(name_of(path, own)) + strlen(" <  < ... <  < ");
+    if (length < sizeof(line->out->text))
+        add_to_line(line, " < ", name_of(path, first));
+    bool has_gap = last > first + (length < sizeof(line->out->text));
+    add_to_line(line, has_gap ? " < ... < " : " < ", name_of(path, last));
+}
+
+/* Up to the framework that called them. */
+static size_t end_of_own(struct shared_path shared, size_t at)
+{
+    for (size_t next; (next = next_own(shared, at + 1)) < shared.end; at = next)
+        if (next - at - 1 > LIBRARY_FRAMES_SHOWN)
+            break;
+    return at + 1;
+}
+
+static bool has_library(struct shared_path shared)
+{
+    for (size_t i = shared.first; i < shared.end; i++)
+        if (shared.path->frames[i].in_library)
+            return true;
+    return false;
+}
+
 void write_line(struct shared_path shared, bool shows_libc, struct found_name *out)
 {
     const struct path_frame *frames = shared.path->frames;
@@ -209,6 +255,12 @@ void write_line(struct shared_path shared, bool shows_libc, struct found_name *o
         add_to_line(&line, "", name_of(shared.path, shared.first));
         add_to_line(&line, own - shared.first > 2 ? " < ... < " : " < ",
                     name_of(shared.path, own - 1));
+    }
+    size_t program = next_own(shared, own);
+    if (program < shared.end && has_library(shared)) {
+        add_libraries(&line, (struct shared_path){shared.path, own, shared.end}, program);
+        own = program;
+        shared.end = end_of_own(shared, program);
     }
     /* An address says something only where nothing has a name. */
     for (size_t i = own; i < shared.end; i++)

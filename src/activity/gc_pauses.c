@@ -90,6 +90,8 @@ static bool is_tried_again(const struct thread_record *thread, const struct paus
 static bool slept_for(const struct gc_pass *pass, const struct pause *pause,
                       const struct interval *sleep, const struct interval *wake)
 {
+    if (sleep->is_for_gil)
+        return pause->stops_all;
     if (!wake || !wake->was_woken || (wake->flags & WAKE_BY_PACKET))
         return false;
     if (!pause->stops_all)

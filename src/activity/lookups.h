@@ -14,8 +14,9 @@ struct found_name {
 
 #define FRAME_LINE_MAX 96
 #define LIBC_MARK '\t'
+#define LIBRARY_MARK '\v'
 
-/* Frames, innermost first. Each ends in a newline, and one of libc's starts with the mark. */
+/* Frames, innermost first. Each ends in a newline, and may start with one of the marks. */
 struct found_stack {
     char text[STACK_FRAMES_MAX * FRAME_LINE_MAX + 1];
 };

@@ -8,6 +8,7 @@
 #include "base/hash_table.h"
 #include "base/names.h"
 #include "model/cause.h"
+#include "model/message.h"
 
 #define FAULT_TO_SLEEP_NS (200 * MICROSECOND)
 #define FUTEX_SLOTS 256
@@ -65,10 +66,13 @@ struct interval {
     bool lacks_runtime;     /* it was woken while throttled as a real-time task */
     bool follows_hand_back; /* asleep: since its last sleep, it has woken a sibling from a poll */
     uint8_t call;           /* asleep: enum system_call */
-    uint8_t means;          /* woken: enum wake_means */
-    uint16_t cpu;           /* waiting: the one that it got */
-    uint16_t from_cpu;      /* waiting: the one that it lost, or its waker's */
-    uint32_t site;          /* asleep: as in trace_switch */
+    union {
+        uint8_t means;   /* woken: enum wake_means */
+        bool is_for_gil; /* asleep */
+    };
+    uint16_t cpu;      /* waiting: the one that it got */
+    uint16_t from_cpu; /* waiting: the one that it lost, or its waker's */
+    uint32_t site;     /* asleep: as in trace_switch */
     uint32_t waker_tid, waker_pid;
     int64_t throttled_ns;
     const char *cgroup;
@@ -118,9 +122,10 @@ struct thread_record {
     int64_t ran_ns;          /* the latest proof that it was running */
     int64_t longest_wait_ns; /* of a message that it read */
     struct timeline intervals, faults, stacks, logs[LOG_COUNT];
-    struct timeline pauses; /* of its process, if it is the main thread */
-    uint64_t first_copy;    /* no earlier one of `stacks` has its copy */
-    size_t stack_bytes;     /* of those copies */
+    struct timeline pauses, gil_turns; /* of its process, if it is the main thread */
+    int64_t gil_awaited_ns;            /* when a sample last showed it falling asleep for the GIL */
+    uint64_t first_copy;               /* no earlier one of `stacks` has its copy */
+    size_t stack_bytes;                /* of those copies */
     uint64_t throttled_total_ns, waited_total_ns;
     struct timeline stalls, sleep_notes;
     struct memory_stall next_stall; /* what its next sleep may be for */
@@ -167,6 +172,12 @@ struct activity {
         uint64_t position;
         int64_t time_ns;
     } last_handovers[FUTEX_SLOTS];
+    /* The last that was described: many sleeps, of many threads, wait for one turn at the GIL. */
+    struct gil_holder {
+        struct span span;
+        struct lock_holder holder;
+        uint64_t serial;
+    } gil_holder;
     struct hash_table threads;
     struct timeline losses;
     size_t stack_bytes, threads_with_stacks;

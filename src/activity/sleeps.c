@@ -257,6 +257,8 @@ struct sleep_reason sleep_reason(const struct thread_record *thread, uint64_t po
         return (struct sleep_reason){stall->reason, stall->cgroup, NULL};
     if (sleep->flags & SWITCH_UNINTERRUPTIBLE)
         return reason_in_kernel(thread, sleep, wake_after(thread, position));
+    if (sleep->is_for_gil)
+        return (struct sleep_reason){.reason = REASON_LOCK};
     if (sort == SORT_SLEEPS)
         return (struct sleep_reason){.reason = REASON_SLEEP_TIMER};
     return reason_in_call(thread, position, sort);

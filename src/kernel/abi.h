@@ -364,6 +364,7 @@ enum stack_flag {
     STACK_IS_COPY = 1 << 1,      /* else `data` is a list of return addresses */
     STACK_COLLECTING = 1 << 2,   /* it has been collecting garbage since its last sample */
     STACK_TIMER_DUE = 1 << 3,    /* its stretch began just as its last poll would have timed out */
+    STACK_AWAITS_GIL = 1 << 4,   /* such a sample has no registers and no `data` */
     STACK_OF_GOROUTINE = 1 << 6, /* not the thread's: see trace_goroutine */
 };
 
@@ -371,12 +372,13 @@ struct trace_stack {
     struct trace_header header;
     uint32_t pid, size;
     uint64_t ip, sp, frame_pointer, link;
-    uint64_t since_ns;      /* running: when its stretch of work began */
-    uint8_t call;           /* enum system_call */
-    uint8_t below;          /* so many bytes of a copy lie below `sp` */
-    uint16_t upper;         /* so many at its end are from `frame_pointer` on, past a large frame */
-    uint32_t parent_pid;    /* if the process still runs the program that it was forked with */
-    uint32_t holder_tid;    /* asleep on its runtime's own lock: the thread that has it; or 0 */
+    uint64_t since_ns;   /* running: when its stretch of work began */
+    uint8_t call;        /* enum system_call */
+    uint8_t below;       /* so many bytes of a copy lie below `sp` */
+    uint16_t upper;      /* so many at its end are from `frame_pointer` on, past a large frame */
+    uint32_t parent_pid; /* if the process still runs the program that it was forked with */
+    uint32_t holder_tid; /* the thread that has its process's GIL, if that is known */
+    uint32_t holder_turn, padding; /* 0 if none has it; changes whenever it changes hands */
     uint32_t runtime_bytes; /* so many at the very end of `data` were read from its runtime */
     uint8_t data[];
 };

@@ -49,6 +49,7 @@ enum link {
 };
 
 /* The culprit of a delay that the measuring itself made. */
+#define CULPRIT_GIL "the GIL"
 #define CULPRIT_SELF "whylate"
 /* In place of a culprit, in a STAGE_UNATTRIBUTED stage. */
 #define CULPRIT_UNATTRIBUTED "unattributed"

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/names.h"
 #include "outputs/finding_operations.h"
 #include "outputs/json_writer.h"
 #include "outputs/line.h"
@@ -116,9 +117,10 @@ static void put_lock_wait(struct buffer *out, const struct finding *finding,
     else
         buffer_puts(out, "the thread");
     finding_put_names(out, &finding->operations);
-    buffer_printf(out, " waited %s%s for a lock", count == 1 ? "" : "up to ",
-                  format_duration(finding->longest_ns).text);
-    if (blame->culprit.name && !(blame->stack && is_call_path(blame->culprit.name)))
+    bool is_gil = same_name(blame->culprit.name, CULPRIT_GIL);
+    buffer_printf(out, " waited %s%s for %s", count == 1 ? "" : "up to ",
+                  format_duration(finding->longest_ns).text, is_gil ? CULPRIT_GIL : "a lock");
+    if (!is_gil && blame->culprit.name && !(blame->stack && is_call_path(blame->culprit.name)))
         buffer_printf(out, " in %s", blame->culprit.name);
 }
 

@@ -104,6 +104,11 @@ const char *next_step(const struct blame *blame, const struct summary *summary)
     const char *culprit = blame->culprit.name;
     if (same_name(culprit, CULPRIT_SELF))
         return "the measuring did this, so discount it, or leave whylate a spare CPU";
+    if (same_name(culprit, CULPRIT_GIL))
+        return holder->tid ? "move the holder's work to another process, or into code that lets go "
+                             "of the GIL"
+                           : "many threads take turns at the GIL: use more processes, with fewer "
+                             "threads each";
     /* Where the code is all that there is to tell, its name comes first. */
     if (blame->cause == CAUSE_APP_WORK && blame->reason != REASON_SYSCALL && step_to_names(blame))
         return step_to_names(blame);

@@ -30,6 +30,7 @@ enum code_owner {
 struct stack_frame {
     char name[FRAME_NAME_MAX]; /* a function, "file+0x1f30" or "[generated code]" */
     bool in_libc;
+    bool in_library;  /* its runtime knows that it is not the program's own */
     uint64_t address; /* in its code */
     uint64_t sp;      /* its own data lies from here up to its caller's; only from a copy */
     uint64_t frame_pointer;

@@ -10,13 +10,14 @@
 #define SLOW_TO_STOP_NS MILLISECOND
 
 static const struct pause_probe probes[PAUSE_KINDS] = {
-    [PAUSE_CPYTHON] = {"CPython",
-                       "Py_Initialize",
-                       {{"python", "gc__start", "gc__done"}},
-                       "was built without USDT markers, so its garbage collections count as "
-                       "'app_work' or 'app_sleep'; Debian's build has them.",
-                       REASON_STOP,
-                       .stops_all = true},
+    [PAUSE_CPYTHON] =
+        {"CPython",
+         "Py_Initialize",
+         {{"python", "gc__start", "gc__done"}},
+         "was built without USDT markers, so its garbage collections are found by "
+         "sampling, and those under some 10 ms may count as 'app_work' or 'app_sleep'.",
+         REASON_STOP,
+         .stops_all = true},
     /* The threads are restarted after its end. */
     [PAUSE_HOTSPOT] = {HOTSPOT,
                        "JVM_GC",

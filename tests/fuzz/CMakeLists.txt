@@ -26,7 +26,7 @@ endif()
 
 file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
 if(NOT (WHYLATE_HAS_LIBELF AND LIBDW_LIBRARY))
-  list(FILTER targets EXCLUDE REGEX "fuzz_elf\\.c$")
+  list(FILTER targets EXCLUDE REGEX "fuzz_(elf|python)\\.c$")
 endif()
 foreach(source IN LISTS targets)
   get_filename_component(program ${source} NAME_WE)

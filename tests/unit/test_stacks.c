@@ -66,6 +66,21 @@ TEST(a_root_keeps_its_culprit_while_the_shares_of_its_callees_vary)
     assert_string_equal(running(6000, 9000).line, "rehash < lookup < main");
 }
 
+TEST(a_culprit_reaches_through_libraries_to_the_program_and_stops_at_its_framework)
+{
+    static const char *const cases[][2] = {
+        {"\vread \vsend \vget fetch view \vroute \vserve \vloop main ",
+         "read < ... < get < fetch < view"},
+        {"\vget fetch \vcached view \vroute ", "get < fetch < cached < view"},
+        {"\vsqlite.so+0x10 query ", "query"},
+        {"\vparse \vread \vloop ", "parse < read < loop"},
+    };
+    for (int64_t i = 0; i < (int64_t)ARRAY_SIZE(cases); i++) {
+        work(3000 * i, 3000 * (i + 1), cases[i][0]);
+        assert_string_equal(running(3000 * i, 3000 * (i + 1)).line, cases[i][1]);
+    }
+}
+
 TEST(one_function_under_different_callers_is_not_one_path)
 {
     work(0, 1000, "copy parse main ");
@@ -176,6 +191,7 @@ int main(void)
         WITH_HOST(the_deepest_path_with_most_of_the_time_is_the_stack),
         WITH_HOST(a_callee_with_barely_most_of_the_time_does_not_change_the_culprit),
         WITH_HOST(a_root_keeps_its_culprit_while_the_shares_of_its_callees_vary),
+        WITH_HOST(a_culprit_reaches_through_libraries_to_the_program_and_stops_at_its_framework),
         WITH_HOST(one_function_under_different_callers_is_not_one_path),
         WITH_HOST(stacks_that_are_cut_short_or_recurse_still_merge),
         WITH_HOST(work_with_nothing_in_common_or_with_no_frames_has_no_stack),

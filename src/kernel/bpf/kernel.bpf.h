@@ -382,7 +382,7 @@ struct hrtimer {
 };
 
 struct pt_regs___x86 {
-    unsigned long ip, sp, bp, r10, r14, orig_ax;
+    unsigned long ip, sp, bp, di, r10, r14, orig_ax;
 };
 
 struct pt_regs___arm64 {

@@ -19,6 +19,17 @@ INLINE const struct runtime_offsets *runtime_of(uint32_t pid)
     return bpf_map_lookup_elem(&runtimes, &pid);
 }
 
+/* The current thread's. Needs `config.has_task_regs`. */
+INLINE uint64_t thread_pointer(void)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+#ifdef WHYLATE_BPF_ARM64
+    return ((struct task_struct___arm64 *)task)->thread.uw.tp_value;
+#else
+    return ((struct task_struct___x86 *)task)->thread.fsbase;
+#endif
+}
+
 INLINE void runtimes_forget(uint32_t pid)
 {
     bpf_map_delete_elem(&runtimes, &pid);

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "kernel/bpf/go_threads.bpf.h"
+#include "kernel/bpf/python.bpf.h"
 #include "kernel/bpf/sleeps.bpf.h"
 
 /* A stack costs a microsecond or so: allow one of a sleep this often on each CPU, with bursts. */
@@ -111,11 +112,7 @@ INLINE uint64_t site_of(struct task_struct *task)
 INLINE uint64_t stack_height(uint64_t sp)
 {
     struct task_struct *task = (struct task_struct *)bpf_get_current_task();
-#ifdef WHYLATE_BPF_ARM64
-    uint64_t own = BPF_CORE_READ((struct task_struct___arm64 *)task, thread.uw.tp_value) - sp;
-#else
-    uint64_t own = BPF_CORE_READ((struct task_struct___x86 *)task, thread.fsbase) - sp;
-#endif
+    uint64_t own = thread_pointer() - sp;
     uint64_t main = BPF_CORE_READ(task, mm, start_stack) - sp;
     return own < main ? own : main;
 }
@@ -204,7 +201,7 @@ INLINE void emit_stack(void *context, struct trace_cpu *cpu, struct ids ids, uin
 {
     struct trace_stack *stack;
     if (config.has_task_regs) {
-        if (!(stack = begin_stack(cpu, ids, now, room)))
+        if (!(stack = begin_stack(cpu, ids, now, room + PYTHON_SAMPLE_BYTES)))
             return;
         read_registers(stack, user_registers());
         if (since_ns)
@@ -213,6 +210,7 @@ INLINE void emit_stack(void *context, struct trace_cpu *cpu, struct ids ids, uin
         stack->header.flags |= timer_was_due(stretch_of(ids.tid, now)) ? STACK_TIMER_DUE : 0;
         stack->below = since_ns ? RED_ZONE : 0;
         stack->size = copy_stack(stack, room);
+        python_add_to_stack(stack, since_ns, room);
     } else {
         if (!context || !(stack = begin_stack(cpu, ids, now, STACK_WALK_BYTES)))
             return;
@@ -390,6 +388,17 @@ INLINE void sample_sleep(void *context, struct trace_cpu *cpu, struct stretch *s
         emit_stack(context, cpu, ids, now, 0, call, STACK_PAGE);
 }
 
+/* Such waits are many, and where they fall in the program says nothing: only the holder does. */
+INLINE void sample_gil_wait(struct trace_cpu *cpu, struct ids ids, uint64_t now)
+{
+    struct trace_stack *stack = begin_stack(cpu, ids, now, 0);
+    if (!stack)
+        return;
+    stack->header.flags = STACK_ASLEEP | STACK_AWAITS_GIL;
+    python_add_gil(stack);
+    bpf_ringbuf_submit(stack, BPF_RB_NO_WAKEUP);
+}
+
 /* Whether it cannot be waiting for work, so that requests may queue behind the sleep. */
 INLINE bool is_held_up(const struct stretch *stretch, enum system_call call, uint32_t state)
 {
@@ -420,7 +429,9 @@ static __attribute__((noinline)) void stacks_note_leaving(void *context, struct 
             stretch->is_resting = stretch->idle_site == site_of(bpf_get_current_task_btf());
             holds = !stretch->is_resting;
         }
-        if (holds || is_held_up(stretch, event->call, state))
+        if (python_awaits_gil(ids, event->call))
+            sample_gil_wait(cpu, ids, now);
+        else if (holds || is_held_up(stretch, event->call, state))
             sample_sleep(context, cpu, stretch, ids, event->call, now);
         if (!holds) {
             end_stretch(cpu, stretch, now);

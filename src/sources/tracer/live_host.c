@@ -62,8 +62,8 @@ static void unwind(void *context, const struct trace_stack *stack, struct found_
     runtimes_unwind(host->runtimes, stack, &list);
     char *end = out->text;
     for (size_t i = 0; i < list.count; i++) {
-        if (frames[i].in_libc)
-            *end++ = LIBC_MARK;
+        if (frames[i].in_libc || frames[i].in_library)
+            *end++ = frames[i].in_libc ? LIBC_MARK : LIBRARY_MARK;
         /* A symbol can hold any byte. */
         for (const char *at = frames[i].name; *at; at++)
             *end++ = (char)((uint8_t)*at < ' ' ? '?' : *at);

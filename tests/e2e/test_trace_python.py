@@ -1,0 +1,66 @@
+"""Python's frames, GIL and collections. WHYLATE_TEST_PYTHON chooses another interpreter."""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+from machine import KERNEL
+from tracing import TraceCase, read
+
+PYTHON = os.environ.get("WHYLATE_TEST_PYTHON", sys.executable)
+WORKER = Path(__file__).with_name("python_worker.py")
+
+
+def own(*functions):
+    return [f"{function} (python_worker.py)" for function in functions]
+
+
+class Python(TraceCase):
+    def traced(self, requests, *arguments):
+        """The evidence of each request, which is named only once the process has gone."""
+        if KERNEL < (5, 15):
+            self.skipTest("Python's frames need Linux 5.15")
+        client, end = self.connect()
+        end.setblocking(True)
+        server = self.spawn(PYTHON, "-B", WORKER, *arguments, stdin=end)
+        end.close()
+
+        def ask(kinds):
+            for kind in kinds:
+                client.send(kind.encode())
+                read(client, 1)
+        ask("-")
+        trace = self.trace("--pid", server.pid, "--spike", "4ms", "--no-uprobes")
+        ask("zzzz")  # until whylate has looked at the process, and found the thread
+        time.sleep(0.5)
+        ask(requests)
+        time.sleep(0.5)
+        client.close()
+        server.wait()
+        served = [each for each in self.messages(trace.finish()) if each["kind"] == "served"]
+        served.sort(key=lambda message: message["start_ns"])
+        return [message["evidence"] for message in served[-len(requests):]]
+
+    def stacks(self, found, cause):
+        return [piece["stack"] for evidence in found for piece in evidence
+                if piece["cause"] == cause and piece["stack"]]
+
+    def test_frames_in_a_forked_process(self):
+        found = self.traced("sssz" + "e" * 20, "fork")
+        self.assertIn(own("spin", "serve", "<module>"), self.stacks(found, "app_work"))
+        self.assertIn(["clock_nanosleep", *own("größe", "Shelf.__init__", "serve", "<module>")],
+                      self.stacks(found, "app_sleep"))
+        for serial, evidence in enumerate(found[4:], 1):
+            for stack in self.stacks([evidence], "app_sleep"):
+                self.assertLessEqual({frame for frame in stack if frame.startswith("made_")},
+                                     {f"made_{serial:02} (<string>)"})
+
+    def test_the_gil_and_collections_among_many_threads(self):
+        found = self.traced("ggggccc", "thread")
+        holders = [piece["holder"] for evidence in found for piece in evidence
+                   if piece["culprit"] and piece["culprit"].startswith("the GIL")]
+        self.assertIn(own("keep_the_gil"),
+                      [holder["stack"][:1] for holder in holders if holder and holder["stack"]])
+        pauses = [any(piece["cause"] == "gc_pause" for piece in evidence) for evidence in found]
+        self.assertEqual((any(pauses[:4]), any(pauses[4:])), (False, True))

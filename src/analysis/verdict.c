@@ -182,6 +182,13 @@ static const struct evidence *deciding_evidence(const struct excesses *excesses,
         best_evidence(excesses, stages, CAUSE_PREEMPTED, &preempted_ns);
         if (is_slowed_work(*explained, preempted_ns, excess, excesses->usual_ns))
             return work;
+        /* A thread that is short of memory sleeps again and again, and each time needs a CPU anew.
+         */
+        const struct evidence *stall =
+            best_evidence(excesses, stages, CAUSE_MEMORY_PRESSURE, explained);
+        if (stall && *explained >= excesses->usual_ns &&
+            outweighs_preemption(*explained, preempted_ns, excess))
+            return stall;
     }
     const struct evidence *best = best_evidence(excesses, stages, CAUSE_UNKNOWN, explained);
     return *explained * 2 >= excess ? best : NULL;

@@ -71,7 +71,17 @@ TEST(long_work_that_shares_its_cpu_is_still_the_root)
     expect_shared_cpu(1000, 3000, CAUSE_PREEMPTED);
 }
 
-TEST(but_not_where_messages_usually_take_that_long)
+TEST(a_memory_stall_is_the_root_of_the_waits_for_a_cpu_that_follow_it)
+{
+    struct message message = late_trip(0, 0, 0, 5000);
+    add_cause(&message, AT_RECEIVE, CAUSE_PREEMPTED, 3500 * US);
+    add_cause(&message, AT_RECEIVE, CAUSE_MEMORY_PRESSURE, 500 * US);
+    expect(&message, SIDE_LOCAL, CAUSE_PREEMPTED);
+    add_cause(&message, AT_RECEIVE, CAUSE_MEMORY_PRESSURE, 900 * US);
+    expect(&message, SIDE_LOCAL, CAUSE_MEMORY_PRESSURE);
+}
+
+TEST(work_as_long_as_a_usual_message_leaves_preemption_the_root)
 {
     struct message normal = late_trip(0, 0, 10000, 0), message = late_trip(0, 0, 10000, 30000);
     add_cause(&message, AT_RECEIVE, CAUSE_PREEMPTED, 20000 * US);
@@ -194,7 +204,8 @@ int main(void)
         cmocka_unit_test(a_cause_must_account_for_half_the_excess),
         cmocka_unit_test(work_gets_only_the_excess_that_other_causes_leave),
         cmocka_unit_test(long_work_that_shares_its_cpu_is_still_the_root),
-        cmocka_unit_test(but_not_where_messages_usually_take_that_long),
+        cmocka_unit_test(a_memory_stall_is_the_root_of_the_waits_for_a_cpu_that_follow_it),
+        cmocka_unit_test(work_as_long_as_a_usual_message_leaves_preemption_the_root),
         cmocka_unit_test(a_usual_wait_that_is_seldom_attributed_is_no_excess),
         cmocka_unit_test(coincidence_is_not_cause),
         cmocka_unit_test(what_every_message_suffers_explains_no_spike),

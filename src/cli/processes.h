@@ -48,7 +48,8 @@ int take_trace_filters(const struct arguments *arguments, struct trace_settings 
 #define OPTIONS_TRACE_LINKS(settings, link_mode, no_payloads) \
     {0, "link", "auto|turns|none", "pair requests with replies by their protocol or else by " \
      "turns, always by turns, or never (default: auto)", OPTION_CHOICE, .target = &(link_mode)}, \
-    {0, "no-payloads", NULL, "read no byte of any message, and so know no protocol", \
+    {0, "no-payloads", NULL, "read no bytes at all; otherwise they are parsed in memory for " \
+     "operations' names, and dropped", \
      OPTION_FLAG, .target = &(no_payloads)}, \
     {0, "in", "ADDR:PORT", "with --out: time each send there from the last input that its " \
      "thread read here", OPTION_CUSTOM, &(settings).input, .parse = option_endpoint}, \

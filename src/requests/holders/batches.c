@@ -1,5 +1,6 @@
 #include "requests/holders/batches.h"
 
+#include "requests/holders/goroutines.h"
 #include "requests/holders/usual_times.h"
 
 #define BATCH_MAX 4096
@@ -130,7 +131,8 @@ void batches_review(const struct holders *holders, struct task task, struct stin
 {
     const struct socket_call *call = call_at(task, stint->first),
                              *next = call_at(task, stint->last);
-    if (!call || !next || stint->last != stint->first + 1 || !holders->usual_times)
+    if (!call || !next || stint->last != stint->first + 1 || !holders->usual_times ||
+        runs_goroutines(task.thread))
         return;
     int64_t ns = next->span.start_ns - call->span.start_ns;
     if (reads_request(call))
@@ -153,7 +155,7 @@ void batches_review_call(const struct holders *holders, struct upstream *call, b
     while (end && end - last < CALLER_BATCH_MAX && (read = call_at(task, last)) != NULL &&
            read->kind != CALL_READ)
         last--;
-    if (!takes_up_request(holders, read))
+    if (!takes_up_request(holders, read) || runs_goroutines(task.thread))
         return;
     uint64_t first = last;
     for (const struct socket_call *before;

@@ -103,9 +103,8 @@ static uint16_t sequence_slot(const struct traced_request *traced)
 
 static size_t trace_slot(const struct traced_request *traced, uint32_t pid)
 {
-    uint64_t words[2];
-    memcpy(words, traced->request.operation.trace.trace_id, sizeof(words));
-    return hash_u64(words[0] ^ words[1] ^ pid) % TRACE_SLOTS;
+    const struct trace_context *trace = &traced->request.operation.trace;
+    return (hash_bytes(trace->trace_id, sizeof(trace->trace_id)) + pid) % TRACE_SLOTS;
 }
 
 static void note_trace(struct calls *calls, struct traced_request *served)

@@ -262,6 +262,19 @@ TEST(work_that_has_run_between_requests_is_no_request_s)
     assert_behind(&ends[7], CAUSE_APP_WORK, 4900, &ends[6]);
 }
 
+TEST(unless_it_was_much_briefer_then)
+{
+    exchange(first, -10);
+    arrives(second, BYTES, 100);
+    give_frames();
+    sample_since(MAIN, 0, 0, 400, COMMAND);
+    answer(second, MAIN, 800);
+    pass_time(2 * SECOND_US);
+    work_after_reading(&ends[4], 3 * SECOND_US, COMMAND, 0);
+    finish(9 * SECOND_US);
+    assert_behind(&ends[5], CAUSE_APP_WORK, 4900, &ends[4]);
+}
+
 TEST(a_stall_that_ended_before_the_loop_went_idle_held_nothing_up)
 {
     takes(first, MAIN, 0);
@@ -629,6 +642,7 @@ int main(void)
         WITH_ENDS(unless_requests_are_known_to_do_that_work),
         WITH_ENDS(work_between_two_requests_is_of_the_one_whose_operation_did_it_before),
         WITH_ENDS(work_that_has_run_between_requests_is_no_request_s),
+        WITH_ENDS(unless_it_was_much_briefer_then),
         WITH_ENDS(a_stall_that_ended_before_the_loop_went_idle_held_nothing_up),
         WITH_ENDS(nor_did_one_after_which_later_requests_were_served_first),
         WITH_ENDS(a_stall_on_another_thread_is_no_blocker),

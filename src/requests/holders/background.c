@@ -7,6 +7,7 @@
 /* Work with no request before or after it outweighs so many times that it followed a read. */
 #define SURE_SCORE 32
 #define SCORE_MIN (-4)
+#define LONGER_TIMES_MAX 3
 #define FLUSH_CALLS 64
 #define LEARNED_MIN_NS MILLISECOND
 
@@ -32,6 +33,12 @@ static struct work_kind *find_or_add(struct background *background, uint64_t tas
         *kind = (struct work_kind){.task = task, .stack = stack};
     }
     return kind;
+}
+
+/* All of a runtime's code can have one path, so brief work there says nothing of long work. */
+static bool is_background(const struct work_kind *kind, int64_t ns)
+{
+    return kind && kind->score > 0 && ns <= LONGER_TIMES_MAX * kind->longest_ns;
 }
 
 static bool is_between_two(struct task task, const struct stint *stint)
@@ -89,16 +96,18 @@ void background_review(const struct inheritance *inheritance, struct task task, 
     if (stint->span.end_ns == STILL_GOING)
         return;
     const struct stint_work *done = work_of_stint(inheritance, task, stint->span);
-    const char *stack = done->sleep.ns > done->work.ns ? done->sleep.stack : done->work.stack;
-    struct work_kind *kind = find_or_add(background, task.id, stack);
+    const struct evidence *chief = done->sleep.ns > done->work.ns ? &done->sleep : &done->work;
+    struct work_kind *kind = find_or_add(background, task.id, chief->stack);
     if (kind && stint->span.end_ns > kind->counted_ns) {
         kind->counted_ns = stint->span.end_ns;
-        kind->score = (int)clamp_i64(kind->score + score_of(task, stint), SCORE_MIN, SURE_SCORE);
+        int score = score_of(task, stint);
+        kind->longest_ns = max_i64(kind->longest_ns, score > 0 ? chief->ns : 0);
+        kind->score = (int)clamp_i64(kind->score + score, SCORE_MIN, SURE_SCORE);
         kind->owner = owner_by_operation(task, stint, kind->operation);
     }
     if (kind && kind->owner.serial && kind->counted_ns == stint->span.end_ns)
         stint->owner = kind->owner;
-    if (stint->owner.serial && ((kind && kind->score > 0) || is_routine_flush(task, stint)))
+    if (stint->owner.serial && (is_background(kind, chief->ns) || is_routine_flush(task, stint)))
         stint->owner = (struct request_ref){0};
 }
 
@@ -113,7 +122,7 @@ void background_mark(const struct charges *charges, const struct holders *holder
         struct work_kind *kind = piece->ns >= LEARNED_MIN_NS
                                      ? find_or_add(holders->background, task, piece->stack)
                                      : find_kind(holders->background, task, piece->stack);
-        if (kind && kind->score > 0)
+        if (is_background(kind, piece->ns))
             piece->flags |= EVIDENCE_INHERITED;
         else if (kind)
             kind->operation = charges->message->operation.name;

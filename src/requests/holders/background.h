@@ -17,6 +17,7 @@ struct background {
         int64_t counted_ns;       /* the end of the last stint that counted */
         const char *operation;    /* of the last request that surely did it; may be NULL */
         struct request_ref owner; /* of that last stint, where only the operation shows it */
+        int64_t longest_ns;       /* that it took in a stint that raised the score */
         int score;                /* above 0, the work is no request's */
     } kinds[BACKGROUND_KINDS];
 };

@@ -162,7 +162,8 @@ INLINE void note_deadline(struct stretch *stretch, uint64_t now)
     int timeout_ms = BPF_CORE_READ((struct pt_regs___x86 *)user_registers(), r10);
 #endif
     uint64_t deadline_ns = timeout_ms > 0 ? now + timeout_ms * 1000000ULL : 0;
-    if (deadline_ns - stretch->deadline_ns + DEADLINE_SLACK_NS > 2 * DEADLINE_SLACK_NS)
+    /* A loop may work a little between choosing its timeout and polling. */
+    if (deadline_ns - stretch->deadline_ns + 2 * DEADLINE_SLACK_NS > 4 * DEADLINE_SLACK_NS)
         stretch->announced_ns = now;
     stretch->deadline_ns = deadline_ns;
 }

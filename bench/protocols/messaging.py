@@ -82,5 +82,6 @@ SCENARIOS = [
     Scenario("dns_udp", servers.dnsmasq, partial(dns, socket.SOCK_DGRAM),
              Dissector("dns", "dns.id=.+", "dns.id=.+", "udp")),
     Scenario("dns_tcp", servers.dnsmasq, partial(dns, socket.SOCK_STREAM),
-             Dissector("dns", "dns.id=.+", "dns.id=.+")),
+             Dissector("dns", "dns.id=.+", "dns.id=.+"),
+             steps_max=30),  # dnsmasq closes a connection after 100 queries
 ]

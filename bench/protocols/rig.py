@@ -23,6 +23,8 @@ sys.path.append(str(Path(__file__).resolve().parents[2] / "tests" / "e2e"))
 import servers as servers  # noqa: E402, F401
 
 CALLERS = 16
+# So many busy callers would starve the tracer of CPU, and it would lose events.
+BURST_STEPS = 20
 CANARY = "Canary7secret"  # in every key, value and literal
 WAITING = {"BRPOP", "Fetch"}
 
@@ -45,6 +47,7 @@ class Scenario(NamedTuple):
     server: Callable[[], AbstractContextManager[Any]]  # gives something that has a `port`
     connect: Callable[[int], AbstractContextManager[Caller]]
     dissector: Optional[Dissector] = None
+    steps_max: int = sys.maxsize
 
 
 class Call(NamedTuple):
@@ -74,6 +77,8 @@ def port_of(descriptor: int) -> int:
 def keep_calling(caller: Caller, steps: int) -> list[Call]:
     calls: list[Call] = []
     for number in range(steps):
+        if number % BURST_STEPS == BURST_STEPS - 1:
+            time.sleep(0.3)
         start_ns = time.monotonic_ns()
         operations = caller.step(number)
         end_ns = time.monotonic_ns()
@@ -84,6 +89,7 @@ def keep_calling(caller: Caller, steps: int) -> list[Call]:
 def play(scenario: Scenario, steps: int,
          watching: Callable[[int], AbstractContextManager[Any]]) -> Play:
     """Half of the connections are older than `watching`, which is given the server's port."""
+    steps = min(steps, scenario.steps_max)
     with scenario.server() as server, contextlib.ExitStack() as watch:
         with contextlib.ExitStack() as connections, ThreadPoolExecutor(CALLERS) as pool:
             callers = []

@@ -18,7 +18,8 @@ struct exchange {
     struct request_table *table;
     enum party local, writing;
     uint64_t positions[2];
-    int64_t now_ns;
+    int64_t stamp_ns; /* of its latest datagram */
+    int64_t now_ns;   /* the same, but it never goes back */
 };
 
 struct udp_capture {
@@ -39,7 +40,7 @@ static void take(void *owner, struct request *request, struct byte_range range, 
     captured->local = exchange->local;
     captured->flow = (struct flow){ends[exchange->local], ends[!exchange->local], TRANSPORT_UDP};
     captured->transfers[exchange->writing] =
-        (struct transfer){.first_ns = exchange->now_ns, .last_ns = exchange->now_ns};
+        (struct transfer){.first_ns = exchange->stamp_ns, .last_ns = exchange->stamp_ns};
 }
 
 static bool has_left(void *owner, const struct request *request, bool surely)
@@ -157,6 +158,7 @@ static void add_datagram(struct udp_capture *capture, struct exchange *exchange,
         .last_ns = now_ns,
         .now_ns = now_ns,
     };
+    exchange->stamp_ns = time_ns;
     TAILQ_REMOVE(&capture->by_age, exchange, by_age);
     TAILQ_INSERT_TAIL(&capture->by_age, exchange, by_age);
     request_table_add(exchange->table, &chunk);

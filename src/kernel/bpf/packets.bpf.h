@@ -261,8 +261,9 @@ INLINE void on_datagram(struct trace_cpu *cpu, struct sock *sk)
         read_fields(&datagram, skb, sk);
         emit(cpu, &packet->header, sizeof(datagram));
     } else {
+        /* Where many peers share a queue, the bytes show which peer's datagram a read took. */
         if (config.copies_datagrams && packet->inode &&
-            *batch_reader(packet->inode) == packet->inode)
+            (!sk->__sk_common.skc_dport || *batch_reader(packet->inode) == packet->inode))
             copy_datagram(packet, skb);
         emit(cpu, &packet->header, sizeof(*packet));
     }

@@ -12,6 +12,8 @@
 #define EPHEMERAL_PORT_MIN 32768
 /* No hook shows a close, and flows come and go by the thousand. */
 #define KEPT_NS (2 * SILENCE_NS)
+/* How far out of order CPUs may announce the datagrams that they queue at the same moment. */
+#define DISORDER_MAX 8
 #define SENDER_SLOTS 1021
 
 struct udp {
@@ -248,7 +250,25 @@ static void add_arrival(struct udp *udp, struct udp_socket *socket,
         *queued = datagram;
 }
 
-/* No hook names the datagram that a read took, so they are matched in order, by size and count. */
+/* Puts first the earliest datagram that may have these bytes. False if none may. */
+static bool find_by_content(const struct udp *udp, struct unread_queue *unread,
+                            struct seen_bytes seen)
+{
+    for (uint32_t i = 0; i < min_size(unread->count, DISORDER_MAX); i++) {
+        struct unread found = *unread_at(unread, i);
+        struct seen_bytes kept = payloads_kept(udp->context->payloads, found.payload);
+        size_t size = min_size(kept.size, seen.size);
+        if (size && memcmp(kept.bytes, seen.bytes, size) != 0)
+            continue;
+        for (; i; i--)
+            *unread_at(unread, i) = *unread_at(unread, i - 1);
+        *unread_at(unread, 0) = found;
+        return true;
+    }
+    return false;
+}
+
+/* No hook names the datagram that a read took, so they are matched by order, size and bytes. */
 static void add_read(struct udp *udp, struct udp_socket *socket, const struct trace_call *call)
 {
     struct unread_queue *unread = &socket->unread;
@@ -265,7 +285,7 @@ static void add_read(struct udp *udp, struct udp_socket *socket, const struct tr
     socket->reads_unmatched += 1U + missed;
     if (missed)
         unread_drop(unread, unread->count - still_queued - 1);
-    if (unread->count == 0 || unread->count < still_queued ||
+    if (unread->count < still_queued || !find_by_content(udp, unread, seen) ||
         unread_at(unread, 0)->end < call->bytes) {
         socket->early_read = read;
         socket->early_payload = payloads_keep(udp->context->payloads, seen);

@@ -85,14 +85,17 @@ INLINE int piece_fill(struct trace_payload *piece, uint64_t now, uint64_t source
     return failed ? COPY_STOPPED : 0;
 }
 
-/* `room` is a constant. Other events matter more, so bytes leave some of the ring to them. */
+/*
+ * `room` is a constant. Bytes leave some of the ring to other events, and those far into a call
+ * leave some to the starts of calls, where most frames begin.
+ */
 INLINE int copy_to_ring(uint64_t now, uint64_t source, uint64_t address, uint32_t offset,
                         uint64_t size, uint32_t room)
 {
     void *ring = ring_of(bpf_get_smp_processor_id());
-    uint32_t eighths = room > SHORT_PIECE ? 6 : 7;
+    uint32_t sixteenths = offset < PAYLOAD_PIECE_MAX ? 14 : 11;
     if (!ring || bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) >
-                     bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) / 8 * eighths)
+                     bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) / 16 * sixteenths)
         return COPY_STOPPED;
     struct trace_payload *piece = bpf_ringbuf_reserve(ring, PAYLOAD_EVENT_BYTES(room), 0);
     if (!piece)

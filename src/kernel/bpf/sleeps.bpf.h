@@ -76,10 +76,21 @@ INLINE struct current_call current_call(void)
 /* One of the current task's; or NULL. */
 INLINE struct file *file_of(uint32_t descriptor)
 {
-    struct fdtable *table = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), files, fdt);
+    uint64_t count, files;
+    /* Every read that is copied asks, and recent kernels can answer with fewer calls. */
+    if (config.has_task_regs) {
+        struct fdtable *table = bpf_get_current_task_btf()->files->fdt;
+        count = table->max_fds;
+        files = as_number(table->fd);
+    } else {
+        struct task_struct *task = (struct task_struct *)bpf_get_current_task();
+        struct fdtable *table = BPF_CORE_READ(task, files, fdt);
+        count = BPF_CORE_READ(table, max_fds);
+        files = (uint64_t)BPF_CORE_READ(table, fd);
+    }
     struct file *file = 0;
-    if (descriptor < BPF_CORE_READ(table, max_fds))
-        bpf_probe_read_kernel(&file, sizeof(file), BPF_CORE_READ(table, fd) + descriptor);
+    if (descriptor < count)
+        bpf_probe_read_kernel(&file, sizeof(file), (struct file **)files + descriptor);
     return file;
 }
 

@@ -122,7 +122,7 @@ static enum framing lose(struct framed *framed, struct direction *direction, boo
     uint64_t rest = end > direction->given ? end - direction->given : 0;
     pairing_count_loss(pairing, is_bad ? "its bytes broke the protocol or a limit"
                                        : "a boundary lay in bytes that were not seen");
-    framed->looks_deep[pairing->chunk->from] |= !is_bad;
+    framed->looks_deep[pairing->chunk->from] |= !is_bad && pairing->chunk->seen_count;
     frame_reader_move_to(&direction->reader, 0);
     *direction = (struct direction){.state = LOST, .given = direction->given + rest};
     if (!pairing->parser->answers_by_id) {

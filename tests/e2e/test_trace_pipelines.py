@@ -95,7 +95,6 @@ class Pipelines(TraceCase):
         for count, size in (100, 1000), (16, 3), (2, 10), (16, 1000):
             for caller in callers:
                 caller.run(pairs(count, size))
-            time.sleep(0.05)  # or the reader may not keep up
         self.assert_as_logged(trace, callers)
 
     def test_sends_that_are_long_or_cut_short(self):
@@ -105,5 +104,4 @@ class Pipelines(TraceCase):
         for caller, count, size in (narrow, 200, 1000), (roomy, 2, 700_000), (narrow, 2, 700_000):
             caller.run(pairs(count, size))
             caller.run(pairs(4, 5))
-            time.sleep(0.05)
         self.assert_as_logged(trace, [roomy, narrow])

@@ -2,8 +2,7 @@
 
 #include <stdlib.h>
 
-#include "requests/traced/calls.h"
-#include "requests/traced/head_of_line.h"
+#include "requests/traced/division.h"
 #include "requests/traced/messages.h"
 #include "requests/traced/packets.h"
 #include "requests/traced/payload_limits.h"
@@ -46,15 +45,7 @@ struct connection {
 struct connections {
     TAILQ_HEAD(, connection) unexplained; /* the one that has been quiet longest is first */
     uint64_t emitted;
-    /* The read or send that is being added: */
-    const struct inbound *read;
-    struct unread_queue *unread;
-    const struct outbound *send;
-    bool was_taken;
-    /* The framed requests that have bytes in it. They are dealt with once all are known. */
-    struct request_ref framed[TABLE_REQUESTS_MAX];
-    struct traced_request *answered[TABLE_REQUESTS_MAX];
-    size_t framed_count;
+    struct division division; /* of the read or send that is being added */
 };
 
 struct connections *connections_new(void)
@@ -248,52 +239,21 @@ static void use(struct connection *connection)
     connection->is_used = true;
 }
 
-/* Tells the holders, and the line, of the framed requests of the chunk that was just added. */
-static void add_framed(struct connection *connection, enum party from)
-{
-    const struct traffic_context *context = connection->context;
-    struct connections *connections = context->connections;
-    size_t answered = 0;
-    for (size_t i = 0; i < connections->framed_count; i++) {
-        struct traced_request *traced = as_traced(request_of(connections->framed[i]));
-        if (!traced)
-            continue;
-        if (connections->send)
-            calls_send(context, &connection->calls, connections->send, traced,
-                       connections->framed_count > 1);
-        else
-            calls_read(context, &connection->calls, &traced->in, traced);
-        if (from == SERVER && traced->request.is_in_order && traced->request.is_closed &&
-            is_exact(traced) && !traced->is_in_line) {
-            traced->is_in_line = true;
-            connections->answered[answered++] = traced;
-        }
-    }
-    line_add_replies(&connection->line, context->holders, connections->answered, answered);
-    /* A caller may give a call up, and a server may refuse one. */
-    for (struct request *closed = NULL;
-         !connection->setup.serves &&
-         (closed = request_table_next(connection->table, closed)) != NULL && closed->is_closed;)
-        if (as_traced(closed)->has_own_upstream && lacks_reply(closed))
-            calls_give_up(context, &connection->calls, as_traced(closed), closed->active_ns);
-}
-
 /* Returns whether the holders need hear no more of it. */
-static bool add_chunk(struct connection *connection, const struct chunk *chunk)
+static bool add_chunk(struct connection *connection, const struct chunk *chunk,
+                      struct whole_call call)
 {
-    struct connections *connections = connection->context->connections;
-    connections->was_taken = false;
-    connections->framed_count = 0;
+    struct division *division = &connection->context->connections->division;
+    division_begin(division, connection->context, call);
     if (!table_of(connection))
         return false;
     request_table_add(connection->table, chunk);
-    add_framed(connection, chunk->from);
+    bool was_taken = division_end(division, connection->table, &connection->line);
     if (connection->context->settings->reads_payloads)
         payload_limit_update(&connection->limiter, connection->context->tables,
-                             &connection->setup.key, connection->table, chunk,
-                             connections->send != NULL);
+                             &connection->setup.key, connection->table, chunk, call.send != NULL);
     /* A ping or a window update is no message, and takes no thread away from a request. */
-    return connections->was_taken || connection_is_framed(connection);
+    return was_taken || connection_is_framed(connection);
 }
 
 /* By whether the data came too soon to be an answer to the last send. */
@@ -313,7 +273,6 @@ static enum crossing crossing_of(const struct connection *connection, const stru
 static bool add_inbound(struct connection *connection, const struct inbound *read,
                         struct unread_queue *unread, struct seen_bytes seen)
 {
-    struct connections *connections = connection->context->connections;
     int64_t arrived_ns = arrival_start(&read->first);
     struct chunk chunk = {
         .from = connection->setup.serves ? CLIENT : SERVER,
@@ -328,10 +287,8 @@ static bool add_inbound(struct connection *connection, const struct inbound *rea
     if (connection->write_read_ns && !read->repair_ns)
         chunk.pause_ns = max_i64(arrived_ns - connection->write_read_ns, 0);
     connection->write_read_ns = read->ends_write ? read->read_ns : 0;
-    connections->read = read;
-    connections->unread = unread;
-    connections->send = NULL;
-    return add_chunk(connection, &chunk);
+    return add_chunk(connection, &chunk,
+                     (struct whole_call){&connection->calls, NULL, read, unread});
 }
 
 void connection_read(struct connection *connection, const struct inbound *read,
@@ -399,10 +356,10 @@ struct traced_request *connection_send(struct connection *connection, const stru
     if (before)
         chunk.pause_ns = span_length(outbound_idle(&before->out, send));
     connection->last_send = (struct last_send){send->last_call_ns, written.call_end, send->tid};
-    context->connections->send = send;
     if (send->cpu != NO_CPU)
         use(connection);
-    if ((!context->reactions || connection->is_output) && add_chunk(connection, &chunk))
+    if ((!context->reactions || connection->is_output) &&
+        add_chunk(connection, &chunk, (struct whole_call){&connection->calls, .send = send}))
         return connection_last_sent(connection);
     calls_send(context, &connection->calls, send, NULL, false);
     return NULL;
@@ -427,56 +384,6 @@ void connection_settle(struct connection *connection, int64_t now_ns)
     list(connection, connection->table != NULL);
 }
 
-/* False if the request is not framed, or there is no room. */
-static bool put_off(struct connections *connections, struct traced_request *traced)
-{
-    size_t count = connections->framed_count;
-    if (!is_exact(traced) || count == ARRAY_SIZE(connections->framed))
-        return false;
-    if (!count || connections->framed[count - 1].serial != traced->request.serial)
-        connections->framed[connections->framed_count++] = ref_to(&traced->request);
-    return true;
-}
-
-static void take_read(struct connection *connection, struct traced_request *traced,
-                      struct byte_range range, enum taking how)
-{
-    struct connections *connections = connection->context->connections;
-    const struct inbound *read = connections->read;
-    struct inbound piece;
-    if (connections->unread &&
-        (range.end - range.start < read->bytes || (read->is_batch && is_exact(traced)))) {
-        piece = *read;
-        if (!connections->unread->has_holes)
-            unread_consume(connections->unread, range.start);
-        unread_stamp(connections->unread, range, is_exact(traced), &piece);
-        read = &piece;
-    }
-    inbound_add(&traced->in, read, how);
-    if (!read->tid)
-        traced->request.is_hidden |= !traced->request.is_paired;
-    else if (!put_off(connections, traced))
-        calls_read(connection->context, &connection->calls, read, traced);
-}
-
-static void take_send(struct connection *connection, struct traced_request *traced,
-                      struct byte_range range, enum taking how)
-{
-    const struct traffic_context *context = connection->context;
-    const struct outbound *send = context->connections->send;
-    struct outbound piece;
-    if (range.start != send->start) {
-        piece = *send;
-        piece.start = piece.last_call_start = piece.left_end = range.start;
-        send = &piece;
-    }
-    outbound_add(&traced->out, send, how);
-    if (context->reactions && how == TAKING_FIRST)
-        reactions_link(context, traced);
-    if (!put_off(context->connections, traced))
-        calls_send(context, &connection->calls, send, traced, false);
-}
-
 /* An opening led up to the request's first part, so it goes when that is no longer timed. */
 static void keep_opening(struct traced_request *traced, enum taking how)
 {
@@ -489,13 +396,11 @@ static void keep_opening(struct traced_request *traced, enum taking how)
 static void take(void *owner, struct request *request, struct byte_range range, enum taking how)
 {
     struct connection *connection = owner;
-    struct connections *connections = connection->context->connections;
     struct traced_request *traced = as_traced(request);
     if (!traced->flow.transport || request->is_resumed)
         adopt(connection, traced);
     keep_opening(traced, how);
-    connections->was_taken = true;
-    (connections->send ? take_send : take_read)(connection, traced, range, how);
+    division_take(&connection->context->connections->division, traced, range, how);
 }
 
 static void join(struct request *whole, const struct request *part, enum taking how)

@@ -59,7 +59,7 @@ def play(kind: str, path: str, stage: Stage, **facts: object) -> None:
     pid, port = start_server(stage, kind)
     admin = stage.connect(Http, port)
     admin.ask("/grow" if path.startswith("/tidy") else "/")
-    facts = facts or {"client": admin.address}
+    facts = facts if facts.get("shared") else {"client": admin.address, **facts}
     with stage.serving([pid], Http, port, lambda _: "/", 300 if kind == "flask" else 1000, 24):
         for _ in stage.times(8):
             if path != "/":
@@ -82,6 +82,10 @@ INCIDENTS = [
     incident("aiohttp_sleep", "aiohttp: time.sleep in a handler", "aiohttp", "/settings", SLEEP),
     incident("aiohttp_child", "aiohttp: subprocess.run in a handler", "aiohttp", "/thumbnail",
              Root("app_sleep", name="make_thumbnail")),
+    incident("aiohttp_await", "aiohttp: a handler awaits a timer", "aiohttp", "/await",
+             Root("app_sleep"), alone=True),
+    incident("aiohttp_executor", "aiohttp: a handler awaits another thread", "aiohttp",
+             "/executor", SLEEP, alone=True),
     incident("aiohttp_healthy", "aiohttp, healthy", "aiohttp", "/", None),
     incident("python_gil", "Python threads: a request keeps the GIL", "threads", "/rank", RANKING,
              shared=True),
@@ -91,5 +95,7 @@ INCIDENTS = [
              "/tidy-later", Root("gc_pause"), shared=True),
     incident("flask_gil", "gunicorn and Flask: a request keeps the GIL", "flask", "/rank", RANKING,
              shared=True),
+    incident("flask_work", "gunicorn and Flask: a long computation in Python", "flask", "/primes",
+             Root("app_work", name="count_primes"), shared=True),
     incident("flask_healthy", "gunicorn and Flask, healthy", "flask", "/", None),
 ]

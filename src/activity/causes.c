@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "activity/cpu_waits.h"
-#include "activity/gil.h"
+#include "activity/gil_waits.h"
 #include "activity/lock_holders.h"
 #include "activity/stacks.h"
 #include "model/frames.h"
@@ -17,8 +17,6 @@
 #define HUGE_FAULT_NS (500 * MICROSECOND)
 /* Forgotten events may have been this much denser than the oldest that remain. */
 #define FORGOTTEN_MARGIN 2
-/* A turn at the GIL that is awaited for this long stops its whole process. */
-#define GIL_STOP_MIN_NS (2 * MILLISECOND)
 /* Misses overlap, so each is taken to cost well under a trip to memory. */
 #define CACHE_MISS_NS 30
 
@@ -302,51 +300,6 @@ static enum reason reason_in_runtime(const char *frames, enum reason reason)
     return frames && !reason && starts_with(frames, FRAME_JAVA_SLEEP) ? REASON_SLEEP_TIMER : reason;
 }
 
-static void add_gil_turn(struct slice *slice, const struct gil_turn *turn, struct span window)
-{
-    struct charges *charges = slice->charges;
-    struct gil_holder *last = &slice->activity->gil_holder;
-    const struct thread_record *thread = turn->tid ? find_thread(slice->activity, turn->tid) : NULL;
-    struct found_holder found = {.span = gil_awaited(turn)};
-    struct why why = because(REASON_LOCK);
-    if (thread && !charges->is_for_holder && may_name(charges, span_length(window))) {
-        found.holder = (struct lock_holder){thread->name, .pid = thread->pid, .tid = thread->tid};
-        if (last->holder.tid != thread->tid ||
-            memcmp(&last->span, &found.span, sizeof(found.span)) != 0) {
-            describe_holder(charges, &found);
-            *last = (struct gil_holder){found.span, found.holder, found.serial};
-        }
-        found.holder = last->holder;
-        found.serial = last->serial;
-        why.holder = &found;
-    }
-    add_why(slice, why, window, span_length(window),
-            (struct culprit){CULPRIT_GIL, slice->thread->pid}, false);
-}
-
-/*
- * Charges the turns that held a sleeper up. That is all of them if it holds the message and sleeps
- * for the GIL. Otherwise it is the long ones, if a sibling woke it soon after it could run again.
- */
-static void add_gil_turns(struct slice *slice, uint64_t position, bool is_own_wait)
-{
-    const struct thread_record *thread = slice->thread;
-    const struct thread_record *process = find_thread(slice->activity, thread->pid);
-    const struct interval *sleep = timeline_at(&thread->intervals, position);
-    if (!process || !process->gil_turns.count)
-        return;
-    bool is_handed = position + 1 < thread->intervals.count &&
-                     is_woken_by_sibling(thread, timeline_at(&thread->intervals, position + 1));
-    struct walk walk = walk_over(&process->gil_turns, slice->span);
-    for (const struct gil_turn *turn; (turn = walk_next(&walk)) != NULL;) {
-        int64_t ns = span_length(gil_awaited(turn));
-        bool is_held_up =
-            sleep->is_for_gil || (is_handed && sleep->span.end_ns - turn->span.end_ns < ns);
-        if (turn->tid != thread->tid && (is_own_wait || (is_held_up && ns >= GIL_STOP_MIN_NS)))
-            add_gil_turn(slice, turn, span_shared(walk.shared, gil_awaited(turn)));
-    }
-}
-
 static void add_own_sleep(struct slice *slice, const struct interval *sleep,
                           struct sleep_reason found)
 {
@@ -368,15 +321,8 @@ static void add_own_sleep(struct slice *slice, const struct interval *sleep,
 static void add_sleep(struct slice *slice, uint64_t position, enum charge_mode mode)
 {
     const struct interval *sleep = timeline_at(&slice->thread->intervals, position);
-    if (mode == CHARGE_ALL && sleep->is_for_gil) {
-        add_gil_turns(slice, position, true);
-        add_rest_why(slice, because(REASON_LOCK),
-                     (struct culprit){CULPRIT_GIL, slice->thread->pid});
-        return;
-    }
-    if (mode != CHARGE_ALL && mode != CHARGE_OUTSIDE)
-        add_gil_turns(slice, position, false);
-    if (mode == CHARGE_PROCESS_STOPS || mode == CHARGE_CPU_WAITS)
+    add_gil_waits(slice, position, mode, describe_holder);
+    if (mode == CHARGE_PROCESS_STOPS || mode == CHARGE_CPU_WAITS || !slice->left_ns)
         return;
     if (mode == CHARGE_BACKLOG) {
         add_rest(slice, CAUSE_APP_BACKLOG, message_ahead(slice));
@@ -452,6 +398,7 @@ void charge_without_gc(struct charges *charges, uint32_t tid, enum charge_mode m
         return;
     struct walk walk = walk_over(&thread->intervals, window);
     struct work work = {.window = window};
+    charge_unborn(charges, thread, mode, window, describe_holder);
     int64_t charged_ns = 0;
     bool only_waits = mode == CHARGE_PROCESS_STOPS || mode == CHARGE_CPU_WAITS;
     for (const struct interval *interval; (interval = walk_next(&walk)) != NULL;) {

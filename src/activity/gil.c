@@ -1,5 +1,7 @@
 #include "activity/gil.h"
 
+#define HOG_MIN_NS (2 * MILLISECOND)
+
 void gil_note_holder(struct thread_record *process, const struct trace_stack *stack)
 {
     int64_t now_ns = (int64_t)stack->header.time_ns;
@@ -38,4 +40,23 @@ void gil_note_wake(struct activity *activity, const struct thread_record *thread
         return;
     turn->span.end_ns = max_i64(turn->span.end_ns, wake->span.start_ns);
     turn->is_let_go = wake->means != WOKEN_BY_TIMER;
+}
+
+uint32_t gil_hog(const struct thread_record *process, struct span window)
+{
+    if (span_length(window) < HOG_MIN_NS)
+        return 0;
+    struct walk walk = walk_over(&process->gil_turns, window), again = walk;
+    uint32_t leader = 0;
+    int64_t lead_ns = 0, held_ns = 0;
+    /* A running vote, by time: a thread that has most of it is the one left in the lead. */
+    for (const struct gil_turn *turn; (turn = walk_next(&walk)) != NULL;) {
+        int64_t ns = span_length(span_shared(gil_awaited(turn), window));
+        lead_ns += turn->tid == leader ? ns : -ns;
+        leader = lead_ns < 0 ? turn->tid : leader;
+        lead_ns = max_i64(lead_ns, -lead_ns);
+    }
+    for (const struct gil_turn *turn; (turn = walk_next(&again)) != NULL;)
+        held_ns += turn->tid == leader ? span_length(span_shared(gil_awaited(turn), window)) : 0;
+    return held_ns * 2 > span_length(window) ? leader : 0;
 }

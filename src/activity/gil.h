@@ -27,3 +27,6 @@ static inline struct span gil_awaited(const struct gil_turn *turn)
     return (struct span){turn->awaited_ns ? turn->awaited_ns : turn->span.end_ns,
                          turn->span.end_ns};
 }
+
+/* The thread that others waited for through most of the window, and for long; or 0. */
+uint32_t gil_hog(const struct thread_record *process, struct span window);

@@ -8,3 +8,7 @@
 /* As the innermost, these say what a sleep is for. The second is the start of a name. */
 #define FRAME_JAVA_MONITOR "synchronized"
 #define FRAME_JAVA_SLEEP "Thread.sleep"
+
+/* asyncio calls everything through the first. The second is part of the name of each read. */
+#define FRAME_ASYNCIO_CALLBACK "Handle._run (asyncio/events.py)"
+#define FRAME_ASYNCIO_READ "._read_ready"

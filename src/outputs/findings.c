@@ -48,7 +48,12 @@ static const char *noun(const struct summary *summary, uint64_t count)
 static void put_culprit(struct buffer *out, const char *culprit)
 {
     const char *end = strstr(culprit, " < ");
-    size_t count = FRAMES_IN_TEXT + (strstr(culprit, " < ... < ") != NULL);
+    size_t count = FRAMES_IN_TEXT;
+    /* What matters is the program's own frame, which follows the next one after the last gap. */
+    for (const char *gap = end; gap && (gap = strstr(gap, " < ... < ")) != NULL; gap++) {
+        end = gap;
+        count = FRAMES_IN_TEXT + 1;
+    }
     for (size_t i = 1; end && i < count; i++)
         end = strstr(end + 1, " < ");
     buffer_add(out, culprit, end ? (size_t)(end - culprit) : strlen(culprit));
@@ -274,7 +279,7 @@ static void put_finding(const struct terminal *terminal, const struct summary *s
     terminal_ink(terminal, INK_FAINT);
     put_path(terminal, "in ", blame->stack);
     put_path(terminal, "the holder was in ", blame->holder.stack);
-    if (blame->cause != CAUSE_UNKNOWN)
+    if (blame->cause != CAUSE_UNKNOWN || same_name(blame->culprit.name, CULPRIT_UNATTRIBUTED))
         terminal_paragraph(terminal, INDENT "→ ", next_step(blame, summary));
     if (summary->file_count) {
         put_command(&line, summary, finding->example);

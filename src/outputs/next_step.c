@@ -34,8 +34,10 @@ static const struct {
      "let the thread sleep, or spin at normal priority on an isolated CPU; 'whylate doctor' shows "
      "the limit and how to lift it"},
     {CAUSE_UNKNOWN, NULL,
-     "no thread provably held these requests, as in a busy pool or event loop; mark their work "
-     "with libwhylate's spans"},
+     "no thread provably held these requests, as in a busy pool, or when a handler in an event "
+     "loop "
+     "awaits a timer, a lock or a queue: see what their handlers await, or mark their work with "
+     "libwhylate's spans"},
 };
 
 #define TRACED_HERE                                                                            \

@@ -1,14 +1,18 @@
 #include "requests/holders/background.h"
 
+#include <string.h>
+
 #include "activity/stacks.h"
 #include "base/names.h"
 #include "model/call_stack.h"
+#include "model/frames.h"
 
 /* Work with no request before or after it outweighs so many times that it followed a read. */
 #define SURE_SCORE 32
 #define SCORE_MIN (-4)
 #define LONGER_TIMES_MAX 3
 #define FLUSH_CALLS 64
+#define BATCH_CALLS 256
 #define LEARNED_MIN_NS MILLISECOND
 
 static struct work_kind *find_kind(struct background *background, uint64_t task, const char *stack)
@@ -62,6 +66,29 @@ static struct request_ref owner_by_operation(struct task task, const struct stin
     return fits_before == fits_after ? (struct request_ref){0} : fits_before ? before : after;
 }
 
+/*
+ * asyncio reads all that is ready, and then runs those requests' tasks in turn, ahead of timers'.
+ * So a task's work that ends in the reply to a request of that batch is that request's.
+ */
+static struct request_ref owner_in_batch(struct task task, const struct stint *stint,
+                                         const char *stack)
+{
+    const struct socket_call *last = call_at(task, stint->last);
+    if (stint->owner.serial || !stack || !strstr(stack, FRAME_ASYNCIO_CALLBACK) ||
+        strstr(stack, FRAME_ASYNCIO_READ) || last->kind != CALL_REPLY || !last->is_served ||
+        call_at(task, stint->first)->span.start_ns != stint->span.start_ns)
+        return stint->owner;
+    const struct socket_call *call;
+    for (uint64_t at = stint->first;
+         stint->first - at < BATCH_CALLS && (call = call_at(task, at)) != NULL; at--) {
+        if (call->request.serial != last->request.serial)
+            continue;
+        struct span since = {call->span.start_ns, stint->span.start_ns};
+        return call->kind == CALL_READ && !idle_until(task, since) ? last->request : stint->owner;
+    }
+    return stint->owner;
+}
+
 /* How strongly this one stint says that its work is no request's. */
 static int score_of(struct task task, const struct stint *stint)
 {
@@ -97,6 +124,7 @@ void background_review(const struct inheritance *inheritance, struct task task, 
         return;
     const struct stint_work *done = work_of_stint(inheritance, task, stint->span);
     const struct evidence *chief = done->sleep.ns > done->work.ns ? &done->sleep : &done->work;
+    stint->owner = owner_in_batch(task, stint, chief->stack);
     struct work_kind *kind = find_or_add(background, task.id, chief->stack);
     if (kind && stint->span.end_ns > kind->counted_ns) {
         kind->counted_ns = stint->span.end_ns;

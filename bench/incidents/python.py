@@ -37,17 +37,17 @@ def without_markers(stage: Stage) -> Path:
     return copy
 
 
-def start_server(stage: Stage, kind: str) -> tuple[int, int]:
+def start_server(stage: Stage, kind: str, python: str = PYTHON) -> tuple[int, int]:
     if kind == "unmarked":
         return start(stage, str(without_markers(stage)), "-B", SERVER, "threads")
     if kind != "flask":
-        need_modules(*[kind] * (kind == "aiohttp"))
-        return start(stage, PYTHON, "-B", SERVER, kind)
+        need_modules(kind if kind == "aiohttp" else "asyncio")
+        return start(stage, python, "-B", SERVER, kind)
     need_modules("flask", "gunicorn")
     with socket.create_server((LOOPBACK, 0)) as listener:
         port = listener.getsockname()[1]
     process = stage.enter_context(started(
-        PYTHON, "-B", "-m", "gunicorn", "--bind", f"{LOOPBACK}:{port}", "--threads", 8,
+        python, "-B", "-m", "gunicorn", "--bind", f"{LOOPBACK}:{port}", "--threads", 8,
         "--keep-alive", 60, "--chdir", HERE, "python_server:flask_application()"))
     assert process.stderr
     while "Booting worker" not in (process.stderr.readline() or "Booting worker"):
@@ -82,8 +82,6 @@ INCIDENTS = [
     incident("aiohttp_sleep", "aiohttp: time.sleep in a handler", "aiohttp", "/settings", SLEEP),
     incident("aiohttp_child", "aiohttp: subprocess.run in a handler", "aiohttp", "/thumbnail",
              Root("app_sleep", name="make_thumbnail")),
-    incident("aiohttp_await", "aiohttp: a handler awaits a timer", "aiohttp", "/await",
-             Root("app_sleep"), alone=True),
     incident("aiohttp_executor", "aiohttp: a handler awaits another thread", "aiohttp",
              "/executor", SLEEP, alone=True),
     incident("aiohttp_healthy", "aiohttp, healthy", "aiohttp", "/", None),

@@ -55,7 +55,8 @@ def in_background(work: Callable[[], object]) -> None:
 HANDLERS: dict[str, Callable[[], object]] = {
     "/": lambda: None, "/settings": load_settings, "/primes": count_primes,
     "/thumbnail": make_thumbnail, "/rank": rank_scores, "/grow": grow_heap, "/tidy": tidy_up,
-    "/rank-later": lambda: in_background(rank_scores), "/tidy-later": lambda: in_background(tidy_up)}
+    "/rank-later": lambda: in_background(rank_scores), "/pause": lambda: time.sleep(0.0001),
+    "/tidy-later": lambda: in_background(tidy_up)}
 
 
 def stamped(start_ns: int) -> bytes:
@@ -70,12 +71,9 @@ def handle(path: str) -> bytes:
 
 async def handle_in_loop(path: str) -> bytes:
     start_ns = time.monotonic_ns()
-    if path == "/await":
-        await asyncio.sleep(0.08)
-    elif path == "/executor":
-        await asyncio.get_running_loop().run_in_executor(None, load_settings)
-    else:
+    if path != "/executor":
         return handle(path)
+    await asyncio.get_running_loop().run_in_executor(None, load_settings)
     return stamped(start_ns)
 
 

@@ -33,7 +33,7 @@ static inline void sample_since(uint32_t tid, uint8_t flags, int64_t since_us, i
     stack->since_ns = flags & STACK_ASLEEP ? 0 : (uint64_t)at(since_us);
     stack->call = flags & IN_FORK ? SYSCALL_fork : SYSCALL_NONE;
     for (size_t i = 0; frames[i]; i++)
-        stack->data[i] = frames[i] == ' ' ? '\n' : (uint8_t)frames[i];
+        stack->data[i] = frames[i] == ' ' && !strchr(frames, '\n') ? '\n' : (uint8_t)frames[i];
     activity_add(activity, &stack->header);
     free(stack);
 }

@@ -2,6 +2,7 @@
 #include "stack_events.h"
 #include "traffic_events.h"
 
+#include "model/frames.h"
 #include "requests/holders/stints.h"
 
 static struct end ends[40], *const first = &ends[0], *const second = &ends[1],
@@ -244,6 +245,20 @@ TEST(work_between_two_requests_is_of_the_one_whose_operation_did_it_before)
     assert_behind(second, CAUSE_APP_WORK, 5000, third);
     assert_behind_nothing(third);
     assert_near(piece_of(third, CAUSE_APP_WORK, false).ns / US, 5000, 10);
+}
+
+TEST(an_asyncio_task_s_work_is_of_the_request_that_it_then_answers)
+{
+    takes_operation(first, "GET", -10);
+    takes_operation(second, "GET", -5);
+    takes_operation(third, "GET", -2);
+    sends(first, MAIN, 0);
+    works(0, "handle\n" FRAME_ASYNCIO_CALLBACK "\n", 0);
+    sends(second, MAIN, 5000);
+    sends(third, MAIN, 5005);
+    finish(SECOND_US);
+    assert_behind(third, CAUSE_APP_WORK, 5000, second);
+    assert_behind_nothing(second);
 }
 
 TEST(work_that_has_run_between_requests_is_no_request_s)
@@ -641,6 +656,7 @@ int main(void)
         WITH_ENDS(work_that_began_as_a_timer_came_due_is_no_request_s),
         WITH_ENDS(unless_requests_are_known_to_do_that_work),
         WITH_ENDS(work_between_two_requests_is_of_the_one_whose_operation_did_it_before),
+        WITH_ENDS(an_asyncio_task_s_work_is_of_the_request_that_it_then_answers),
         WITH_ENDS(work_that_has_run_between_requests_is_no_request_s),
         WITH_ENDS(unless_it_was_much_briefer_then),
         WITH_ENDS(a_stall_that_ended_before_the_loop_went_idle_held_nothing_up),

@@ -170,7 +170,8 @@ SCENARIOS = [
     Scenario("postgres_extended", servers.postgres, partial(postgres, "extended"), PGSQL),
     Scenario("postgres_prepared", servers.postgres, partial(postgres, "prepared"),
              Dissector("pgsql", "pgsql.type=Sync", "pgsql.type=Ready for query")),
-    Scenario("postgres_pipeline", servers.postgres, partial(postgres, "pipeline")),
+    Scenario("postgres_pipeline", servers.postgres, partial(postgres, "pipeline"),
+             steps_max=60),  # its 16 backends leave the tracer little CPU
     Scenario("mariadb_text", servers.mariadb, partial(mariadb_text, False),
              Dissector("mysql", "mysql.command=3|14", "mysql.packet_number=1")),
     Scenario("mariadb_several", servers.mariadb, partial(mariadb_text, True)),

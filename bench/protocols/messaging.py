@@ -72,6 +72,7 @@ def dns(kind: int, port: int) -> Iterator[Caller]:
                 read_frame(stream, 2) if kind == socket.SOCK_STREAM else connection.recv(1 << 16)
             return types
         with stream:
+            step(0)  # a first call's time may include the connect
             yield Caller(connection.getsockname()[1], step)
 
 

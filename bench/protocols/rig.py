@@ -98,7 +98,8 @@ def play(scenario: Scenario, steps: int,
                     watch.enter_context(watching(server.port))
                 callers.append(connections.enter_context(scenario.connect(server.port)))
             made = pool.map(lambda caller: keep_calling(caller, steps), callers)
-            return Play(server.port, {caller.port: calls for caller, calls in zip(callers, made)})
+            played = Play(server.port, {each.port: calls for each, calls in zip(callers, made)})
+    return played
 
 
 def requests_by_caller(played: Play, messages: Sequence[Json], side: str) -> dict[int, list[Json]]:
@@ -122,6 +123,10 @@ def compare_with_callers(played: Play, messages: Sequence[Json]) -> Counter[str]
             own = [message for message in seen[port] if message["start_ns"] >= calls[0].start_ns]
             results["missing"] += max(len(calls) - len(own), 0)
             results["extra"] += max(len(own) - len(calls), 0)
+            if own and own[0]["transport"] == "udp":
+                # A datagram that no hook saw arrive starts at its read, so perhaps out of order.
+                calls = sorted(calls, key=lambda call: call.operation)
+                own.sort(key=lambda message: str(message["operation"]))
             for call, message in zip(calls, own):
                 # Nobody waits for what needs no reply, so the server may read it at any time.
                 is_pair = message["kind"] in ("called", "served")

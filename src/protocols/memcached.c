@@ -96,7 +96,7 @@ static bool read_number(struct cursor word, uint64_t *number)
 static const struct command *find_command(struct cursor word)
 {
     for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-        if (cursor_left(&word) && *word.at == commands[i].name[0] &&
+        if (cursor_left(&word) && *word.at == (uint8_t)commands[i].name[0] &&
             cursor_is(word, commands[i].name))
             return &commands[i];
     return NULL;
@@ -218,7 +218,7 @@ static const struct reply *find_reply(struct cursor word, enum kind kind)
                               other = {"OK", OF(KIND_OTHER), 0, false};
     uint64_t value;
     for (size_t i = 0; i < ARRAY_SIZE(replies); i++)
-        if (cursor_left(&word) && *word.at == replies[i].word[0] &&
+        if (cursor_left(&word) && *word.at == (uint8_t)replies[i].word[0] &&
             cursor_is(word, replies[i].word))
             return &replies[i];
     if (read_number(word, &value))

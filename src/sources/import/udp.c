@@ -123,7 +123,7 @@ static struct exchange *open_exchange(struct udp_capture *capture, const struct 
 {
     const struct job *job = capture->job;
     struct names *names = job->context->names;
-    if (capture->exchanges.count == EXCHANGES_MAX) {
+    if (!TAILQ_EMPTY(&capture->by_age) && capture->exchanges.count == EXCHANGES_MAX) {
         capture->crowded_out++;
         close_exchange(capture, TAILQ_FIRST(&capture->by_age), now_ns);
     }
@@ -191,8 +191,10 @@ int udp_capture_add(struct udp_capture *capture, const struct segment *segment, 
 
 void udp_capture_finish(struct udp_capture *capture, int64_t end_ns)
 {
-    while (capture->exchanges.count)
-        close_exchange(capture, TAILQ_FIRST(&capture->by_age), end_ns);
+    for (struct exchange *open = TAILQ_FIRST(&capture->by_age), *next; open; open = next) {
+        next = TAILQ_NEXT(open, by_age);
+        close_exchange(capture, open, end_ns);
+    }
     if (capture->crowded_out)
         sink_note(capture->job->sink, NOTE_WARNING,
                   "over %s UDP ports awaited a reply at once, which is the limit, so the oldest "

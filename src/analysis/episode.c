@@ -55,11 +55,17 @@ static int64_t could_wait_from(const struct message *message, enum side side)
     return message->start_ns;
 }
 
+/* Replies come in any order, so an earlier request on the flow is not ahead of a later one. */
+static bool overtakes(enum protocol protocol)
+{
+    return protocol == PROTOCOL_HTTP2 || protocol == PROTOCOL_GRPC || protocol == PROTOCOL_DNS;
+}
+
 const struct stall *episodes_follow(struct episodes *episodes, const struct message *message,
                                     int64_t normal_ns)
 {
     struct stall *stall = slot_of(episodes, message);
-    if (!same_flow(stall, message))
+    if (!same_flow(stall, message) || overtakes(message->operation.protocol))
         return NULL;
 
     int64_t end = message_end(message), since_head = message->start_ns - stall->head_end_ns;

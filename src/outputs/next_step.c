@@ -30,6 +30,9 @@ static const struct {
     {CAUSE_SOFTIRQ, "TASKLET", STEER_IRQ},
     {CAUSE_SOFTIRQ, "HI", STEER_IRQ},
     {CAUSE_IRQ, NULL, STEER_IRQ},
+    {CAUSE_GC_PAUSE, "Go",
+     "allocate less, or keep fewer pointers on the heap; a higher GOGC, within a GOMEMLIMIT, makes "
+     "collections rarer"},
     {CAUSE_THROTTLED, CULPRIT_REALTIME,
      "let the thread sleep, or spin at normal priority on an isolated CPU; 'whylate doctor' shows "
      "the limit and how to lift it"},

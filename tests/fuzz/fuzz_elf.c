@@ -1,4 +1,5 @@
-/* Input: an ELF file, as a traced process could map. Its markers, symbols and frames are read. */
+/* Input: an ELF file, as a traced process could map. Its markers, symbols, frames and Go tables are
+ * read. */
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -6,6 +7,8 @@
 #include "proc/catalog.h"
 #include "proc/demangle.h"
 #include "proc/elf_image.h"
+#include "proc/go_names.h"
+#include "runtimes/go_types.h"
 
 #include "fuzz.h"
 
@@ -33,6 +36,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     int fd = memfd_create("elf", 0);
     REQUIRE(fd >= 0 && os_write_all(fd, data, size) == 0);
     read_catalog(fd, size);
+    struct elf_file file;
+    if (elf_file_open(&file, fd))
+        go_find_offsets(&file, &(struct go_offsets){0});
+    elf_file_close(&file);
     struct image *image = image_read(fd);
     if (image_debug_link(image))
         image_add_symbols(image, fd);
@@ -40,6 +47,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (size_t offset = 0; image && offset < size; offset += LOOK_UP_STEP) {
         struct code_place place = image_look_up(image, offset);
         REQUIRE(!place.symbol || strlen(place.symbol) > 0);
+        const char *inlined[4];
+        size_t count = place.is_go
+                           ? image_inlined_calls(image, place.address, inlined, ARRAY_SIZE(inlined))
+                           : 0;
+        for (size_t i = 0; i < count; i++) {
+            char name[16];
+            go_write_name(inlined[i], name, sizeof(name));
+            REQUIRE(inlined[i][0] && !(go_is_idle(inlined[i]) && !go_is_standard(inlined[i])));
+        }
     }
     image_free(image);
     return 0;

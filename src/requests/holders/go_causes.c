@@ -2,7 +2,9 @@
 
 #include <stdio.h>
 
+#include "requests/holders/go_review.h"
 #include "requests/holders/go_runs.h"
+#include "requests/holders/go_stacks.h"
 #include "requests/holders/holder_causes.h"
 #include "requests/holders/references.h"
 
@@ -138,7 +140,8 @@ static void add_holder(const struct go_account *account, uint64_t object, struct
     piece->holder = (struct lock_holder){
         keep_text(holders->goroutines, name),
         name_stack(holders->goroutines, pid, release->stack).frames, pid, .tid = release->tid};
-    piece->other = references_add(holders->references, release->request);
+    bool is_own = release->request.serial && release->request.serial == account->serial;
+    piece->other = is_own ? 0 : references_add(holders->references, release->request);
 
     struct message meanwhile;
     message_set_span(&meanwhile, NULL, pid, release->tid, held.start_ns, span_length(held));
@@ -155,10 +158,15 @@ static void add_holder(const struct go_account *account, uint64_t object, struct
                              .window = held};
     if (own.goroutine)
         charge_goroutine(&own, 0);
-    name_collections(&meanwhile, holders, pid);
+    go_review(&charges, holders);
     const struct evidence *chief = chief_piece(&meanwhile);
     if (!chief)
         return;
+    /* What a request's own goroutines do is its own doing. */
+    if (is_own) {
+        *piece = *chief;
+        return;
+    }
     piece->holder.cause = chief->cause;
     piece->holder.reason = chief->reason;
     piece->holder.culprit = chief->culprit;
@@ -181,7 +189,7 @@ static void add_away(struct go_account *account, struct span span, uint32_t tid,
             continue;
         struct span after = {wait ? min_i64(wait->read_ns, end_ns) : span.start_ns, end_ns};
         if (rest)
-            charge_unless_stopped(charges, tid, after, *rest);
+            charge_remainder(charges, tid, CHARGE_PROCESS_STOPS, after, *rest);
         else
             account->unheld_ns +=
                 charge_awake(charges, task_of(account->holders, tid), after, CHARGE_CPU_WAITS);
@@ -376,11 +384,4 @@ bool go_charge_reader(struct charges *charges, const struct held_request *reques
         return false;
     charge_thread_wait(charges, request->holders, request->serial, tid, window);
     return true;
-}
-
-void go_review(const struct charges *charges, const struct holders *holders)
-{
-    uint32_t pid = charges->message->origin.pid;
-    if (charges->name_symbols && holders->goroutines && find_program(holders->goroutines, pid))
-        name_collections(charges->message, holders, pid);
 }

@@ -11,5 +11,3 @@ bool go_charge_program(struct charges *charges, const struct held_request *reque
 /* As charge_reader(). False, with nothing charged, unless the reader only lacked a thread. */
 bool go_charge_reader(struct charges *charges, const struct held_request *request, uint32_t tid,
                       struct span window);
-/* Once every stage is charged. */
-void go_review(const struct charges *charges, const struct holders *holders);

@@ -67,6 +67,13 @@ struct go_program {
     uint32_t tids[GO_THREADS_MAX]; /* the latest to have begun running goroutines */
 };
 
+struct goroutines {
+    struct activity *activity;
+    struct names *names;
+    const struct lookups *host;
+    struct hash_table programs, by_id, handlers, stacks;
+};
+
 /* Each of these gives NULL for none. */
 struct go_program *find_program(const struct goroutines *goroutines, uint32_t pid);
 struct goroutine *find_goroutine(const struct goroutines *goroutines, uint32_t pid, uint64_t id);
@@ -74,13 +81,3 @@ struct goroutine *find_goroutine(const struct goroutines *goroutines, uint32_t p
 struct goroutine *find_handler(const struct goroutines *goroutines, uint64_t serial);
 /* The one that made the thread's socket call at that time. */
 struct tenant *tenant_at_call(struct thread_record *thread, int64_t time_ns);
-
-/* A goroutine's stack, named. The texts are NULL if it is not known. */
-struct named_stack {
-    const char *frames, *line;
-    const char *library; /* the innermost frames that are the runtime's or its library's; or "" */
-};
-
-/* It unwinds, so only for spikes. */
-struct named_stack name_stack(struct goroutines *goroutines, uint32_t pid, uint32_t stack);
-const char *keep_text(struct goroutines *goroutines, const char *text);

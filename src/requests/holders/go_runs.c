@@ -45,30 +45,14 @@ struct division divide(const struct thread_record *thread, const struct tenant *
                              second->is_sample ? back_ns : end_ns};
 }
 
-/* An unbroken time that a thread gave to one goroutine. */
-struct run {
-    struct span span;
-    struct tenant tenant; /* the first */
-    bool is_sampled;      /* and so it was not all spent in a blocking call */
-};
-
-struct runs {
-    const struct thread_record *thread;
-    const struct timeline *log;
-    struct span window;
-    uint64_t position;
-    struct run current;
-};
-
-static struct runs runs_over(struct thread_record *thread, struct span window)
+struct runs runs_over(struct thread_record *thread, struct span window)
 {
     const struct timeline *log = thread_log(thread, LOG_GOROUTINES);
     uint64_t position = timeline_seek(log, window.start_ns);
     return (struct runs){thread, log, window, .position = position - (position > log->first)};
 }
 
-/* Gives those of the collector and of blockers, cut to the window. */
-static const struct run *runs_next(struct runs *runs)
+const struct run *runs_next(struct runs *runs)
 {
     const struct timeline *log = runs->log;
     while (runs->position < log->count) {
@@ -103,13 +87,12 @@ static const struct run *runs_next(struct runs *runs)
     return NULL;
 }
 
-static int64_t time_in_runs(struct thread_record *thread, struct span window, bool only_collector)
+static int64_t time_busy(struct thread_record *thread, struct span window)
 {
     int64_t ns = 0;
     struct runs runs = thread ? runs_over(thread, window) : (struct runs){0};
     for (const struct run *run; thread && (run = runs_next(&runs)) != NULL;)
-        ns += run->tenant.collector || (run->is_sampled && !only_collector) ? span_length(run->span)
-                                                                            : 0;
+        ns += run->tenant.collector || run->is_sampled ? span_length(run->span) : 0;
     return ns;
 }
 
@@ -119,13 +102,13 @@ struct busy_thread {
 };
 
 static struct busy_thread busiest_thread(const struct holders *holders, uint32_t pid,
-                                         struct span window, bool only_collector)
+                                         struct span window)
 {
     const struct go_program *program = find_program(holders->goroutines, pid);
     struct busy_thread busiest = {0};
     for (size_t i = 0; program && i < min_size(program->thread_count, GO_THREADS_MAX); i++) {
         uint32_t tid = program->tids[i];
-        int64_t ns = time_in_runs(activity_thread(holders->activity, tid), window, only_collector);
+        int64_t ns = time_busy(activity_thread(holders->activity, tid), window);
         if (ns > busiest.ns)
             busiest = (struct busy_thread){tid, ns};
     }
@@ -140,11 +123,11 @@ static int64_t time_charged(const struct charges *charges)
     return ns;
 }
 
-void charge_unless_stopped(struct charges *charges, uint32_t tid, struct span span,
-                           struct evidence piece)
+void charge_remainder(struct charges *charges, uint32_t tid, enum charge_mode mode,
+                      struct span span, struct evidence piece)
 {
     int64_t before_ns = time_charged(charges);
-    charge_thread(charges, tid, CHARGE_PROCESS_STOPS, span);
+    charge_thread(charges, tid, mode, span);
     piece.ns = span_length(span) - max_i64(time_charged(charges) - before_ns, 0);
     piece.stage = charges->stage;
     piece.cpu = -1;
@@ -159,10 +142,13 @@ void charge_collector(struct charges *charges, uint32_t tid, enum collector_work
 {
     static const uint8_t reasons[] = {
         [COLLECTOR_ASSISTED] = REASON_ASSIST, [COLLECTOR_STOPS] = REASON_STOP};
-    charge_unless_stopped(
-        charges, tid, span,
-        (struct evidence){CAUSE_GC_PAUSE, work < ARRAY_SIZE(reasons) ? reasons[work] : REASON_NONE,
-                          .culprit.name = CULPRIT_GO});
+    const struct thread_record *thread = activity_thread(charges->activity, tid);
+    /* A short job that mostly waited for a CPU is no cause. Marking would have gone on anyway. */
+    bool was_starved = work != COLLECTOR_MARKS && thread && time_running(thread, span).ns * 4 < span_length(span);
+    charge_remainder(charges, tid, was_starved ? CHARGE_CPU_WAITS : CHARGE_PROCESS_STOPS, span,
+                     (struct evidence){CAUSE_GC_PAUSE,
+                                       work < ARRAY_SIZE(reasons) ? reasons[work] : REASON_NONE,
+                                       .culprit.name = CULPRIT_GO});
 }
 
 int64_t charge_awake(struct charges *charges, struct task task, struct span span,
@@ -190,8 +176,7 @@ struct thread_wait {
 static void add_run(struct thread_wait *wait, struct task task, const struct run *run)
 {
     struct charges *charges = wait->inheritance.charges;
-    struct request_ref owner =
-        run->tenant.has_replied ? (struct request_ref){0} : run->tenant.request;
+    struct request_ref owner = run_owner(run);
     if (run->tenant.collector)
         charge_collector(charges, (uint32_t)task.id, run->tenant.collector, run->span);
     else if (owner.serial && owner.serial == wait->serial)
@@ -211,7 +196,7 @@ static void add_between_runs(struct thread_wait *wait, struct span span, size_t 
     struct span asleep = {span.start_ns, depth ? span.end_ns : last_woken(wait->task.thread, span)};
     struct busy_thread busy = {0};
     if (span_length(asleep) >= BLOCKER_MIN_NS && depth < THREADS_TRIED_MAX)
-        busy = busiest_thread(holders, thread_culprit(wait->task.thread).pid, asleep, false);
+        busy = busiest_thread(holders, thread_culprit(wait->task.thread).pid, asleep);
     if (busy.ns * 4 > span_length(asleep)) {
         add_runs(wait, task_of(holders, busy.tid), asleep, depth + 1);
         span.start_ns = asleep.end_ns;
@@ -233,6 +218,24 @@ static void add_runs(struct thread_wait *wait, struct task task, struct span spa
     add_between_runs(wait, span, depth);
 }
 
+/* The ordinary messages that piled up behind a blocker would not have been ahead without it. */
+static void blame_pile_up(const struct charges *charges)
+{
+    struct message *message = charges->message;
+    struct evidence *backlog = backlog_of(charges), *blocker = NULL;
+    for (struct evidence *each = message->evidence;
+         backlog && each < message->evidence + message->evidence_count; each++)
+        if (each->stage == charges->stage && each->ns >= (blocker ? blocker : backlog)->ns &&
+            (each->cause == CAUSE_GC_PAUSE || (each->flags & EVIDENCE_INHERITED)))
+            blocker = each;
+    if (!blocker)
+        return;
+    blocker->ns += backlog->ns;
+    blocker->start_ns = min_i64(blocker->start_ns, backlog->start_ns);
+    blocker->end_ns = max_i64(blocker->end_ns, backlog->end_ns);
+    *backlog = message->evidence[--message->evidence_count];
+}
+
 int64_t charge_thread_wait(struct charges *charges, const struct holders *holders, uint64_t serial,
                            uint32_t tid, struct span span)
 {
@@ -242,42 +245,6 @@ int64_t charge_thread_wait(struct charges *charges, const struct holders *holder
     struct thread_wait wait = {task, serial, .inheritance = {charges, .holders = holders}};
     add_runs(&wait, task, span, 0);
     inheritance_charge(&wait.inheritance, span, 0);
+    blame_pile_up(charges);
     return wait.unheld_ns;
-}
-
-/* Sweeping leaves no mark on a goroutine, and an assist may be seen by a stack alone. */
-static bool is_collecting_stack(const char *stack, uint8_t *reason)
-{
-    static const struct {
-        const char *frame;
-        enum reason reason;
-    } frames[] = {
-        {"runtime.gcAssistAlloc", REASON_ASSIST}, {"runtime.deductSweepCredit", REASON_ASSIST},
-        {"runtime.gcBgMarkWorker", REASON_NONE},  {"runtime.bgsweep", REASON_NONE},
-        {"runtime.gcStart", REASON_STOP},         {"runtime.sweepone", REASON_NONE},
-    };
-    for (size_t i = 0; stack && i < ARRAY_SIZE(frames); i++) {
-        if (strstr(stack, frames[i].frame)) {
-            *reason = (uint8_t)frames[i].reason;
-            return true;
-        }
-    }
-    return false;
-}
-
-void name_collections(struct message *message, const struct holders *holders, uint32_t pid)
-{
-    for (size_t i = 0; i < message->evidence_count; i++) {
-        struct evidence *piece = &message->evidence[i];
-        struct span window = {piece->start_ns, piece->end_ns};
-        uint8_t reason = REASON_NONE;
-        if (piece->cause == CAUSE_PREEMPTED
-                ? piece->culprit.pid == pid &&
-                      busiest_thread(holders, pid, window, true).ns * 2 >= span_length(window)
-                : piece->cause == CAUSE_APP_WORK && is_collecting_stack(piece->stack, &reason))
-            *piece = (struct evidence){CAUSE_GC_PAUSE,          reason,
-                                       .stage = piece->stage,   .cpu = -1,
-                                       .ns = piece->ns,         .start_ns = window.start_ns,
-                                       .end_ns = window.end_ns, .culprit.name = CULPRIT_GO};
-    }
 }

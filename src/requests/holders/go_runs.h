@@ -15,6 +15,30 @@ struct division {
 struct division divide(const struct thread_record *thread, const struct tenant *first,
                        const struct tenant *second, bool may_be_one);
 
+/* An unbroken time that a thread gave to one goroutine. */
+struct run {
+    struct span span;
+    struct tenant tenant; /* the first */
+    bool is_sampled;      /* and so it was not all spent in a blocking call */
+};
+
+struct runs {
+    const struct thread_record *thread;
+    const struct timeline *log;
+    struct span window;
+    uint64_t position;
+    struct run current;
+};
+
+struct runs runs_over(struct thread_record *thread, struct span window);
+/* Gives those of the collector and of blockers, cut to the window. */
+const struct run *runs_next(struct runs *runs);
+
+static inline struct request_ref run_owner(const struct run *run)
+{
+    return run->tenant.has_replied ? (struct request_ref){0} : run->tenant.request;
+}
+
 /* For time that the thread gave to the collector. */
 void charge_collector(struct charges *charges, uint32_t tid, enum collector_work work,
                       struct span span);
@@ -30,12 +54,9 @@ int64_t charge_thread_wait(struct charges *charges, const struct holders *holder
  */
 int64_t charge_awake(struct charges *charges, struct task task, struct span span,
                      enum charge_mode if_busy);
-/* Turns what the collector did to a Go program's threads, as a stack or a switch shows it, into
- * gc_pause. */
-void name_collections(struct message *message, const struct holders *holders, uint32_t pid);
 
-/* Adds the piece, less any time for which a quota stopped that thread. */
-void charge_unless_stopped(struct charges *charges, uint32_t tid, struct span span,
-                           struct evidence piece);
+/* Charges the thread in that mode, and adds the piece for the rest of the span. */
+void charge_remainder(struct charges *charges, uint32_t tid, enum charge_mode mode,
+                      struct span span, struct evidence piece);
 /* When, within the span, the thread was last woken; else the span's start. */
 int64_t last_woken(const struct thread_record *thread, struct span span);

@@ -2,12 +2,10 @@
 
 #include <stdlib.h>
 
-#include "activity/call_paths.h"
 #include "activity/wakeups.h"
-#include "requests/holders/go_records.h"
+#include "requests/holders/go_stacks.h"
 
 #define GOROUTINES_MAX 131072
-#define STACKS_MAX 8192
 #define OPENED_MAX 64
 /* A goroutine that holds no request is kept so long after it was seen; longer if it was parked. */
 #define QUIET_KEPT_NS SECOND
@@ -20,20 +18,6 @@ struct handler {
     struct request_ref request;
     uint32_t pid;
     uint64_t id;
-};
-
-struct known_stack {
-    struct hash_link link;
-    int64_t seen_ns;
-    struct trace_stack *copy;
-    char *texts; /* once it is named: its library frames, all its frames, and its line */
-};
-
-struct goroutines {
-    struct activity *activity;
-    struct names *names;
-    const struct lookups *host;
-    struct hash_table programs, by_id, handlers, stacks;
 };
 
 struct goroutines *goroutines_new(struct activity *activity, struct names *names,
@@ -59,14 +43,6 @@ static void goroutine_free(void *entry)
     free(goroutine);
 }
 
-static void stack_free(void *entry)
-{
-    struct known_stack *stack = entry;
-    free(stack->copy);
-    free(stack->texts);
-    free(stack);
-}
-
 void goroutines_free(struct goroutines *goroutines)
 {
     if (!goroutines)
@@ -74,7 +50,8 @@ void goroutines_free(struct goroutines *goroutines)
     hash_table_free(&goroutines->programs, program_free);
     hash_table_free(&goroutines->by_id, goroutine_free);
     hash_table_free(&goroutines->handlers, free);
-    hash_table_free(&goroutines->stacks, stack_free);
+    forget_stacks(goroutines, INT64_MAX);
+    hash_table_free(&goroutines->stacks, NULL);
     free(goroutines);
 }
 
@@ -111,15 +88,6 @@ struct goroutine *find_handler(const struct goroutines *goroutines, uint64_t ser
     while (found && found->request.serial != serial)
         found = hash_table_next(&found->link);
     return found ? find_goroutine(goroutines, found->pid, found->id) : NULL;
-}
-
-static struct known_stack *find_stack(const struct goroutines *goroutines, uint32_t pid,
-                                      uint32_t hash)
-{
-    struct known_stack *found = hash_table_first(&goroutines->stacks, hash);
-    while (found && found->copy->pid != pid)
-        found = hash_table_next(&found->link);
-    return found;
 }
 
 /* What was seen just before a socket call; or NULL. */
@@ -232,6 +200,27 @@ static void add_sighting(struct goroutine *goroutine, const struct trace_gorouti
                                       .has_gap = event->has_gap};
 }
 
+static bool is_same_slice(struct thread_record *thread, const struct tenant *earlier,
+                          const struct tenant *later)
+{
+    /* A goroutine that a timer wakes takes over the time slice of whichever ran last. */
+    return earlier->time_slice && earlier->time_slice == later->time_slice &&
+           !thread_slept(thread, (struct span){earlier->span.start_ns, later->span.start_ns});
+}
+
+/* Before Go 1.21 a goroutine does not say. One that is new in another's time slice is taken for its
+ * child. */
+static uint64_t parent_of(const struct goroutines *goroutines, const struct trace_goroutine *event)
+{
+    struct thread_record *thread = event->header.flags == SEEN_RUNNING && !event->parent
+                                       ? activity_thread(goroutines->activity, event->header.tid)
+                                       : NULL;
+    const struct tenant *last = thread ? timeline_last(thread_log(thread, LOG_GOROUTINES)) : NULL;
+    struct tenant now = {instant((int64_t)event->header.time_ns), .time_slice = event->time_slice};
+    return last && last->id < event->id && is_same_slice(thread, last, &now) ? last->id
+                                                                             : event->parent;
+}
+
 void goroutines_add(const struct holders *holders, const struct trace_goroutine *event)
 {
     struct goroutines *goroutines = holders->goroutines;
@@ -247,8 +236,9 @@ void goroutines_add(const struct holders *holders, const struct trace_goroutine 
         add_children(goroutines, event);
         return;
     }
-    struct goroutine *goroutine =
-        event->id ? see_goroutine(goroutines, event->pid, event->id, event->parent, now_ns) : NULL;
+    struct goroutine *goroutine = event->id ? see_goroutine(goroutines, event->pid, event->id,
+                                                            parent_of(goroutines, event), now_ns)
+                                            : NULL;
     enum request_state state =
         goroutine ? holders->look_up(goroutine->request).state : REQUEST_GONE;
     struct request_ref request = {0};
@@ -264,20 +254,6 @@ void goroutines_add(const struct holders *holders, const struct trace_goroutine 
     if (release)
         *release = (struct release){release->span, event->object,     event->id,
                                     request,       event->header.tid, event->stack};
-}
-
-void goroutines_add_stack(struct goroutines *goroutines, const struct trace_stack *stack)
-{
-    struct known_stack *known = find_stack(goroutines, stack->pid, (uint32_t)stack->sp);
-    size_t size = offsetof(struct trace_stack, data) + stack->size;
-    struct trace_stack *copy = known ? NULL : malloc(size);
-    if (copy &&
-        (known = add_entry(&goroutines->stacks, sizeof(*known), (uint32_t)stack->sp, STACKS_MAX)))
-        known->copy = memcpy(copy, stack, size);
-    else
-        free(copy);
-    if (known)
-        known->seen_ns = (int64_t)stack->header.time_ns;
 }
 
 static void note_served(struct go_program *program, struct goroutine *goroutine,
@@ -316,14 +292,6 @@ void goroutines_add_call(const struct holders *holders, struct thread_record *th
         note_served(program, goroutine, call);
 }
 
-static bool is_same_slice(struct thread_record *thread, const struct tenant *earlier,
-                          const struct tenant *later)
-{
-    /* A goroutine that a timer wakes takes over the time slice of whichever ran last. */
-    return earlier->time_slice && earlier->time_slice == later->time_slice &&
-           !thread_slept(thread, (struct span){earlier->span.start_ns, later->span.start_ns});
-}
-
 bool goroutines_handed_on(struct thread_record *thread, struct span calls)
 {
     const struct tenant *earlier = tenant_at_call(thread, calls.start_ns);
@@ -350,53 +318,6 @@ struct found_request goroutines_find_request(const struct holders *holders, stru
             break;
     }
     return (struct found_request){0};
-}
-
-const char *keep_text(struct goroutines *goroutines, const char *text)
-{
-    return text[0] ? names_keep_passing(goroutines->names, text) : NULL;
-}
-
-static char *write_texts(const struct found_stack *found)
-{
-    struct found_stack frames = {""};
-    struct found_name line = {""};
-    struct call_path *path = call_path_new(found);
-    const char *own = found->text;
-    size_t library_count = 0;
-    for (; *own == LIBC_MARK; own += strcspn(own, "\n") + 1)
-        library_count++;
-    if (path) {
-        struct shared_path whole = whole_path(path);
-        write_frames(whole, &frames);
-        /* Of the library, the line keeps only what the program called. */
-        whole.first = library_count && *own ? library_count - 1 : 0;
-        write_line(whole, true, &line);
-    }
-    free(path);
-    struct buffer texts = {0};
-    buffer_add(&texts, found->text, (size_t)(own - found->text));
-    buffer_add(&texts, "", 1);
-    buffer_add(&texts, frames.text, strlen(frames.text) + 1);
-    buffer_add(&texts, line.text, strlen(line.text) + 1);
-    if (texts.failed)
-        buffer_free(&texts);
-    return (char *)texts.data;
-}
-
-struct named_stack name_stack(struct goroutines *goroutines, uint32_t pid, uint32_t stack)
-{
-    struct known_stack *known = find_stack(goroutines, pid, stack);
-    if (known && !known->texts) {
-        struct found_stack found;
-        goroutines->host->unwind(goroutines->host->context, known->copy, &found);
-        known->texts = write_texts(&found);
-    }
-    if (!known || !known->texts)
-        return (struct named_stack){.library = ""};
-    const char *frames = known->texts + strlen(known->texts) + 1;
-    return (struct named_stack){keep_text(goroutines, frames),
-                                keep_text(goroutines, frames + strlen(frames) + 1), known->texts};
 }
 
 struct sweep {
@@ -426,14 +347,6 @@ static bool free_handler_if_stale(void *context, void *entry)
     return true;
 }
 
-static bool free_stack_if_stale(void *context, void *entry)
-{
-    if (((struct sweep *)context)->now_ns - ((struct known_stack *)entry)->seen_ns < PARKED_KEPT_NS)
-        return false;
-    stack_free(entry);
-    return true;
-}
-
 static bool free_program_if_stale(void *context, void *entry)
 {
     const struct sweep *sweep = context;
@@ -451,6 +364,6 @@ void goroutines_sweep(const struct holders *holders, int64_t now_ns)
     struct sweep sweep = {holders, now_ns};
     hash_table_sweep(&goroutines->by_id, free_goroutine_if_stale, &sweep);
     hash_table_sweep(&goroutines->handlers, free_handler_if_stale, &sweep);
-    hash_table_sweep(&goroutines->stacks, free_stack_if_stale, &sweep);
+    forget_stacks(goroutines, now_ns - PARKED_KEPT_NS);
     hash_table_sweep(&goroutines->programs, free_program_if_stale, &sweep);
 }

@@ -1,7 +1,7 @@
 #include "requests/traced/stages.h"
 
 #include "activity/wakeups.h"
-#include "requests/holders/go_causes.h"
+#include "requests/holders/go_review.h"
 #include "requests/holders/holder_causes.h"
 #include "requests/traced/far_end.h"
 #include "requests/traced/head_of_line.h"

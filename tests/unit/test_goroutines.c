@@ -138,6 +138,15 @@ TEST(the_goroutine_that_releases_a_mutex_held_it)
     assert_string_equal(replied(9100, 20, false)->holder.comm, "goroutine 11");
 }
 
+TEST(so_did_one_whose_time_slice_the_waiter_takes_over)
+{
+    park(AT_LOCK, 0);
+    idle(21, 9000);
+    SEE(SEEN_IN_CALL, HOLDER, 9010, .time_slice = 5);
+    SEE(SEEN_RUNNING, READER, 9050, .time_slice = 5);
+    assert_string_equal(replied(9100, 20, false)->holder.comm, "goroutine 11");
+}
+
 TEST(unless_it_was_waiting_too)
 {
     SEE(SEEN_PARKED, HOLDER, -10, .object = MUTEX, .stack = AT_LOCK);
@@ -202,6 +211,7 @@ int main(void)
         WITH_GO(but_only_until_the_last_look_if_one_was_left_out),
         WITH_GO(a_sleep_ends_when_it_is_due_though_the_collector_keeps_the_thread),
         WITH_GO(the_goroutine_that_releases_a_mutex_held_it),
+        WITH_GO(so_did_one_whose_time_slice_the_waiter_takes_over),
         WITH_GO(unless_it_was_waiting_too),
         WITH_GO(or_released_another),
         WITH_GO(each_request_of_a_read_has_its_own_goroutine),

@@ -152,6 +152,7 @@ int go_thread_wakes(uint64_t *arguments)
     read_registers(&registers, user_registers());
     event.header.flags = SEEN_WAKING;
     event.id = go_identity_of(go, g).id;
+    event.parent = go->g_parent ? go_word(g + go->g_parent) : 0;
     event.pid = ids.pid;
     event.stack = go_note_stack(place, registers.ip, registers.frame_pointer, event.header.time_ns);
     go_note_time_slice(p, &event);

@@ -30,7 +30,7 @@ struct tenant {
     struct span span;
     uint64_t id; /* 0 for none */
     struct request_ref request;
-    uint32_t time_slice;
+    uint32_t time_slice, stack;
     uint8_t collector; /* enum collector_work */
     bool is_sample;    /* the goroutine did not choose the instant */
     bool has_replied;  /* at least in part, so its work may no longer be for that request */

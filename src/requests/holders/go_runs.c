@@ -144,7 +144,8 @@ void charge_collector(struct charges *charges, uint32_t tid, enum collector_work
         [COLLECTOR_ASSISTED] = REASON_ASSIST, [COLLECTOR_STOPS] = REASON_STOP};
     const struct thread_record *thread = activity_thread(charges->activity, tid);
     /* A short job that mostly waited for a CPU is no cause. Marking would have gone on anyway. */
-    bool was_starved = work != COLLECTOR_MARKS && thread && time_running(thread, span).ns * 4 < span_length(span);
+    bool was_starved =
+        work != COLLECTOR_MARKS && thread && time_running(thread, span).ns * 4 < span_length(span);
     charge_remainder(charges, tid, was_starved ? CHARGE_CPU_WAITS : CHARGE_PROCESS_STOPS, span,
                      (struct evidence){CAUSE_GC_PAUSE,
                                        work < ARRAY_SIZE(reasons) ? reasons[work] : REASON_NONE,

@@ -179,9 +179,13 @@ static void add_tenant(const struct goroutines *goroutines, struct go_program *p
     log->needed_ns = thread_log(thread, LOG_SOCKET_CALLS)->needed_ns;
     struct tenant *tenant = add_instant(log, sizeof(*tenant), now_ns);
     if (tenant)
-        *tenant = (struct tenant){tenant->span,     event->id,
-                                  request,          event->time_slice,
-                                  event->collector, event->header.flags == SEEN_RUNNING,
+        *tenant = (struct tenant){tenant->span,
+                                  event->id,
+                                  request,
+                                  event->time_slice,
+                                  event->stack,
+                                  event->collector,
+                                  event->header.flags == SEEN_RUNNING,
                                   has_replied};
 }
 
@@ -221,6 +225,26 @@ static uint64_t parent_of(const struct goroutines *goroutines, const struct trac
                                                                              : event->parent;
 }
 
+/* What it had been parked on until its latest sighting; or 0. */
+static uint64_t just_awaited(const struct goroutine *goroutine)
+{
+    const struct timeline *sightings = &goroutine->sightings;
+    for (uint64_t at = sightings->count; at > sightings->first + 1; at--) {
+        const struct sighting *earlier = timeline_at(sightings, at - 2);
+        if (earlier->kind != SEEN_RUNNABLE && earlier->kind != SEEN_AWAKE)
+            return earlier->kind == SEEN_PARKED ? earlier->object : 0;
+    }
+    return 0;
+}
+
+static void add_release(struct go_program *program, const struct tenant *by, uint32_t tid,
+                        uint64_t object)
+{
+    struct release *release = add_instant(&program->releases, sizeof(*release), by->span.start_ns);
+    if (release)
+        *release = (struct release){release->span, object, by->id, by->request, tid, by->stack};
+}
+
 void goroutines_add(const struct holders *holders, const struct trace_goroutine *event)
 {
     struct goroutines *goroutines = holders->goroutines;
@@ -246,14 +270,22 @@ void goroutines_add(const struct holders *holders, const struct trace_goroutine 
         request = goroutine->request;
     if (goroutine)
         add_sighting(goroutine, event);
-    if (kind <= SEEN_WAKING)
-        add_tenant(goroutines, program, event, request, state != REQUEST_UNANSWERED);
-    struct release *release = kind <= SEEN_WAKING && event->object
-                                  ? add_instant(&program->releases, sizeof(*release), now_ns)
-                                  : NULL;
-    if (release)
-        *release = (struct release){release->span, event->object,     event->id,
-                                    request,       event->header.tid, event->stack};
+    if (kind > SEEN_WAKING)
+        return;
+    add_tenant(goroutines, program, event, request, state != REQUEST_UNANSWERED);
+    struct thread_record *thread = activity_thread(goroutines->activity, event->header.tid);
+    const struct timeline *log = thread ? thread_log(thread, LOG_GOROUTINES) : NULL;
+    const struct tenant *tenant = log ? timeline_last(log) : NULL;
+    if (!tenant || !goroutine || tenant->id != event->id)
+        return;
+    const struct tenant *before =
+        log->count - log->first > 1 ? timeline_at(log, log->count - 2) : NULL;
+    uint64_t awaited = just_awaited(goroutine);
+    if (awaited && before && before->id && before->id != tenant->id &&
+        is_same_slice(thread, before, tenant))
+        add_release(program, before, event->header.tid, awaited);
+    if (event->object)
+        add_release(program, tenant, event->header.tid, event->object);
 }
 
 static void note_served(struct go_program *program, struct goroutine *goroutine,

@@ -107,6 +107,8 @@ static void read_thread(struct types *types, struct go_offsets *offsets)
     expect(types, m, "g0", 0);
     offsets->m_goroutine = need(types, m, "curg").offset;
     offsets->m_permit = need(types, m, "p").offset;
+    types->has_failed |= offsets->m_permit != offsets->m_goroutine + 2 * WORD &&
+                         offsets->m_permit != offsets->m_goroutine + 3 * WORD;
     expect(types, m, "oldp", offsets->m_permit + 2 * WORD);
     offsets->m_vdso = need(types, m, "vdsoSP").offset;
     expect(types, m, "vdsoPC", offsets->m_vdso + WORD);

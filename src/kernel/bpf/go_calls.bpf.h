@@ -23,6 +23,7 @@ struct go_call {
     uint64_t g, p;
     uint32_t place, at; /* of its process, and its own among the watched */
     uint32_t queued;    /* how many goroutines its p has queued since its last read */
+    uint32_t may_start; /* goroutines for its requests, so `ids` has been read */
     struct {
         uint64_t next, end;
         uint32_t queue_head, queue_tail;
@@ -42,32 +43,49 @@ INLINE struct go_call *this_go_call(void)
     return config.has_task_regs ? bpf_map_lookup_elem(&go_calls, &zero) : 0;
 }
 
-/* Returns whether a goroutine makes it. `now` may be 0. */
+/* Returns whether a goroutine makes it. */
 VERIFIED_ONCE int go_begin_call(uint32_t tid, uint32_t pid, enum go_call_kind kind, uint64_t now)
 {
-    const struct go_offsets *go = go_offsets_of(pid);
-    struct go_call *call = go ? this_go_call() : 0;
+    struct go_call *call = this_go_call();
     if (!call)
         return false;
-    now = now ? now : bpf_ktime_get_ns();
-    struct go_thread *thread = go_thread_of(go, (struct ids){tid, pid}, now);
-    if (!thread || !(call->g = go_word(thread->m + go->m_goroutine)))
+    call->place = go_claim_place(pid, now);
+    struct go_process *process = go_process_at(call->place);
+    if (!process)
         return false;
+    const struct go_offsets *go = &process->offsets;
+    struct go_thread *thread = go_thread_of(go, (struct ids){tid, pid}, now);
+    if (!thread)
+        return false;
+    thread->called_ns = now;
+    struct go_current current = go_current_of(go, thread->m);
+    if (!current.g)
+        return false;
+    call->g = current.g;
+    call->p = current.p;
     __builtin_memset(&call->event, 0, sizeof(call->event));
     header_fill(&call->event.header, now - 1, TRACE_GOROUTINE, tid);
     call->event.header.flags = SEEN_IN_CALL;
     call->event.pid = pid;
     call->event.id = go_identity_of(go, call->g).id;
-    call->place = go_claim_place(pid, now);
     call->at = go_find_watched(call->place, call->event.id);
-    struct go_process *process = go_process_at(call->place);
-    struct go_watched *watched = process ? go_watched_at(process, call->at) : 0;
-    if (!process || (kind == GO_FINDS_NO_REQUEST && !watched))
-        return false;
-    bool has_replied = kind == GO_FINDS_NO_REQUEST && watched && !watched->time_slice;
-    call->p = has_replied ? 0 : go_permit_of(go, thread->m);
-    go_note_time_slice(call->p, &call->event);
-    if (kind >= GO_READS_REQUEST && call->p)
+    /* One that answered its last request itself is back in the same place, and starts no handler.
+     */
+    uint64_t home = go_index(go_hash(call->event.id), GO_WATCHED);
+    if (kind == GO_READS_REQUEST && call->at >= GO_WATCHED && !process->is_used.each[home] &&
+        process->watched[home].id == call->event.id && process->watched[home].g == call->g)
+        call->at = home;
+    struct go_watched *watched = go_watched_at(process, call->at);
+    call->may_start = kind == GO_READS_REQUEST
+                          ? !watched || !watched->has_replied
+                          : kind == GO_FINDS_NO_REQUEST && watched && watched->time_slice;
+    if (kind == GO_FINDS_NO_REQUEST && !call->may_start)
+        return watched != 0;
+    if (kind == GO_CALLS && !process->makes_calls)
+        process->makes_calls = true;
+    if (call->may_start || process->makes_calls || process->has_parked)
+        go_note_time_slice(call->p, &call->event);
+    if (call->may_start && call->p)
         bpf_probe_read_user(&call->ids, sizeof(call->ids), (void *)(call->p + go->p_ids));
     if (kind < GO_READS_REQUEST)
         call->event.object = go_released_by(process, call->p, now);
@@ -85,7 +103,8 @@ VERIFIED_ONCE int go_count_children(void)
     struct go_call *call = this_go_call();
     struct go_process *process = call ? go_process_at(call->place) : 0;
     struct go_watched *reader = process ? go_watched_at(process, call->at) : 0;
-    if (!reader || !reader->time_slice || reader->time_slice != call->event.time_slice)
+    if (!reader || !call->may_start || !reader->time_slice ||
+        reader->time_slice != call->event.time_slice)
         return 0;
     uint64_t count = call->ids.next - reader->next_id, first_count = count;
     call->queued = call->ids.queue_tail - reader->queue_tail;
@@ -141,7 +160,10 @@ VERIFIED_ONCE int go_end_call(enum go_call_kind kind)
     struct go_watched *watched = go_watched_at(process, call->at);
     if (watched) {
         go_end_state(process, watched, &call->event);
-        watched->time_slice = kind == GO_READS_REQUEST ? call->event.time_slice : 0;
+        watched->time_slice =
+            kind == GO_READS_REQUEST && call->may_start ? call->event.time_slice : 0;
+        watched->has_replied =
+            kind == GO_REPLIES || (watched->has_replied && kind != GO_READS_REQUEST);
     }
     if (watched && kind == GO_READS_REQUEST) {
         watched->since_ns = call->event.header.time_ns;
@@ -149,9 +171,12 @@ VERIFIED_ONCE int go_end_call(enum go_call_kind kind)
         watched->next_id = call->ids.next;
         watched->ids_left = call->ids.end - call->ids.next;
         watched->queue_tail = call->ids.queue_tail;
-    } else if (watched && kind == GO_FINDS_NO_REQUEST) {
-        process->is_used.each[go_index(call->at, GO_WATCHED)] = false;
     }
+    if (watched && kind != GO_CALLS)
+        process->is_used.each[go_index(call->at, GO_WATCHED)] =
+            kind == GO_READS_REQUEST ? GO_LOOKED_AT
+            : kind == GO_REPLIES     ? GO_SELDOM_LOOKED_AT
+                                     : GO_UNUSED;
     struct trace_cpu *cpu =
         kind != GO_FINDS_NO_REQUEST || call->event.unchanged_ns ? this_cpu() : 0;
     if (cpu)
@@ -165,7 +190,7 @@ INLINE bool has_met_go(void)
     return shared && shared->has_go;
 }
 
-/* Just before the call's own event, whose time is `now`; that is 0 if it has none. */
+/* Just before the call's own event, whose time is `now`. */
 INLINE void go_note_call(struct ids ids, enum go_call_kind kind, uint64_t now)
 {
     if (!has_met_go() || !go_begin_call(ids.tid, ids.pid, kind, now))

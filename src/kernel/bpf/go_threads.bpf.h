@@ -27,6 +27,7 @@ struct go_thread {
     uint32_t tid, pid;
     uint64_t m;
     uint64_t tried_ns, sampled_ns;
+    uint64_t called_ns; /* its last socket call */
 };
 
 struct {

@@ -24,9 +24,19 @@
 /* Looks take at most this share of one CPU, after a burst. */
 #define GO_LOOK_PART 100
 #define GO_LOOK_BURST_NS 50000000ULL
+#define GO_SELDOM_NS 1000000ULL
 /* A stack is sent again after about a second, in case the reader lost it. */
 #define GO_RESEND_SHIFT 30
+/* A process is checked to be still the same program about every 16 ms. */
+#define GO_RENEWAL_SHIFT 24
 #define VERIFIED_ONCE __attribute__((noinline))
+
+/* Of an entry. After a reply, more of it may follow, but mostly its goroutine only tidies up. */
+enum go_use {
+    GO_UNUSED,
+    GO_LOOKED_AT,
+    GO_SELDOM_LOOKED_AT,
+};
 
 struct go_watched {
     uint64_t g, id;
@@ -37,14 +47,20 @@ struct go_watched {
     uint32_t time_slice, queue_tail;
     uint8_t ids_left;
     uint8_t is_holder; /* it is watched only because another waited for it */
+    uint8_t
+        has_replied; /* since its last read. This outlasts the watch, until the entry is reused */
     uint64_t next_id;
 };
 
 struct go_process {
     uint32_t pid;
     struct go_offsets offsets;
-    uint64_t used_ns, credit_ns, skipped_ns;
-    uint64_t parked_ns; /* when a goroutine was last seen parked */
+    uint64_t used_ns;
+    uint8_t has_parked; /* a goroutine that holds a request was parked at the last look */
+    uint8_t makes_calls;
+    /* Those above are seldom written, so that CPUs go on sharing their line. */
+    uint64_t credit_ns __attribute__((aligned(64)));
+    uint64_t skipped_ns, thorough_ns; /* when a look was last left out; or left nobody out */
     union {
         uint8_t each[GO_WATCHED];
         uint64_t words[GO_WATCHED / sizeof(uint64_t)];
@@ -92,27 +108,31 @@ INLINE uint32_t go_place_of(uint32_t pid)
     return GO_PROCESSES;
 }
 
-/* The same, but takes one over if need be. The last owner's entries then fail their check. */
+/* The same for any process, but takes one over for a Go process that has none. */
 VERIFIED_ONCE int go_claim_place(uint32_t pid, uint64_t now)
 {
     uint32_t place = go_place_of(pid);
-    for (uint32_t way = 0; way < GO_WAYS && place == GO_PROCESSES; way++) {
-        struct go_process *process = go_process_at((pid + way) % GO_PROCESSES);
-        if (process &&
-            (!process->pid || (int64_t)(now - process->used_ns) > (int64_t)GO_STALE_NS)) {
-            process->pid = pid;
-            process->used_ns = 0;
-            place = (pid + way) % GO_PROCESSES;
-        }
-    }
     struct go_process *process = go_process_at(place);
-    /* Seldom, so that CPUs go on sharing the line. */
-    if (process && now >> 24 != process->used_ns >> 24) {
-        const struct go_offsets *go = go_offsets_of(pid);
-        if (go)
-            process->offsets = *go;
-        process->used_ns = now;
+    if (process && now >> GO_RENEWAL_SHIFT == process->used_ns >> GO_RENEWAL_SHIFT)
+        return place;
+    const struct go_offsets *go = go_offsets_of(pid);
+    if (!go) {
+        if (process)
+            process->pid = 0;
+        return GO_PROCESSES;
     }
+    /* The last owner's entries then fail their check. */
+    for (uint32_t way = 0; way < GO_WAYS && !process; way++) {
+        place = (pid + way) % GO_PROCESSES;
+        process = go_process_at(place);
+        if (process && process->pid && (int64_t)(now - process->used_ns) < (int64_t)GO_STALE_NS)
+            process = 0;
+    }
+    if (!process)
+        return GO_PROCESSES;
+    process->offsets = *go;
+    process->used_ns = now;
+    process->pid = pid;
     return place;
 }
 
@@ -150,7 +170,7 @@ VERIFIED_ONCE int go_watch(uint32_t place, uint64_t g, uint64_t id, uint64_t now
              !go_has_ended(entry, go_identity_of(&process->offsets, entry->g))))
             continue;
         *entry = (struct go_watched){g, id, now};
-        process->is_used.each[at] = true;
+        process->is_used.each[at] = GO_LOOKED_AT;
         return at;
     }
     return GO_WATCHED;
@@ -191,19 +211,22 @@ VERIFIED_ONCE int go_send_stack(uint32_t hash, uint64_t pc, uint64_t frame_point
     return 0;
 }
 
-/* Returns a hash of the stack, which it sends unless it has lately. */
-VERIFIED_ONCE int go_note_stack(uint32_t place, uint64_t pc, uint64_t frame_pointer, uint64_t now)
+VERIFIED_ONCE int go_hash_stack(uint64_t sum, uint64_t frame_pointer)
 {
-    struct go_process *process = go_process_at(place);
-    if (!process)
-        return 0;
     struct go_frame frame = {frame_pointer};
-    uint64_t sum = pc + process->pid;
-    for (uint32_t count = 0; count < GO_FRAMES && frame.caller; count++) {
+    for (uint32_t count = 0; config.has_task_regs && count < GO_FRAMES && frame.caller; count++) {
         bpf_probe_read_user(&frame, sizeof(frame), (void *)frame.caller);
         sum = (sum ^ sum >> 29 ^ frame.return_address) * 0x9e3779b97f4a7c15ULL;
     }
-    uint32_t hash = sum >> 32 | 1, mark = hash + (uint32_t)(now >> GO_RESEND_SHIFT);
+    return sum >> 32 | 1;
+}
+
+/* Returns a hash of the stack, which it sends unless it has lately. */
+INLINE uint32_t go_note_stack(struct go_process *process, uint64_t pc, uint64_t frame_pointer,
+                              uint64_t now)
+{
+    uint32_t hash = go_hash_stack(pc + process->pid, frame_pointer);
+    uint32_t mark = hash + (uint32_t)(now >> GO_RESEND_SHIFT);
     uint32_t *sent = &process->sent[go_index(hash >> 1, GO_REMEMBERED)];
     if (*sent != mark) {
         *sent = mark;
@@ -248,21 +271,17 @@ INLINE enum sighting_kind go_kind_of(const struct go_offsets *go, uint64_t g, ui
     return status == GO_WAITING && !go_word(g + go->g_thread) ? SEEN_PARKED : SEEN_AWAKE;
 }
 
-INLINE void go_describe_wait(struct go_process *process, uint32_t place, uint64_t g,
-                             struct trace_goroutine *event)
+INLINE void go_describe_wait(struct go_process *process, uint64_t g, struct trace_goroutine *event)
 {
     const struct go_offsets *go = &process->offsets;
     uint64_t timer = go->g_timer ? go_word(g + go->g_timer) : g;
     event->sleep_end_ns = timer && go->sleep_end ? go_word(timer + go->sleep_end) : 0;
     event->object = go_awaited_by(go, g);
-    event->stack = go_note_stack(place, go_word(g + go->g_saved + sizeof(uint64_t)),
+    event->stack = go_note_stack(process, go_word(g + go->g_saved + sizeof(uint64_t)),
                                  go_word(g + go->g_saved_frame_pointer), event->header.time_ns);
-    struct go_awaited *awaited = &process->awaited[go_index(go_hash(event->object), GO_REMEMBERED)];
-    if (awaited->object != event->object)
-        *awaited = (struct go_awaited){event->object, event->header.time_ns};
 }
 
-/* Reports a watched goroutine if it has changed. Returns whether it is parked. */
+/* Reports a watched goroutine if it has changed. Returns whether a request is parked with it. */
 VERIFIED_ONCE int go_look_at(uint32_t place, uint32_t at, uint32_t tid, uint64_t now)
 {
     struct go_process *process = go_process_at(place);
@@ -274,13 +293,13 @@ VERIFIED_ONCE int go_look_at(uint32_t place, uint32_t at, uint32_t tid, uint64_t
     uint32_t state = is_stale ? 0 : go_state_of(&process->offsets, watched);
     if (watched->unchanged_ns && state == watched->state) {
         watched->unchanged_ns = now;
-        return (state & GO_STATUS_MASK) == GO_WAITING;
+        return (state & GO_STATUS_MASK) == GO_WAITING && !watched->is_holder;
     }
     enum sighting_kind kind =
         is_stale ? SEEN_AWAKE : go_kind_of(&process->offsets, watched->g, state);
     bool waits = kind == SEEN_PARKED || kind == SEEN_RUNNABLE;
     if (!state)
-        process->is_used.each[go_index(at, GO_WATCHED)] = false;
+        process->is_used.each[go_index(at, GO_WATCHED)] = GO_UNUSED;
     if (!waits && !watched->unchanged_ns)
         return false;
     EVENT(struct trace_goroutine, event, bpf_ktime_get_ns(), TRACE_GOROUTINE, tid);
@@ -288,7 +307,7 @@ VERIFIED_ONCE int go_look_at(uint32_t place, uint32_t at, uint32_t tid, uint64_t
     event.id = watched->id;
     event.pid = process->pid;
     if (kind == SEEN_PARKED)
-        go_describe_wait(process, place, watched->g, &event);
+        go_describe_wait(process, watched->g, &event);
     /* Another CPU may have run it meanwhile, or reported it. */
     if (waits && (go_state_of(&process->offsets, watched) != state ||
                   (watched->unchanged_ns && state == watched->state)))
@@ -297,10 +316,27 @@ VERIFIED_ONCE int go_look_at(uint32_t place, uint32_t at, uint32_t tid, uint64_t
     watched->state = state;
     watched->unchanged_ns = waits ? event.header.time_ns : 0;
     emit(cpu, &event.header, sizeof(event));
-    return kind == SEEN_PARKED;
+    if (waits && process->is_used.each[go_index(at, GO_WATCHED)])
+        process->is_used.each[go_index(at, GO_WATCHED)] = GO_LOOKED_AT;
+    if (kind != SEEN_PARKED || watched->is_holder)
+        return false;
+    struct go_awaited *awaited = &process->awaited[go_index(go_hash(event.object), GO_REMEMBERED)];
+    if (awaited->object != event.object)
+        *awaited = (struct go_awaited){event.object, event.header.time_ns};
+    return true;
 }
 
-/* `now` is the present, since the time that this takes is counted from it. */
+/* At those of a word of `is_used` whose bytes are set in `wanted`. */
+VERIFIED_ONCE int go_look_at_eight(uint32_t place, uint32_t word, uint64_t wanted, uint32_t tid,
+                                   uint64_t now)
+{
+    uint32_t has_parked = false;
+    for (uint32_t i = 0; i < sizeof(wanted); i++, wanted >>= 8)
+        if ((uint8_t)wanted)
+            has_parked |= go_look_at(place, word * sizeof(wanted) + i, tid, now);
+    return has_parked;
+}
+
 INLINE void go_look(uint32_t place, uint32_t tid, uint64_t now)
 {
     struct go_process *process = go_process_at(place);
@@ -310,19 +346,23 @@ INLINE void go_look(uint32_t place, uint32_t tid, uint64_t now)
         process->skipped_ns = now;
         return;
     }
-    uint32_t is_parked = 0, looked = 0;
-    for (uint32_t word = 0; word < GO_WATCHED / sizeof(uint64_t); word++) {
-        if (!process->is_used.words[word])
-            continue;
-        looked = true;
-#pragma unroll
-        for (uint32_t i = 0; i < sizeof(uint64_t); i++)
-            is_parked |= go_look_at(place, word * sizeof(uint64_t) + i, tid, now);
+    uint64_t uses = 0x0101010101010101 * GO_LOOKED_AT, began_ns = 0;
+    if (now - process->thorough_ns >= GO_SELDOM_NS) {
+        process->thorough_ns = now;
+        uses = ~0ULL;
     }
-    if (!looked && !process->parked_ns)
-        return;
+    uint32_t has_parked = false;
+    for (uint32_t word = 0; word < GO_WATCHED / sizeof(uint64_t); word++) {
+        uint64_t wanted = process->is_used.words[word] & uses;
+        if (wanted) {
+            began_ns = began_ns ? began_ns : bpf_ktime_get_ns();
+            has_parked |= go_look_at_eight(place, word, wanted, tid, now);
+        }
+    }
+    if (process->has_parked != has_parked)
+        process->has_parked = has_parked;
     uint64_t oldest = now - GO_LOOK_BURST_NS;
-    process->parked_ns = is_parked ? now : 0;
-    process->credit_ns = (process->credit_ns > oldest ? process->credit_ns : oldest) +
-                         (bpf_ktime_get_ns() - now) * GO_LOOK_PART;
+    if (began_ns)
+        process->credit_ns = (process->credit_ns > oldest ? process->credit_ns : oldest) +
+                             (bpf_ktime_get_ns() - began_ns) * GO_LOOK_PART;
 }

@@ -1,13 +1,15 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Reports which goroutine a thread has at timer interrupts and switches, and which ones wake
- * others. */
+/* Reports which goroutine a thread has at timer interrupts, switches and wake-ups. */
 #pragma once
 
 #include "kernel/bpf/go_watch.bpf.h"
 
 #define GO_PERMIT_STOPPED 3
-/* Several timers can expire in one interrupt. */
-#define GO_SAMPLE_GAP_NS 50000
+#define GO_SAMPLE_GAP_NS 200000
+/* A thread that loses its CPU so soon after a socket call is taken to be still in it. */
+#define GO_CALL_NS 30000
+/* A shorter wait needs no holder. */
+#define GO_LONG_WAIT_NS 500000
 
 /* The start of a p. */
 struct go_permit {
@@ -16,12 +18,19 @@ struct go_permit {
     uint32_t time_slices, unused;
 };
 
-/* A thread in a call has put its p aside. */
-INLINE uint64_t go_permit_of(const struct go_offsets *go, uint64_t m)
+struct go_current {
+    uint64_t g, p;
+};
+
+/* An m has its g, one or two other words, and then p, nextp and oldp, where a call puts its p. */
+INLINE struct go_current go_current_of(const struct go_offsets *go, uint64_t m)
 {
-    uint64_t permits[3];
-    bpf_probe_read_user(permits, sizeof(permits), (void *)(m + go->m_permit));
-    return permits[0] ? permits[0] : permits[2];
+    uint64_t words[6];
+    bpf_probe_read_user(words, sizeof(words), (void *)(m + go->m_goroutine));
+    uint64_t near = words[2] ? words[2] : words[4], far = words[3] ? words[3] : words[5];
+    __asm__ volatile("" : "+r"(near), "+r"(far));
+    return (struct go_current){words[0],
+                               go->m_permit == go->m_goroutine + 2 * sizeof(uint64_t) ? near : far};
 }
 
 /* Returns whether that p has stopped the world. */
@@ -35,66 +44,65 @@ INLINE bool go_note_time_slice(uint64_t p, struct trace_goroutine *event)
 }
 
 /*
- * A goroutine that makes another runnable leaves it as its p's next to run. That is the only sign
- * of who had a mutex. Returns what that other one had parked on, if a watched one has waited long
- * there.
+ * A goroutine that makes another runnable leaves it as its p's next to run, the only sign of who
+ * had a mutex. Returns what that one had parked on, if a request has waited long for the same.
  */
 INLINE uint64_t go_released_by(const struct go_process *process, uint64_t p, uint64_t now)
 {
-    uint64_t woken = p && process->parked_ns ? go_word(p + process->offsets.p_next) : 0;
+    uint64_t woken = p && process->has_parked ? go_word(p + process->offsets.p_next) : 0;
     uint64_t object = woken ? go_awaited_by(&process->offsets, woken) : 0;
+    if (!object)
+        return 0;
     const struct go_awaited *awaited = &process->awaited[go_index(go_hash(object), GO_REMEMBERED)];
-    return awaited->object == object && now - awaited->since_ns >= OVERDUE_NS ? object : 0;
+    return awaited->object == object && now - awaited->since_ns >= GO_LONG_WAIT_NS ? object : 0;
 }
 
-enum go_tenancy {
-    GO_NOT_SEEN,
-    GO_IDLE,
-    GO_BUSY,
-};
-
-/* At a timer interrupt, or as the thread leaves its CPU. Returns an enum go_tenancy. */
-VERIFIED_ONCE int go_report_thread(uint32_t tid, uint32_t pid, uint32_t is_leaving, uint64_t now)
+/* Returns whether the thread has a goroutine. */
+VERIFIED_ONCE int go_report_thread(uint32_t place, uint32_t tid, uint64_t m, uint32_t is_leaving,
+                                   uint64_t now)
 {
-    const struct go_offsets *go = go_offsets_of(pid);
-    struct go_thread *thread = go ? go_thread_of(go, (struct ids){tid, pid}, now) : 0;
-    struct trace_cpu *cpu = this_cpu();
-    if (!thread || !cpu || (!is_leaving && now - thread->sampled_ns < GO_SAMPLE_GAP_NS))
-        return GO_NOT_SEEN;
-    uint64_t g = go_word(thread->m + go->m_goroutine);
-    if (is_leaving && !g)
-        return GO_IDLE;
+    struct go_process *process = go_process_at(place);
+    if (!process)
+        return false;
+    const struct go_offsets *go = &process->offsets;
+    struct go_current current = go_current_of(go, m);
+    struct trace_cpu *cpu = current.g || !is_leaving ? this_cpu() : 0;
+    if (!cpu)
+        return false;
     task_change(tid, 0, TASK_WATCHED);
     EVENT(struct trace_goroutine, event, now, TRACE_GOROUTINE, tid);
     event.header.flags = SEEN_RUNNING;
-    event.pid = pid;
-    if (!is_leaving)
-        thread->sampled_ns = now;
-    if (g) {
-        struct go_identity identity = go_identity_of(go, g);
-        uint64_t p = go_permit_of(go, thread->m);
+    event.pid = process->pid;
+    if (current.g) {
+        struct go_identity identity = go_identity_of(go, current.g);
         bool is_in_call = identity.status == GO_IN_CALL;
         event.id = identity.id;
-        event.parent = go->g_parent ? go_word(g + go->g_parent) : 0;
-        if (go_note_time_slice(p, &event) && !is_in_call)
+        event.parent = go->g_parent ? go_word(current.g + go->g_parent) : 0;
+        if (go_note_time_slice(current.p, &event) && !is_in_call)
             event.collector = COLLECTOR_STOPS;
-        else if (p && !is_in_call && go_word(p + go->p_mark_mode))
+        else if (current.p && !is_in_call && go_word(current.p + go->p_mark_mode))
             event.collector = COLLECTOR_MARKS;
         else if (identity.status == GO_WAITING)
             event.collector = COLLECTOR_ASSISTED;
         if (is_leaving && (is_in_call || system_call_number() >= 0))
             event.header.flags = SEEN_IN_CALL;
-        uint32_t place = go_place_of(pid);
-        struct go_process *process = go_process_at(place);
-        struct go_watched *watched =
-            process ? go_watched_at(process, go_find_watched(place, event.id)) : 0;
+        struct go_watched *watched = go_watched_at(process, go_find_watched(place, event.id));
         if (watched)
             go_end_state(process, watched, &event);
-        if (process && is_leaving)
-            event.object = go_released_by(process, p, now);
+        if (is_leaving)
+            event.object = go_released_by(process, current.p, now);
     }
     emit(cpu, &event.header, sizeof(event));
-    return g ? GO_BUSY : GO_IDLE;
+    return current.g != 0;
+}
+
+VERIFIED_ONCE int go_sample_sleep(uint32_t tid, uint32_t pid, uint64_t now)
+{
+    struct trace_cpu *cpu = config.has_task_regs ? this_cpu() : 0;
+    struct stretch *stretch = cpu ? stretch_of(tid, now) : 0;
+    if (stretch)
+        sample_sleep(0, cpu, stretch, (struct ids){tid, pid}, current_call().call, now);
+    return 0;
 }
 
 /* These three programs are attached only once a Go process has been met. */
@@ -105,16 +113,25 @@ int go_thread_leaves(uint64_t *arguments)
 {
     struct ids ids = task_ids((struct task_struct *)arguments[1]);
     uint32_t place = ids.pid ? go_place_of(ids.pid) : GO_PROCESSES;
-    struct trace_cpu *cpu = place < GO_PROCESSES ? this_cpu() : 0;
-    uint32_t tenancy = cpu ? go_report_thread(ids.tid, ids.pid, true, cpu->switched_ns) : 0;
-    if (!cpu || tenancy == GO_NOT_SEEN)
+    struct go_process *process = go_process_at(place);
+    struct trace_cpu *cpu = process ? this_cpu() : 0;
+    if (!cpu)
+        return 0;
+    uint64_t now = cpu->switched_ns;
+    struct go_thread *thread = go_thread_of(&process->offsets, ids, now);
+    struct stretch *stretch = stretch_of(ids.tid, now);
+    if (!thread || !stretch)
+        return 0;
+    /* A thread that the hook does not watch has no stretch to tell by. */
+    bool sleeps = stretch->paused_ns == now || stretch->left_ns != now;
+    if (!sleeps && now - thread->called_ns < GO_CALL_NS)
         return 0;
     /* Any goroutine's blocking call may hold up a request. */
-    struct stretch *stretch = stretch_of(ids.tid, cpu->switched_ns);
-    if (tenancy == GO_BUSY && stretch && stretch->paused_ns == cpu->switched_ns &&
-        stretch->sleep_sampled_ns != cpu->switched_ns)
-        sample_sleep(0, cpu, stretch, ids, current_call().call, cpu->switched_ns);
-    go_look(place, ids.tid, bpf_ktime_get_ns());
+    if (go_report_thread(place, ids.tid, thread->m, true, now) && stretch->paused_ns == now &&
+        stretch->sleep_sampled_ns != now)
+        go_sample_sleep(ids.tid, ids.pid, now);
+    if (sleeps)
+        go_look(place, ids.tid, now);
     return 0;
 }
 
@@ -123,9 +140,16 @@ int go_timer_expires(uint64_t *arguments)
 {
     struct ids ids = current_ids();
     uint32_t place = ids.pid ? go_place_of(ids.pid) : GO_PROCESSES;
-    uint64_t now = place < GO_PROCESSES ? bpf_ktime_get_ns() : 0;
-    if (now && go_report_thread(ids.tid, ids.pid, false, now) != GO_NOT_SEEN)
-        go_look(place, ids.tid, now);
+    struct go_process *process = go_process_at(place);
+    if (!process)
+        return 0;
+    uint64_t now = bpf_ktime_get_ns();
+    struct go_thread *thread = go_thread_of(&process->offsets, ids, now);
+    if (!thread || now - thread->sampled_ns < GO_SAMPLE_GAP_NS)
+        return 0;
+    thread->sampled_ns = now;
+    go_report_thread(place, ids.tid, thread->m, false, now);
+    go_look(place, ids.tid, now);
     return 0;
 }
 
@@ -138,10 +162,10 @@ int go_thread_wakes(uint64_t *arguments)
         return 0;
     uint32_t place = go_place_of(ids.pid);
     struct go_process *process = go_process_at(place);
-    struct trace_cpu *cpu = process && process->parked_ns ? this_cpu() : 0;
-    const struct go_offsets *go = cpu ? go_offsets_of(ids.pid) : 0;
-    if (!go || cpu->irq_entered_ns || cpu->softirq_entered_ns)
+    struct trace_cpu *cpu = process && process->has_parked ? this_cpu() : 0;
+    if (!cpu || cpu->irq_entered_ns || cpu->softirq_entered_ns)
         return 0;
+    const struct go_offsets *go = &process->offsets;
     EVENT(struct trace_goroutine, event, bpf_ktime_get_ns(), TRACE_GOROUTINE, ids.tid);
     struct go_thread *thread = go_thread_of(go, ids, event.header.time_ns);
     uint64_t g = thread ? go_word(thread->m + go->m_goroutine) : 0;
@@ -154,7 +178,8 @@ int go_thread_wakes(uint64_t *arguments)
     event.id = go_identity_of(go, g).id;
     event.parent = go->g_parent ? go_word(g + go->g_parent) : 0;
     event.pid = ids.pid;
-    event.stack = go_note_stack(place, registers.ip, registers.frame_pointer, event.header.time_ns);
+    event.stack =
+        go_note_stack(process, registers.ip, registers.frame_pointer, event.header.time_ns);
     go_note_time_slice(p, &event);
     /* It may hold the lock again, and then what it does meanwhile is wanted. */
     uint32_t at = go_find_watched(place, event.id);

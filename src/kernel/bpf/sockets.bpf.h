@@ -269,7 +269,7 @@ INLINE int on_read_returned(struct sock *sk, int result, int flags)
     if (result <= 0) {
         int protocol = has_met_go() ? socket_protocol(sk) : 0;
         if (protocol && socket_role(sk, protocol))
-            go_note_call(current_ids(), GO_FINDS_NO_REQUEST, 0);
+            go_note_call(current_ids(), GO_FINDS_NO_REQUEST, bpf_ktime_get_ns());
         return 0;
     }
     bool consumes = !(flags & (MSG_PEEK | MSG_ERRQUEUE));

@@ -352,7 +352,11 @@ bool go_charge_program(struct charges *charges, const struct held_request *reque
     const struct goroutine *goroutine = find_handler(holders->goroutines, request->serial);
     if (!goroutine && reader && (!sender_tid || (sender && sender->id == reader->id))) {
         goroutine = find_goroutine(holders->goroutines, thread_culprit(thread).pid, reader->id);
-        if (goroutine && served_another(goroutine, request->serial, window))
+        /* Once it has begun its reply it is seldom looked at, and its thread may then tell more. */
+        if (goroutine && (served_another(goroutine, request->serial, window) ||
+                          (reader->has_replied &&
+                           !timeline_first_in(&goroutine->sightings,
+                                              (struct span){window.start_ns, window.end_ns - 1}))))
             return false;
     }
     if (!goroutine)

@@ -187,6 +187,23 @@ static void add_run(struct thread_wait *wait, struct task task, const struct run
                         run->span, 1);
 }
 
+/* A quota stops the whole program, but shows only in the threads that were awake. 0 for none. */
+static uint32_t longest_throttled(const struct thread_wait *wait, struct span span)
+{
+    const struct go_program *program =
+        find_program(wait->inheritance.holders->goroutines, thread_culprit(wait->task.thread).pid);
+    struct busy_thread longest = {0};
+    struct message trial;
+    struct charges charges = {wait->inheritance.charges->activity, .message = &trial};
+    for (size_t i = 0; program && i < min_size(program->thread_count, GO_THREADS_MAX); i++) {
+        message_set_span(&trial, NULL, 0, 0, span.start_ns, span_length(span));
+        charge_thread(&charges, program->tids[i], CHARGE_PROCESS_STOPS, span);
+        if (time_charged(&charges) > longest.ns)
+            longest = (struct busy_thread){program->tids[i], time_charged(&charges)};
+    }
+    return longest.tid;
+}
+
 static void add_runs(struct thread_wait *wait, struct task task, struct span span, size_t depth);
 
 /* A thread that slept on while there was work had no p, so other threads had them all. */
@@ -200,6 +217,10 @@ static void add_between_runs(struct thread_wait *wait, struct span span, size_t 
         busy = busiest_thread(holders, thread_culprit(wait->task.thread).pid, asleep);
     if (busy.ns * 4 > span_length(asleep)) {
         add_runs(wait, task_of(holders, busy.tid), asleep, depth + 1);
+        span.start_ns = asleep.end_ns;
+    } else if (span_length(asleep) >= BLOCKER_MIN_NS) {
+        charge_thread(wait->inheritance.charges, longest_throttled(wait, asleep),
+                      CHARGE_PROCESS_STOPS, asleep);
         span.start_ns = asleep.end_ns;
     }
     wait->unheld_ns += charge_awake(wait->inheritance.charges, wait->task, span, CHARGE_BACKLOG);

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from statistics import median
+from statistics import mean, median
 
 from harness import WHYLATE, Bench, Row, at_most, started
 from incidents.clients import Http
@@ -11,7 +11,8 @@ from incidents.node import start
 from incidents.stage import HERE, Stage
 from trace_harness import own_network, wait_for_line
 
-ROUND = 200
+ROUND = 100
+PAIRS = 16  # two processes of one program can differ by several percent
 
 
 def round_trip_ns(client: Http) -> float:
@@ -25,18 +26,22 @@ def round_trip_ns(client: Http) -> float:
 
 def go_cost(bench: Bench) -> Iterator[Row]:
     """a traced Go server's round trip, against a copy that is not recognised as Go"""
-    program, disguised = built(HERE / "shop.go"), bench.scratch / "disguised"
-    disguised.write_bytes(program.read_bytes().replace(b".go.buildinfo\0", b".no.buildinfo\0"))
-    disguised.chmod(0o700)
+    code = built(HERE / "shop.go").read_bytes()
+    # Both are copies, since the way that a file was written sets the size of its pages.
+    program, disguised = bench.scratch / "plain", bench.scratch / "disguised"
+    for path, section in (program, b".go.buildinfo\0"), (disguised, b".no.buildinfo\0"):
+        path.write_bytes(code.replace(b".go.buildinfo\0", section))
+        path.chmod(0o700)
     with own_network(), Stage(lambda pids: started(WHYLATE, "trace", "--pid", pids)) as stage:
-        pids, ports = zip(*(start(stage, each) for each in (program, disguised)))
-        watched, native = (stage.connect(Http, port) for port in ports)
+        pids, ports = zip(*(start(stage, each) for each in (program, disguised) * PAIRS))
+        clients = [stage.connect(Http, port) for port in ports]
         with stage.tracer(",".join(map(str, pids))) as tracer:
             wait_for_line(tracer, "tracing;")
-            rounds = [(round_trip_ns(watched), round_trip_ns(native))
-                      for _ in range(int(bench.scale(200, 50)))]
-    yield at_most("with its goroutines watched", median(one / other for one, other in rounds), 1.02,
-                  "{:.3f}×", f" of {median(other for _, other in rounds) / 1000:.1f} µs")
+            rounds = [list(map(round_trip_ns, clients)) for _ in range(int(bench.scale(20, 5)))]
+    each = [median(times) for times in zip(*rounds)]
+    watched, native = mean(each[::2]), mean(each[1::2])
+    yield at_most("with its goroutines watched", watched / native, 1.02, "{:.3f}×",
+                  f" of {native / 1000:.1f} µs")
 
 
 BENCHMARKS = [go_cost]

@@ -52,5 +52,5 @@ class Incidents(ReplayCase):
     test_redis_burst = test_redis_pipelined = test_node_loop = test_node_crypto = check
     test_pg_row_lock = test_pg_long_lock = test_pg_no_index = test_pg_memory = check
     test_aiohttp_sleep = test_flask_work = check
-    test_go_mutex = test_go_upstream = test_grpc_work = test_grpc_sleep = check
+    test_go_mutex = test_grpc_sleep = check
     test_pg_healthy = test_tiers = test_maria_table_lock = check

@@ -9,6 +9,7 @@
 
 #define GO_ID_BATCH 16
 #define GO_CHILDREN_MAX 48
+#define GO_QUICK_NS 50000
 
 /* What a socket call says of the goroutine that makes it. */
 enum go_call_kind {
@@ -43,8 +44,30 @@ INLINE struct go_call *this_go_call(void)
     return config.has_task_regs ? bpf_map_lookup_elem(&go_calls, &zero) : 0;
 }
 
-/* Returns whether a goroutine makes it. */
-VERIFIED_ONCE int go_begin_call(uint32_t tid, uint32_t pid, enum go_call_kind kind, uint64_t now)
+/* A request that its reader answers at once needs no more sightings, which spares most of them. */
+INLINE bool go_ends_quickly(struct go_process *process, const struct go_thread *thread,
+                            enum go_call_kind kind, uint64_t socket, uint64_t now)
+{
+    uint64_t at = go_index(thread->at, GO_WATCHED);
+    struct go_watched *watched = &process->watched[at];
+    if (socket != thread->socket || now - thread->called_ns >= GO_QUICK_NS || process->has_parked ||
+        watched->unchanged_ns)
+        return false;
+    if (kind == GO_REPLIES) {
+        watched->has_replied = true;
+        process->is_used.each[at] = GO_SELDOM_LOOKED_AT;
+        return true;
+    }
+    if (kind != GO_FINDS_NO_REQUEST ||
+        go_word(thread->m + process->offsets.m_goroutine) != watched->g)
+        return false;
+    process->is_used.each[at] = GO_UNUSED;
+    return true;
+}
+
+/* Returns whether there is a sighting to finish. */
+VERIFIED_ONCE int go_begin_call(uint32_t tid, uint32_t pid, enum go_call_kind kind, uint64_t socket,
+                                uint64_t now)
 {
     struct go_call *call = this_go_call();
     if (!call)
@@ -57,7 +80,11 @@ VERIFIED_ONCE int go_begin_call(uint32_t tid, uint32_t pid, enum go_call_kind ki
     struct go_thread *thread = go_thread_of(go, (struct ids){tid, pid}, now);
     if (!thread)
         return false;
+    bool is_quick = go_ends_quickly(process, thread, kind, socket, now);
     thread->called_ns = now;
+    if (is_quick)
+        return false;
+    thread->socket = 0;
     struct go_current current = go_current_of(go, thread->m);
     if (!current.g)
         return false;
@@ -81,6 +108,10 @@ VERIFIED_ONCE int go_begin_call(uint32_t tid, uint32_t pid, enum go_call_kind ki
                           : kind == GO_FINDS_NO_REQUEST && watched && watched->time_slice;
     if (kind == GO_FINDS_NO_REQUEST && !call->may_start)
         return watched != 0;
+    if (kind == GO_READS_REQUEST && !call->may_start) {
+        thread->socket = socket;
+        thread->at = call->at;
+    }
     if (kind == GO_CALLS && !process->makes_calls)
         process->makes_calls = true;
     if (call->may_start || process->makes_calls || process->has_parked)
@@ -191,9 +222,9 @@ INLINE bool has_met_go(void)
 }
 
 /* Just before the call's own event, whose time is `now`. */
-INLINE void go_note_call(struct ids ids, enum go_call_kind kind, uint64_t now)
+INLINE void go_note_call(struct ids ids, enum go_call_kind kind, struct sock *sk, uint64_t now)
 {
-    if (!has_met_go() || !go_begin_call(ids.tid, ids.pid, kind, now))
+    if (!has_met_go() || !go_begin_call(ids.tid, ids.pid, kind, as_number(sk), now))
         return;
     if (kind >= GO_READS_REQUEST && go_count_children())
         for (uint32_t number = 0; number <= GO_CHILDREN_MAX && go_watch_child(number);)

@@ -28,6 +28,9 @@ struct go_thread {
     uint64_t m;
     uint64_t tried_ns, sampled_ns;
     uint64_t called_ns; /* its last socket call */
+    /* If that was by a goroutine that answers its requests itself: the socket, and its entry. */
+    uint64_t socket;
+    uint32_t at;
 };
 
 struct {

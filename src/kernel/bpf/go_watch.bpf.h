@@ -337,14 +337,15 @@ VERIFIED_ONCE int go_look_at_eight(uint32_t place, uint32_t word, uint64_t wante
     return has_parked;
 }
 
-INLINE void go_look(uint32_t place, uint32_t tid, uint64_t now)
+/* Returns whether any may be watched. */
+INLINE bool go_look(uint32_t place, uint32_t tid, uint64_t now)
 {
     struct go_process *process = go_process_at(place);
     if (!process)
-        return;
+        return false;
     if (process->credit_ns > now) {
         process->skipped_ns = now;
-        return;
+        return true;
     }
     uint64_t uses = 0x0101010101010101 * GO_LOOKED_AT, began_ns = 0;
     if (now - process->thorough_ns >= GO_SELDOM_NS) {
@@ -365,4 +366,5 @@ INLINE void go_look(uint32_t place, uint32_t tid, uint64_t now)
     if (began_ns)
         process->credit_ns = (process->credit_ns > oldest ? process->credit_ns : oldest) +
                              (bpf_ktime_get_ns() - began_ns) * GO_LOOK_PART;
+    return began_ns != 0;
 }

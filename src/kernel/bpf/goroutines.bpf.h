@@ -105,6 +105,14 @@ VERIFIED_ONCE int go_sample_sleep(uint32_t tid, uint32_t pid, uint64_t now)
     return 0;
 }
 
+/* Whether the thread sleeps in a call that Go's scheduler waits in. */
+INLINE bool go_may_be_idle(void)
+{
+    enum call_sort sort =
+        config.has_task_regs ? call_sort(call_of_number(system_call_number())) : SORT_POLLS;
+    return sort == SORT_POLLS || sort == SORT_FUTEX || sort == SORT_SLEEPS;
+}
+
 /* These three programs are attached only once a Go process has been met. */
 
 /* It runs after the hook that reports the switch, and so can use that one's time. */
@@ -126,12 +134,12 @@ int go_thread_leaves(uint64_t *arguments)
     bool sleeps = stretch->paused_ns == now || stretch->left_ns != now;
     if (!sleeps && now - thread->called_ns < GO_CALL_NS)
         return 0;
+    if (sleeps && !go_look(place, ids.tid, now) && go_may_be_idle())
+        return 0;
     /* Any goroutine's blocking call may hold up a request. */
     if (go_report_thread(place, ids.tid, thread->m, true, now) && stretch->paused_ns == now &&
         stretch->sleep_sampled_ns != now)
         go_sample_sleep(ids.tid, ids.pid, now);
-    if (sleeps)
-        go_look(place, ids.tid, now);
     return 0;
 }
 

@@ -191,7 +191,7 @@ INLINE int on_read(struct sock *sk, uint32_t bytes, int flags)
     EVENT(struct trace_call, call, bpf_ktime_get_ns(), TRACE_READ, ids.tid);
     call_fill(&call, cpu, sk, protocol, ids.pid);
     bool serves = socket_role(sk, protocol);
-    go_note_call(ids, serves ? GO_READS_REQUEST : GO_CALLS, call.header.time_ns);
+    go_note_call(ids, serves ? GO_READS_REQUEST : GO_CALLS, sk, call.header.time_ns);
     call.bytes = bytes;
     call.copy_ns = cpu->copy_tid == ids.tid ? cpu->copy_ns : 0;
     cpu->copy_tid = 0;
@@ -269,7 +269,7 @@ INLINE int on_read_returned(struct sock *sk, int result, int flags)
     if (result <= 0) {
         int protocol = has_met_go() ? socket_protocol(sk) : 0;
         if (protocol && socket_role(sk, protocol))
-            go_note_call(current_ids(), GO_FINDS_NO_REQUEST, bpf_ktime_get_ns());
+            go_note_call(current_ids(), GO_FINDS_NO_REQUEST, sk, bpf_ktime_get_ns());
         return 0;
     }
     bool consumes = !(flags & (MSG_PEEK | MSG_ERRQUEUE));
@@ -310,7 +310,7 @@ INLINE int on_send(struct sock *sk, struct msghdr *message)
     struct tcp_sock *tcp = as_tcp(sk, protocol);
     EVENT(struct trace_call, call, bpf_ktime_get_ns(), TRACE_SEND, ids.tid);
     call_fill(&call, cpu, sk, protocol, ids.pid);
-    go_note_call(ids, socket_role(sk, protocol) ? GO_REPLIES : GO_CALLS, call.header.time_ns);
+    go_note_call(ids, socket_role(sk, protocol) ? GO_REPLIES : GO_CALLS, sk, call.header.time_ns);
     uint32_t bytes = message->msg_iter.count;
     call.bytes = bytes;
     if (tcp) {

@@ -93,7 +93,8 @@ static const char *why_untimeable(const struct catalog *catalog, const struct pl
         return "it depends on its return address, which a probe replaces, so the program could "
                "crash; time its caller";
     if (catalog->is_go)
-        return "it is in a Go program, which a probe on its return would crash; use libwhylate";
+        return "it is in a Go program, which a probe on its return would crash; 'whylate trace' "
+               "names its functions and waits with no probe";
     if (place->is_indirect)
         return "it only chooses among versions for different CPUs; name one of those, or its "
                "caller";

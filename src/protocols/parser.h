@@ -53,6 +53,8 @@ enum frame_flag {
     FRAME_ENCRYPTS = 1 << 9, /* with FRAME_LEAVES: what follows cannot be read */
     /* A client's: it shows that the awaited reply has ended. */
     FRAME_FOLLOWS_REPLY = 1 << 10,
+    /* Other protocols have such requests too, so only a reply shows that it is this one. */
+    FRAME_PROVES_NOTHING = 1 << 11,
 };
 
 /* Not terminated. It must last until the parser's next call. */

@@ -1,6 +1,7 @@
 #include "protocols/redis.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #define COMMAND_MAX 32
@@ -229,28 +230,40 @@ static void describe_command(struct redis *redis, unsigned traits, int64_t count
                              (traits & LOGS_IN ? OPERATION_SETS_UP : 0);
 }
 
-/* As typed into telnet, so its first word may be anything, and is kept only if it is known. */
+/* The first word of a line that was typed, as into telnet, may be anything, so it must be known. */
+static size_t copy_known_command(const struct frame_input *input, char *to)
+{
+    static const char common[] =
+        " APPEND DBSIZE DECR DEL ECHO EVAL EXEC EXISTS EXPIRE FLUSHALL FLUSHDB GET HDEL HGET "
+        "HGETALL"
+        " HSET INCR INCRBY INFO KEYS LLEN LPOP LPUSH LRANGE MGET MSET MULTI PUBLISH RPOP RPUSH SADD"
+        " SAVE BGSAVE SCAN SELECT SET SETEX SMEMBERS SORT SPOP TTL UNLINK ZADD ZRANGE ";
+    struct frame_text word = {(const char *)input->bytes, 0};
+    while (word.length < input->size && isalpha(input->bytes[word.length]))
+        word.length++;
+    size_t length = copy_command(word, to);
+    char spaced[COMMAND_MAX + 3];
+    snprintf(spaced, sizeof(spaced), " %.*s ", (int)length, to);
+    return length && (traits_of(to) || strstr(common, spaced)) ? length : 0;
+}
+
 static enum parsed begin_inline(struct redis *redis, const struct frame_input *input,
                                 struct frame *frame)
 {
-    const char *line = (const char *)input->bytes;
-    struct frame_text options[OPTIONS_MAX] = {0}, word = {line, 0};
-    const char *end = memchr(line, '\n', input->size);
-    if (!isalpha(*input->bytes) && *line != '\r' && *line != '\n')
+    static const struct frame_text no_options[OPTIONS_MAX];
+    const uint8_t *end = memchr(input->bytes, '\n', input->size);
+    bool is_empty = *input->bytes == '\r' || *input->bytes == '\n';
+    if (!isalpha(*input->bytes) && !is_empty)
         return PARSED_BAD;
     if (!end)
         return PARSED_SHORT;
-    frame->size = (uint64_t)(end + 1 - line);
-    while (isalpha(input->bytes[word.length]))
-        word.length++;
-    if (!word.length) {
-        frame->flags = FRAME_ASIDE;
+    frame->size = (uint64_t)(end + 1 - input->bytes);
+    frame->flags = FRAME_ASIDE;
+    if (is_empty)
         return PARSED_OK;
-    }
-    unsigned traits = copy_command(word, redis->name) ? traits_of(redis->name) : 0;
-    frame->name = (struct frame_text){redis->name, traits ? word.length : 0};
-    describe_command(redis, traits, 1, options, frame);
-    frame->flags |= redis->values[CLIENT].flags;
+    frame->name = (struct frame_text){redis->name, copy_known_command(input, redis->name)};
+    describe_command(redis, frame->name.length ? traits_of(redis->name) : 0, 1, no_options, frame);
+    frame->flags |= redis->values[CLIENT].flags | FRAME_PROVES_NOTHING;
     return PARSED_OK;
 }
 
@@ -371,18 +384,37 @@ static enum parsed parse(void *state, const struct frame_input *input, struct fr
     return (input->from == CLIENT ? begin_command : begin_reply)(redis, input, frame);
 }
 
+/* In capitals only, as memcached's commands are the same in lower case.
+ */
+static enum parsed recognise_inline(const struct frame_input *input)
+{
+    static const char http[] = " HTTP/1.1\r";
+    char name[COMMAND_MAX + 1];
+    size_t capitals = 0, length = 0;
+    while (capitals < input->size && isupper(input->bytes[capitals]))
+        capitals++;
+    if (capitals == input->size && capitals < COMMAND_MAX)
+        return PARSED_SHORT;
+    if (!capitals || copy_known_command(input, name) != capitals)
+        return PARSED_BAD;
+    while (length < input->size && input->bytes[length] >= ' ' && input->bytes[length] < 0x7f)
+        length++;
+    if (length + 2 > input->size)
+        return length == input->size || input->bytes[length] == '\r' ? PARSED_SHORT : PARSED_BAD;
+    bool is_http = length >= strlen(http) &&
+                   memcmp(input->bytes + length + 1 - strlen(http), http, strlen(" HTTP/")) == 0;
+    return !is_http && memcmp(input->bytes + length, "\r\n", 2) == 0 ? PARSED_OK : PARSED_BAD;
+}
+
 static enum parsed recognise(const struct frame_input *input)
 {
-    static const char ping[] = "PING\r\n";
     struct token array;
     struct frame_text word;
     char name[COMMAND_MAX + 1];
     if (input->from != CLIENT)
         return PARSED_BAD;
-    if (memcmp(input->bytes, ping, min_size(input->size, strlen(ping))) == 0)
-        return input->size < strlen(ping) ? PARSED_SHORT : PARSED_OK;
     if (*input->bytes != '*')
-        return PARSED_BAD;
+        return recognise_inline(input);
     enum parsed parsed = read_token(input->bytes, input->bytes + input->size, &array);
     if (parsed == PARSED_OK)
         parsed = array.count ? read_word(input, &array.size, &word) : PARSED_BAD;

@@ -85,6 +85,16 @@ TEST(some_commands_get_no_reply_and_a_goodbye_is_no_request)
         "redis GET -> OK\nredis PING -> OK\nredis (unknown) -> ERR [failed]\n");
 }
 
+TEST(typed_commands_are_known_by_their_replies)
+{
+    static const struct step redis[] = {ASKS("KEYS *\r\n"), ANSWERS("*0\r\n"),
+                                        ASKS("get secret\r\nsecret\r\n"), ANSWERS(VALUE)};
+    static const struct step other[] = {ASKS("GET k\r\n"), ANSWERS("found it\r\n"),
+                                        ASKS("GET k\r\n"), ANSWERS("found it\r\n")};
+    assert_requests_however_cut(redis, 0, "redis KEYS -> OK\nredis GET -> OK\nredis ? [closed]\n");
+    assert_requests_however_cut(other, WIRE_SHOWS_BYTES, "? ? [turn] 7/10\n? ? [turn] 7/10\n");
+}
+
 TEST(bodies_are_skipped_by_length_without_being_seen)
 {
     static const struct step steps[] = {
@@ -215,6 +225,7 @@ int main(void)
         cmocka_unit_test(a_subscription_s_messages_answer_nothing),
         cmocka_unit_test(commands_that_block_wait_by_design),
         cmocka_unit_test(some_commands_get_no_reply_and_a_goodbye_is_no_request),
+        cmocka_unit_test(typed_commands_are_known_by_their_replies),
         cmocka_unit_test(bodies_are_skipped_by_length_without_being_seen),
         cmocka_unit_test(a_reply_whose_end_was_not_seen_is_a_turn_and_keeps_its_name),
         cmocka_unit_test(a_pipeline_whose_boundaries_were_not_seen_is_one_turn),

@@ -171,10 +171,12 @@ static void add_frames(struct content *content, const struct chunk *chunk)
          start_framing(content, chunk)) {
         content->is_framed = false;
         content->is_multiplexed = framed_is_multiplexed(content->framed);
-        content->tries = framing == FRAMING_ENCRYPTED ? 0 : TRIES;
-        if (framing == FRAMING_LOST)
+        bool has_left = framing == FRAMING_LEFT || framing == FRAMING_ENCRYPTED;
+        if (framing != FRAMING_MISTAKEN)
+            content->tries = framing == FRAMING_ENCRYPTED ? 0 : TRIES;
+        if (!has_left)
             start_turns(content, true);
-        if (framing == FRAMING_LOST || !leave_protocol(content, chunk))
+        if (!has_left || !leave_protocol(content, chunk))
             return;
     }
 }

@@ -28,7 +28,7 @@ struct framed {
     struct pairing pairing;
     struct direction directions[2];
     uint32_t empty_frames; /* in a row */
-    bool looks_deep[2], is_multiplexed;
+    bool looks_deep[2], is_multiplexed, is_proven;
     void *parser_state;
 };
 
@@ -120,14 +120,19 @@ static enum framing lose(struct framed *framed, struct direction *direction, boo
     struct pairing *pairing = &framed->pairing;
     uint64_t end = pairing->chunk->range.end;
     uint64_t rest = end > direction->given ? end - direction->given : 0;
-    pairing_count_loss(pairing, is_bad ? "its bytes broke the protocol or a limit"
-                                       : "a boundary lay in bytes that were not seen");
+    bool is_mistaken = is_bad && !framed->is_proven && pairing->chunk->from == SERVER &&
+                       !pairing->parser->answers_by_id;
+    if (!is_mistaken)
+        pairing_count_loss(pairing, is_bad ? "its bytes broke the protocol or a limit"
+                                           : "a boundary lay in bytes that were not seen");
     framed->looks_deep[pairing->chunk->from] |= !is_bad && pairing->chunk->seen_count;
     frame_reader_move_to(&direction->reader, 0);
     *direction = (struct direction){.state = LOST, .given = direction->given + rest};
     if (!pairing->parser->answers_by_id) {
-        pairing_make_turn(pairing, rest);
-        return FRAMING_LOST;
+        struct request *turn = pairing_make_turn(pairing, rest);
+        if (turn && is_mistaken)
+            turn->operation = (struct operation){0};
+        return is_mistaken ? FRAMING_MISTAKEN : FRAMING_LOST;
     }
     pairing_give(pairing, NULL, rest);
     pairing_doubt_open(pairing, is_bad);
@@ -185,6 +190,7 @@ static bool begin_frame(struct framed *framed, struct direction *direction, stru
     direction->owner = ref_or_none(owner);
     direction->flags = frame->flags;
     direction->is_in_frame = true;
+    framed->is_proven |= !(frame->flags & FRAME_PROVES_NOTHING);
     if ((frame->flags & FRAME_PUSHES) && frame->size)
         open_push(framed, direction);
     if (direction->lent)

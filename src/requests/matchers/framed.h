@@ -15,6 +15,7 @@ struct framed;
 enum framing {
     FRAMING_GOES_ON,
     FRAMING_LOST,      /* at most one request is open, as a turn. The parser may be resumed */
+    FRAMING_MISTAKEN,  /* the same, but the first reply showed that it is another protocol */
     FRAMING_LEFT,      /* for another protocol, and no request is open */
     FRAMING_ENCRYPTED, /* the same, for one that cannot be read */
 };
@@ -37,7 +38,6 @@ enum framing framed_add(struct framed *framed, const struct chunk *chunk);
 uint64_t framed_position(const struct framed *framed, enum party party);
 /* Once it has stopped: whether turns would be false. */
 bool framed_is_multiplexed(const struct framed *framed);
-/* Whether it has ever lost a boundary in bytes that were not seen. */
 /* Whether it has needed, or lacked, bytes that lay far into one of the party's chunks. */
 bool framed_looks_deep(const struct framed *framed, enum party party);
 /* These are as in struct matcher. */

@@ -282,7 +282,7 @@ static struct request *join_open(struct pairing *pairing)
     return whole;
 }
 
-void pairing_make_turn(struct pairing *pairing, uint64_t size)
+struct request *pairing_make_turn(struct pairing *pairing, uint64_t size)
 {
     bool is_request = pairing->chunk->from == CLIENT;
     pairing_flush(pairing);
@@ -296,6 +296,7 @@ void pairing_make_turn(struct pairing *pairing, uint64_t size)
         turn->operation.protocol = (uint8_t)pairing->parser->protocol;
     }
     pairing_give(pairing, turn, size);
+    return turn;
 }
 
 void pairing_doubt_open(struct pairing *pairing, bool for_good)

@@ -48,7 +48,7 @@ void pairing_hand_over(struct pairing *pairing, enum protocol protocol);
 /* Counts a loss of framing, and warns of a connection's first. */
 void pairing_count_loss(struct pairing *pairing, const char *why);
 /* In order: makes one turn of the open requests, and gives it the chunk's last `size` bytes. */
-void pairing_make_turn(struct pairing *pairing, uint64_t size);
+struct request *pairing_make_turn(struct pairing *pairing, uint64_t size);
 /* By id: the open requests may end unseen. With `for_good`, they are left out now. */
 void pairing_doubt_open(struct pairing *pairing, bool for_good);
 /* As in struct matcher. The reply of `endless`, which may be NULL, ends with the connection. */

@@ -3,6 +3,8 @@ import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.lang.management.ManagementFactory;
 import java.net.InetSocketAddress;
+import java.net.ServerSocket;
+import java.net.Socket;
 import java.net.StandardSocketOptions;
 import java.nio.ByteBuffer;
 import java.nio.channels.SelectionKey;
@@ -20,8 +22,9 @@ import javax.management.ObjectName;
  * A web server with a pool of four workers. Prints its port. A reply tells when its handler began
  * and ended, on the monotonic clock, and its thread's id.
  *
- * <p>Shop STYLE. With "reads", workers read and reply, in the JDK's own server. With "replies", a
- * selector thread reads for them. With "hands_back", that sends their replies too.
+ * <p>Shop STYLE [PORT]. With "reads", workers read and reply, in the JDK's own server. With "replies", a
+ * selector thread reads for them. With "hands_back", that sends their replies too. With a port, each
+ * request calls a "Shop database" there.
  */
 public class Shop {
     static final InetSocketAddress ADDRESS = new InetSocketAddress("127.0.0.1", 0);
@@ -31,9 +34,35 @@ public class Shop {
     static final Queue<Runnable> handedBack = new ConcurrentLinkedQueue<>();
     static volatile long slowUntil, total;
     static Object[] heap;
+    static final ThreadLocal<Socket> database = new ThreadLocal<>();
+    static int databasePort;
 
-    static void slowQuery(int ms) throws InterruptedException {
-        Thread.sleep(ms);
+    static void slowQuery(int ms) throws Exception {
+        if (databasePort == 0) {
+            if (ms > 0)
+                Thread.sleep(ms);
+            return;
+        }
+        if (database.get() == null)
+            database.set(new Socket(ADDRESS.getAddress(), databasePort));
+        database.get().getOutputStream().write(ms);
+        database.get().getInputStream().read();
+    }
+
+    /** Answers each byte after so many milliseconds. */
+    static void beDatabase() throws IOException {
+        ServerSocket listener = new ServerSocket(0, 64, ADDRESS.getAddress());
+        System.out.println(listener.getLocalPort());
+        while (true) {
+            Socket client = listener.accept();
+            pool.submit(() -> {
+                for (int ms; (ms = client.getInputStream().read()) >= 0;) {
+                    slowQuery(ms);
+                    client.getOutputStream().write(ms);
+                }
+                return null;
+            });
+        }
     }
 
     static void countPrimes(int limit) {
@@ -45,18 +74,16 @@ public class Shop {
         }
     }
 
-    static void underMonitor(int ms) throws InterruptedException {
+    static void underMonitor(int ms) throws Exception {
         synchronized (monitor) {
-            if (ms > 0)
-                slowQuery(ms);
+            slowQuery(ms);
         }
     }
 
-    static void underLock(int ms) throws InterruptedException {
+    static void underLock(int ms) throws Exception {
         lock.lock();
         try {
-            if (ms > 0)
-                slowQuery(ms);
+            slowQuery(ms);
         } finally {
             lock.unlock();
         }
@@ -78,10 +105,7 @@ public class Shop {
         long start = System.nanoTime();
         try {
             switch (path) {
-            case "/" -> {
-                if (start < slowUntil)
-                    slowQuery(20);
-            }
+            case "/" -> slowQuery(start < slowUntil ? 20 : 0);
             case "/spell" -> slowUntil = start + 200_000_000;
             case "/slow" -> slowQuery(80);
             case "/primes" -> countPrimes(400_000);
@@ -162,7 +186,10 @@ public class Shop {
     }
 
     public static void main(String[] arguments) throws IOException {
-        if (arguments[0].equals("reads"))
+        databasePort = arguments.length > 1 ? Integer.parseInt(arguments[1]) : 0;
+        if (arguments[0].equals("database"))
+            beDatabase();
+        else if (arguments[0].equals("reads"))
             serveByJdk();
         else
             serveBySelector(arguments[0].equals("hands_back"));

@@ -18,9 +18,9 @@ new PerformanceObserver((list) => {
 
 const cache = [];
 let cached = 0;
+const rows = JSON.stringify([...Array(300).keys()].map((id) => ({ id, tags: [id] })));
 function fillCache() {
-  for (let i = 0; i < 300; i++)
-    cache[cached++ % 500000] = { id: i, tags: new Array(24).fill(i) };
+  cache[cached++ % 2000] = JSON.parse(rows);
 }
 
 const text = crypto.randomBytes(1000000).toString("hex");

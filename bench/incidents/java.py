@@ -16,13 +16,15 @@ STYLES = {"reads": "workers read", "replies": "workers reply", "hands_back": "a 
 WORKERS = 4
 
 
-def shop(stage: Stage, style: str, *warming: str) -> tuple[int, int, Http]:
+def shop(stage: Stage, style: str, *warming: str, calls: bool = False) -> tuple[int, int, Http]:
     need("javac")
     classes = stage.enter_context(tempfile.TemporaryDirectory(prefix="whylate-bench-"))
     run("javac", "-d", classes, HERE / "Shop.java")
-    pid, port = start(stage, "java", "-cp", classes, "Shop", style)
+    command = ["java", "-cp", classes, "Shop"]
+    database = [start(stage, *command, "database")[1]] if calls else []
+    pid, port = start(stage, *command, style, *database)
     admin = stage.connect(Http, port)
-    for path in warming + ("/", "/monitor", "/lock") * 3000:  # until it is compiled
+    for path in warming + ("/", "/monitor", "/lock") * 2000:  # until it is compiled
         admin.ask(path)
     time.sleep(0.5)
     return pid, port, admin
@@ -32,9 +34,9 @@ def times_in(reply: bytes) -> Json:
     return dict(zip(("start_ns", "end_ns"), map(int, reply.split()[-3:-1])))
 
 
-def exhausted(style: str, stage: Stage) -> None:
+def exhausted(style: str, stage: Stage, calls: bool = False) -> None:
     """As many slow requests as there are workers."""
-    pid, port, _ = shop(stage, style, "/slow")
+    pid, port, _ = shop(stage, style, "/slow", calls=calls)
     callers = [stage.connect(Http, port) for _ in range(WORKERS)]
     with stage.serving([pid], Http, port, lambda _: "/", connections=24):
         for _ in stage.times(8):
@@ -56,8 +58,8 @@ def slow_spell(style: str, stage: Stage) -> None:
                 time.sleep(0.2)
 
 
-def alone(style: str, path: str, stage: Stage) -> None:
-    pid, port, admin = shop(stage, style, path, path)
+def alone(style: str, path: str, stage: Stage, calls: bool = False) -> None:
+    pid, port, admin = shop(stage, style, path, path, calls=calls)
     with stage.serving([pid], Http, port, lambda _: "/"):
         for _ in stage.times(20, 0.05):
             with stage.plant(client=admin.address, alone=True) as plant:
@@ -101,6 +103,10 @@ INCIDENTS = [
     *(incident for style, how in STYLES.items() for incident in (
         Incident(f"java_pool_{style}", f"Java, {how}: an exhausted pool",
                  partial(exhausted, style), SLEEP),
+        Incident(f"java_calls_{style}", f"Java, {how}: slow calls exhaust the pool",
+                 partial(exhausted, style, calls=True), Root("upstream")),
+        Incident(f"java_call_{style}", f"Java, {how}: one slow call",
+                 partial(alone, style, "/slow", calls=True), Root("upstream")),
         Incident(f"java_spell_{style}", f"Java, {how}: every request is slow",
                  partial(slow_spell, style), SLEEP),
         Incident(f"java_work_{style}", f"Java, {how}: one costly handler",

@@ -27,10 +27,12 @@ def collections(stage: Stage) -> None:
     pid, port, admin = server(stage, *["/cache"] * 2000)
     began_ns = time.monotonic_ns()
     with stage.serving([pid], Http, port, lambda _: "/cache"):
-        time.sleep(1 if stage.is_brief else 5)
+        ready_ns = time.monotonic_ns()  # a baseline has been learned
+        time.sleep(0.7 if stage.is_brief else 4)
     times = list(map(int, admin.ask("/collections").split(b"times:")[1].split()[:-1]))
-    stage.truth["plants"] = [{"start_ns": start_ns, "end_ns": end_ns} for start_ns, end_ns
-                             in zip(times[::2], times[1::2]) if start_ns > began_ns]
+    stage.truth["plants"] = [{"start_ns": start_ns, "end_ns": end_ns, "ready_ns": ready_ns}
+                             for start_ns, end_ns in zip(times[::2], times[1::2])
+                             if start_ns > began_ns]
 
 
 def alone(path: str, stage: Stage) -> None:

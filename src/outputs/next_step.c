@@ -114,8 +114,9 @@ const char *next_step(const struct blame *blame, const struct summary *summary)
                              "of the GIL"
                            : "many threads take turns at the GIL: use more processes, with fewer "
                              "threads each";
-    /* Where the code is all that there is to tell, its name comes first. */
-    if (blame->cause == CAUSE_APP_WORK && blame->reason != REASON_SYSCALL && step_to_names(blame))
+    /* Where it takes the code to make sense of the cause, its name comes first. */
+    bool is_in_code = blame->cause == CAUSE_APP_WORK || blame->cause == CAUSE_APP_SLEEP;
+    if (is_in_code && blame->reason != REASON_DISK && step_to_names(blame))
         return step_to_names(blame);
     if (reason_info(blame->reason)->next_step)
         return reason_info(blame->reason)->next_step;

@@ -191,7 +191,19 @@ static void add_entry(struct perf_map *map, const struct entry *entry)
     }
 }
 
-/* A last line without its end is still being written, so it waits. */
+static void take_line(struct perf_map *map, char *line, off_t line_at, int64_t written_ns)
+{
+    const struct entry *each = (const struct entry *)map->entries.data;
+    size_t count = map->entries.size / sizeof(*each);
+    struct entry entry = {.line_at = line_at, .written_ns = written_ns};
+    if (line_at < map->found_bytes)
+        entry.written_ns = min_i64(written_ns, map->found_ns);
+    if (!map->is_mid_line && !(count && each[count - 1].line_at == line_at) &&
+        parse_line(line, &entry))
+        add_entry(map, &entry);
+}
+
+/* A last line without its end is still being written. It replaces others, but has no name yet. */
 static bool read_lines(struct perf_map *map, int64_t written_ns)
 {
     char text[LINE_BYTES_MAX];
@@ -203,18 +215,16 @@ static bool read_lines(struct perf_map *map, int64_t written_ns)
         char *line = text;
         for (char *end; (end = memchr(line, '\n', (size_t)(text + size - line))) != NULL;
              line = end + 1) {
-            struct entry entry = {.line_at = map->read_to + (line - text),
-                                  .written_ns = written_ns};
-            if (entry.line_at < map->found_bytes)
-                entry.written_ns = min_i64(written_ns, map->found_ns);
             *end = '\0';
-            if (!map->is_mid_line && parse_line(line, &entry))
-                add_entry(map, &entry);
+            take_line(map, line, map->read_to + (line - text), written_ns);
             map->is_mid_line = false;
             pace_step();
         }
-        if (line == text && size < (ssize_t)sizeof(text))
+        if (line == text && size < (ssize_t)sizeof(text)) {
+            text[size] = '\0';
+            take_line(map, text, map->read_to, written_ns);
             break;
+        }
         map->is_mid_line = line == text;
         map->read_to += line == text ? size : line - text;
     }

@@ -16,8 +16,8 @@ set_target_properties(e2e_uring_echo PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE
 set(e2e_environment WHYLATE=$<TARGET_FILE:whylate> WHYLATE_SHIM=$<TARGET_FILE:e2e_shim>
     WHYLATE_SANITIZE=${WHYLATE_SANITIZE} WHYLATE_SKIPS=${e2e_skips})
 # These plant faults or overload on purpose, so other tests would be both noise and victims.
-set(alone "causes|jitter|probes|sched|selftest|stamps_trace|trace_faults|trace_sleeps")
-set(slow "causes|html|selftest|stamps_trace|trace_faults|trace_servers")
+set(alone "causes|jitter|probes|sched|selftest|stamps_trace|trace_faults|trace_jit|trace_sleeps")
+set(slow "causes|html|selftest|stamps_trace|trace_faults|trace_jit|trace_servers")
 foreach(file ${e2e_files})
   get_filename_component(module ${file} NAME_WE)
   string(REGEX REPLACE "^test_" "e2e_" name ${module})

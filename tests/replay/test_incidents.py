@@ -50,6 +50,8 @@ class Incidents(ReplayCase):
 
     test_redis_keys = test_redis_fork = test_redis_expiry = test_redis_fsync = check
     test_redis_burst = test_redis_pipelined = test_node_loop = test_node_crypto = check
+    test_node_gc = test_node_pool_full = check
+    test_java_spell_hands_back = test_java_monitor_replies = test_java_pool_reads = check
     test_pg_row_lock = test_pg_long_lock = test_pg_no_index = test_pg_memory = check
     test_aiohttp_sleep = test_flask_work = check
     test_go_mutex = test_grpc_sleep = check

@@ -165,6 +165,12 @@ TEST(the_next_step_fits_the_culprit_and_the_run)
     assert_contains(next_step(&blame, &summary), "normal priority");
     blame.culprit.name = "db.service";
     assert_contains(next_step(&blame, &summary), "cpu.max");
+    blame = (struct blame){.cause = CAUSE_APP_WORK, .stack = "JsonParse\n[JavaScript]\nuv_run"};
+    assert_contains(next_step(&blame, &summary), "--perf-basic-prof");
+    blame.stack = "handler (server.js:10)\n[JavaScript]";
+    assert_contains(next_step(&blame, &summary), "profile that code");
+    blame = (struct blame){.cause = CAUSE_APP_SLEEP, .stack = "JVM_Sleep\n[generated code]"};
+    assert_contains(next_step(&blame, &summary), "jcmd PID Compiler.perfmap");
 
     blame = (struct blame){.side = SIDE_LOCAL};
     summary_add_record(&summary, &(struct record){RECORD_FACT, .fact = {"command", "ping"}});

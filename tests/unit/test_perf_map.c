@@ -79,7 +79,8 @@ static void lines_are_read_in_any_spelling_and_bad_ones_are_skipped(void **state
 static void it_grows_and_half_a_line_waits(void **state)
 {
     (void)state;
-    put(path, "w", "1000 10 first\n2000 10 sec");
+    put(path, "w", "1000 10 first\n2000 10 replaced\n2000 10 sec");
+    assert_string_equal(name_at(0x1000), "first");
     assert_string_equal(name_at(0x2000), "");
     put(path, "a", "ond\n");
     assert_string_equal(name_at(0x2000), "second");

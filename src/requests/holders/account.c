@@ -172,7 +172,8 @@ int64_t account_in_program(const struct account *account, uint64_t reader, uint6
         struct span after = {outlasted ? away.start_ns : read_ns, end_ns};
         if (!is_own_call(request, resumed, next, after, is_unsure)) {
             /* Its tasks were wrongly taken to hold it at this call, so nothing earlier is sure. */
-            add(account, HELD_UNPROVEN, next.id, window.start_ns, end_ns);
+            add_queued(account, HELD_UNPROVEN, next.id, (struct span){window.start_ns, end_ns},
+                       next.id == reader ? QUEUE_LOOP : QUEUE_POOL, reader);
             return unheld_ns + end_ns - window.start_ns;
         }
         unheld_ns += add_hand_overs(account, resumed, next, (struct span){read_ns, end_ns});

@@ -12,13 +12,17 @@
 /* Workers are looked for this far before the wait, and as long again as it lasted. */
 #define LOOK_BACK_NS (20 * MILLISECOND)
 #define WAKEUPS_MAX 8192
-/* A stream may go through the pool in many pieces. Short jobs are anybody's, so prove little. */
+/* A stream may go through the pool in many pieces. */
 #define JOBS_MAX 512
-#define SHORT_JOBS_MAX 24
+/* Jobs that take no effort are in every round of a busy loop, so a run of them proves nothing. */
+#define LIGHT_STEPS_MAX 6
 #define SHORT_JOB_NS (200 * MICROSECOND)
-/* From the end of a job's last sleep, or from its result, to where the worker is done with it. */
+/* From a job's last sleep to its result, and from there to the worker's next sleep. */
+#define AFTER_SLEEP_NS MILLISECOND
 #define TAIL_NS (100 * MICROSECOND)
+/* A large job takes one such part of the wait. It counts only if few small ones came after it. */
 #define LARGE_PART 8
+#define SMALL_STEPS_MAX 5
 #define ROUND_CALLS_MAX 256
 
 struct trail {
@@ -36,6 +40,15 @@ struct trail {
         struct span span;
     } steps[JOBS_MAX];
     int64_t full_until_ns; /* if not 0, it waited for a worker until then */
+};
+
+/* From where the loop's poll returned. */
+struct round {
+    struct span span;
+    uint32_t waker_tid; /* 0 unless a thread of its own woke it */
+    bool is_for_timer;
+    int64_t previous_end_ns; /* 0 for none within the wait */
+    int64_t idle_after_ns;   /* so much at the end of the span was a poll again */
 };
 
 struct ended_job {
@@ -117,10 +130,12 @@ static struct ended_job ended_in(const struct trail *trail, uint32_t index, stru
         keep_longer(&found, job_until(worker, loop, since_ns, round.start_ns));
     /* With the loop awake, it wakes nobody. It goes idle, or on to the next after a sleep. */
     struct wakeups wakeups =
-        wakeups_over(worker.thread, (struct span){round.start_ns - TAIL_NS, round.end_ns});
+        wakeups_over(worker.thread, (struct span){round.start_ns - AFTER_SLEEP_NS, round.end_ns});
     for (const struct wakeup *woken; (woken = wakeups_next(&wakeups)) != NULL;) {
         struct span after = {max_i64(woken->time_ns, round.start_ns), round.end_ns};
-        if (woken->time_ns - woken->slept_ns >= SHORT_JOB_NS &&
+        int64_t ran_ns =
+            time_running(worker.thread, (struct span){woken->time_ns, round.start_ns}).ns;
+        if (woken->time_ns - woken->slept_ns >= max_i64(SHORT_JOB_NS, ran_ns * LARGE_PART) &&
             !is_idle_sleep(worker, loop, woken) && time_running(worker.thread, after).ns)
             keep_longer(&found, job_until(worker, loop, since_ns, after.start_ns));
     }
@@ -209,17 +224,17 @@ static bool was_full(const struct trail *trail, uint32_t freed, int64_t until_ns
     return true;
 }
 
-/* Adds what the request waited for in the round. Returns when that began; 0 if nothing. */
-static int64_t step_back(struct trail *trail, struct span round, uint32_t waker_tid)
+/* Adds what the request waited for in the round. Returns its own job there, or NULL. */
+static const struct step *step_back(struct trail *trail, struct round round)
 {
     struct ended_job jobs[WORKERS_MAX];
     const struct ended_job *longest = NULL, *own = NULL;
     size_t count = 0;
     for (uint32_t i = 0; i < trail->worker_count; i++) {
-        jobs[count] = ended_in(trail, i, round, waker_tid);
+        jobs[count] = ended_in(trail, i, round.span, round.waker_tid);
         count += span_length(jobs[count].job.span) > 0;
     }
-    mark_others(trail, jobs, count, round);
+    mark_others(trail, jobs, count, round.span);
     for (const struct ended_job *each = jobs; each < jobs + count; each++) {
         int64_t ns = span_length(each->job.span);
         longest = !longest || ns > span_length(longest->job.span) ? each : longest;
@@ -227,52 +242,89 @@ static int64_t step_back(struct trail *trail, struct span round, uint32_t waker_
     }
     bool is_own_long = own && span_length(own->job.span) * 2 > span_length(longest->job.span);
     if (longest && !is_own_long && was_full(trail, longest->worker, longest->job.span.end_ns))
-        return trail->full_until_ns = longest->job.span.end_ns;
-    if (!own)
-        return 0;
+        trail->full_until_ns = longest->job.span.end_ns;
+    if (!own || trail->full_until_ns)
+        return NULL;
     trail->steps[trail->step_count++] = (struct step){own->worker, own->job.span};
-    if (was_full(trail, own->worker, own->job.span.start_ns))
+    /* Other workers may be idle and not allowed to take it, as with libuv's look-ups of names. */
+    struct span before = {trail->search->wait.start_ns, own->job.span.start_ns};
+    bool came_next = own->job.was_queued && span_length(before) >= SHORT_JOB_NS &&
+                     span_length(own->job.span) * LARGE_PART >= span_length(trail->search->wait) &&
+                     was_busy(trail, &trail->workers[own->worker], before);
+    if (came_next || was_full(trail, own->worker, before.end_ns))
         trail->full_until_ns = own->job.span.start_ns;
-    return own->job.span.start_ns;
+    return &trail->steps[trail->step_count - 1];
+}
+
+/* The loop's round that was under way then, or else its last. */
+static struct round round_at(const struct trail *trail, int64_t time_ns)
+{
+    struct round round = {.span = {trail->search->wait.start_ns, time_ns}};
+    /* A worker goes on to its next job while the loop that it has woken still waits for a CPU. */
+    struct wakeups wakeups = wakeups_over(trail->loop.thread, instant(time_ns));
+    const struct wakeup *woken = wakeups_next(&wakeups);
+    if (woken && woken->is_poll && woken->time_ns > time_ns)
+        round.idle_after_ns = time_ns - woken->slept_ns;
+    if (!woken || !woken->is_poll || woken->time_ns > time_ns)
+        woken = last_poll(&wakeups, trail->loop, round.span);
+    if (woken) {
+        round.span.start_ns = woken->time_ns;
+        round.previous_end_ns = woken->slept_ns;
+        round.is_for_timer = !woken->waker_tid && !woken->is_by_packet && !woken->is_waker_unseen;
+        round.waker_tid = woken->is_by_sibling ? woken->waker_tid : 0;
+    }
+    return round;
+}
+
+/* As opposed to one that only waited for a CPU. */
+static bool took_effort(const struct trail *trail, const struct step *step)
+{
+    const struct thread_record *thread = trail->workers[step->worker].task.thread;
+    return span_length(step->span) >= SHORT_JOB_NS &&
+           (time_running(thread, step->span).ns >= SHORT_JOB_NS ||
+            thread_slept(thread, step->span));
 }
 
 /* Returns whether long jobs, or a full pool, leave little of the wait unexplained. */
 static bool follow_back(struct trail *trail)
 {
-    struct span wait = trail->search->wait;
-    int64_t end_ns = wait.end_ns, unexplained_ns = 0, explained_ns = 0;
-    for (int short_jobs = 0; short_jobs < SHORT_JOBS_MAX && trail->step_count < JOBS_MAX &&
-                             end_ns > wait.start_ns && !trail->full_until_ns;) {
-        struct wakeups wakeups;
-        const struct wakeup *woken =
-            last_poll(&wakeups, trail->loop, (struct span){wait.start_ns, end_ns});
-        /* A worker that goes straight on to its next job does so as the loop is being woken. */
-        struct wakeups next = wakeups_over(trail->loop.thread, instant(end_ns));
-        const struct wakeup *now = wakeups_next(&next);
-        woken = now && now->is_poll && now->time_ns <= end_ns ? now : woken;
-        struct span round = {woken ? woken->time_ns : wait.start_ns, end_ns};
-        int64_t asleep_ns =
-            now && now->is_poll && now->time_ns > end_ns ? end_ns - now->slept_ns : 0;
-        size_t steps = trail->step_count;
-        int64_t began_ns =
-            step_back(trail, round, woken && woken->is_by_sibling ? woken->waker_tid : 0);
-        if (!began_ns || (began_ns >= end_ns && !trail->full_until_ns)) {
-            trail->step_count = steps;
-            end_ns = min_i64(end_ns, round.start_ns + asleep_ns);
-            break;
+    struct span left = trail->search->wait;
+    int64_t allowed_ns = span_length(left) / 4, large_ns = span_length(left) / LARGE_PART;
+    bool has_long_job = false, has_effort = false;
+    for (int light_steps = 0, small_steps = 0;
+         light_steps < LIGHT_STEPS_MAX && trail->step_count < JOBS_MAX && span_length(left);) {
+        struct round round = round_at(trail, left.end_ns);
+        /* The request may have waited for that timer, whatever job happened to end then. */
+        if (round.is_for_timer && !trail->step_count)
+            return false;
+        const struct step *step = step_back(trail, round);
+        if (trail->full_until_ns)
+            return true;
+        allowed_ns -= round.idle_after_ns;
+        light_steps++;
+        small_steps++;
+        if (!step) {
+            /* In a stream of pieces, the loop may have got to a result one round late. */
+            left.end_ns = round.span.start_ns;
+            if (!has_effort || !round.previous_end_ns)
+                break;
+            allowed_ns -= left.end_ns - max_i64(round.previous_end_ns, left.start_ns);
+            left.end_ns = round.previous_end_ns - 1;
+            continue;
         }
-        int64_t job_ns = trail->step_count > steps
-                             ? span_length(span_shared(trail->steps[steps].span, wait))
-                             : 0;
-        short_jobs += job_ns < SHORT_JOB_NS;
-        explained_ns += job_ns < SHORT_JOB_NS ? 0 : job_ns;
-        unexplained_ns += trail->full_until_ns ? 0 : asleep_ns;
-        end_ns = began_ns;
+        int64_t ns = span_length(span_shared(step->span, left));
+        if (ns >= large_ns && small_steps > SMALL_STEPS_MAX)
+            allowed_ns -= ns;
+        else if (ns >= large_ns)
+            small_steps = 0;
+        if (took_effort(trail, step)) {
+            has_effort = true;
+            light_steps = 0;
+        }
+        has_long_job |= ns >= SHORT_JOB_NS;
+        left.end_ns = step->span.start_ns;
     }
-    if (trail->full_until_ns)
-        return true;
-    return explained_ns &&
-           (unexplained_ns + max_i64(end_ns - wait.start_ns, 0)) * 4 <= span_length(wait);
+    return has_long_job && span_length(left) <= allowed_ns;
 }
 
 /* Whom the job was for, if the loop answered that as soon as it ended. */

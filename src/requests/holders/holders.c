@@ -42,6 +42,7 @@ void holders_add_call(struct holders *holders, uint32_t tid, uint32_t pid, uint1
     const struct socket_call *previous = timeline_last(calls);
     int64_t now = max_i64(call.span.start_ns, previous ? previous->span.start_ns : 0);
     call.span = (struct span){now, now + 1};
+    call.made_as = call.kind;
     if (call.kind == CALL_REPLY)
         sample_service_time(thread, &call);
     int64_t waited_ns = call.kind == CALL_READ || call.is_handed ? now - ready_time(&call) : 0;

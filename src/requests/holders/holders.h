@@ -63,8 +63,9 @@ struct socket_call {
     uint32_t age_us;       /* a read: since the data was ready; a reply: since the request's read */
     uint16_t ordered_port; /* the client's, where it serves a protocol whose replies keep order */
     uint8_t kind;          /* enum call_kind */
-    bool is_served;        /* it reads or answers a request, rather than calls a service */
-    bool is_handed;        /* a reply to a request that another thread read */
+    uint8_t made_as; /* the same; `kind` becomes a reply if another task answers the request */
+    bool is_served;  /* it reads or answers a request, rather than calls a service */
+    bool is_handed;  /* a reply to a request that another thread read */
 };
 
 static inline int64_t ready_time(const struct socket_call *read)

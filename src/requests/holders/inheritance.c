@@ -101,14 +101,13 @@ static void add_span(struct inheritance *inheritance, struct task task, const st
 void inheritance_add(struct inheritance *inheritance, struct task task, const struct stint *stint,
                      struct span part, double share)
 {
-    task = task_of(inheritance->holders, task.id); /* with its own calls, not a pool's stand-ins */
     uint64_t at = timeline_seek(task.calls, part.start_ns);
     const struct socket_call *call;
     for (at -= at > task.calls->first;
          (call = call_at(task, at)) != NULL && call->span.start_ns < part.end_ns; at++) {
         const struct socket_call *next = call_at(task, at + 1);
-        if (call->kind != CALL_SEND || !call->address ||
-            (next && (next->kind != CALL_READ || next->address != call->address)))
+        if (call->made_as != CALL_SEND || !call->address ||
+            (next && (next->made_as != CALL_READ || next->address != call->address)))
             continue;
         struct span away = span_shared(
             part, (struct span){call->span.start_ns, next ? ready_time(next) : part.end_ns});

@@ -18,7 +18,9 @@ new PerformanceObserver((list) => {
 
 const cache = [];
 let cached = 0;
-const rows = JSON.stringify([...Array(300).keys()].map((id) => ({ id, tags: [id] })));
+const rows = JSON.stringify(
+  [...Array(300).keys()].map((id) => ({ id, tags: [id] })),
+);
 function fillCache() {
   cache[cached++ % 2000] = JSON.parse(rows);
 }

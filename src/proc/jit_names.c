@@ -130,7 +130,9 @@ size_t jit_frames_tidy(struct stack_frame *frames, size_t count)
             frames[kept++] = frames[i];
     while (own < kept && frames[own].owner != CODE_OF_PROGRAM && frames[own].owner != CODE_UNNAMED)
         own++;
-    for (size_t i = 0; i < own && own < kept && frames[own].owner == CODE_OF_PROGRAM; i++)
-        frames[i].in_libc = true;
+    for (size_t i = 0; i < kept && own < kept && frames[own].owner == CODE_OF_PROGRAM; i++) {
+        frames[i].in_libc = i < own;
+        frames[i].in_library = i > own && frames[i].owner != CODE_OF_PROGRAM;
+    }
     return kept;
 }

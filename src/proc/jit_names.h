@@ -17,6 +17,6 @@ struct jit_name v8_builtin_name(const char *text);
 void frame_set_name(struct stack_frame *frame, struct jit_name name);
 /*
  * Drops glue, joins unnamed frames, and marks what the program's innermost function called as libc
- * is marked, so that a culprit begins with that function. Returns how many are left.
+ * is marked, so that a culprit keeps to its own functions. Returns how many are left.
  */
 size_t jit_frames_tidy(struct stack_frame *frames, size_t count);

@@ -1,6 +1,6 @@
 /*
- * The names that a JIT compiler gives its code in /tmp/perf-PID.map, a line each: "START SIZE name",
- * in hex. Later lines replace those that they overlap. The process controls the file.
+ * The names that a JIT compiler gives its code in /tmp/perf-PID.map, a line each: "START SIZE
+ * name", in hex. Later lines replace those that they overlap. The process controls the file.
  */
 #pragma once
 

@@ -1,7 +1,7 @@
 #include "runtimes/go.h"
+#include "runtimes/hotspot.h"
 #include "runtimes/python.h"
-
-extern const struct runtime hotspot_runtime, v8_runtime;
+#include "runtimes/v8.h"
 
 const struct runtime *const all_runtimes[] = {
     &go_runtime, &python_runtime, &hotspot_runtime, &v8_runtime, NULL,

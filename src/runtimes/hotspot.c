@@ -3,6 +3,8 @@
  * date, and cover interpreted and inlined methods. Compiled code keeps no frame pointer, but each
  * method's frame has a known size.
  */
+#include "runtimes/hotspot.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -11,7 +13,6 @@
 #include "model/frames.h"
 #include "runtimes/hotspot_code.h"
 #include "runtimes/mapped_file.h"
-#include "runtimes/runtime.h"
 
 #define CODE_BYTES_MIN (2 * MIB)
 #define WORD ((uint64_t)8)

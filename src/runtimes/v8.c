@@ -1,11 +1,12 @@
-/* V8, as in Node. A perf map names its functions; here its own part of a stack is tidied. */
+/* A perf map names the functions; here V8's own part of a stack is tidied. */
+#include "runtimes/v8.h"
+
 #include <stdio.h>
 
 #include "base/names.h"
 #include "model/frames.h"
 #include "proc/jit_names.h"
 #include "runtimes/mapped_file.h"
-#include "runtimes/runtime.h"
 
 #define CODE_BYTES_MIN (4 * MIB)
 

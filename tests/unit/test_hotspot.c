@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "runtimes/hotspot_code.h"
+#include "runtimes/pauses.h"
 
 /* An address is an index into `bytes`. Every member is a word, at 8 times its number. */
 #define OBJECT_BYTES (8 * JVM_MEMBERS)
@@ -148,12 +149,25 @@ static void tables_without_an_end_are_an_unknown_version(void **state)
     assert_false(hotspot_layout_read(&found, &memory, (struct hotspot_exports){export_of, NULL}));
 }
 
+static void a_safepoint_is_a_collection_by_its_operation(void **state)
+{
+    (void)state;
+    const char *operation = hotspot_operation_of("_ZTV16VM_G1CollectFull");
+    assert_string_equal(hotspot_label(operation, 0, SECOND).text, "Java (HotSpot): G1CollectFull");
+    assert_int_equal(hotspot_label("ZMarkEnd", 0, SECOND).reason, REASON_STOP);
+    assert_int_equal(hotspot_label("", 0, SECOND).reason, REASON_STOP);
+    assert_int_equal(hotspot_label("GC_HeapInspection", 0, SECOND).reason, REASON_SAFEPOINT);
+    assert_int_equal(hotspot_label(NULL, 0, SECOND).reason, REASON_SAFEPOINT);
+    assert_contains(hotspot_label(operation, SECOND, SECOND).text, "time to safepoint");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_inlined_method_is_named_only_where_that_is_sure),
         cmocka_unit_test(memory_that_lies_ends_every_walk),
         cmocka_unit_test(tables_without_an_end_are_an_unknown_version),
+        cmocka_unit_test(a_safepoint_is_a_collection_by_its_operation),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -231,6 +231,19 @@ static void the_tiers_of_a_function_have_one_name(void **state)
     }
 }
 
+static void the_programs_own_functions_stand_out(void **state)
+{
+    (void)state;
+    struct stack_frame frames[] = {
+        {"memcpy", .owner = CODE_NATIVE},    {"CEntry", .owner = CODE_OF_GLUE},
+        {"parse", .owner = CODE_OF_LIBRARY}, {"handler", .owner = CODE_OF_PROGRAM},
+        {"?", .owner = CODE_UNNAMED},        {"?", .owner = CODE_UNNAMED}};
+    assert_int_equal(jit_frames_tidy(frames, ARRAY_SIZE(frames)), 4);
+    assert_true(frames[0].in_libc && frames[1].in_libc && frames[3].in_library);
+    assert_string_equal(frames[2].name, "handler");
+    assert_false(frames[2].in_libc || frames[2].in_library);
+}
+
 #define WITH_MAP(test) cmocka_unit_test_setup_teardown(test, begin, end)
 
 int main(void)
@@ -246,6 +259,7 @@ int main(void)
         WITH_MAP(another_users_is_not_read),
         WITH_MAP(a_containers_is_found_and_outlives_it),
         cmocka_unit_test(the_tiers_of_a_function_have_one_name),
+        cmocka_unit_test(the_programs_own_functions_stand_out),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -80,8 +80,8 @@ def locked(style: str, path: str, stage: Stage) -> None:
                 reply = admin.ask(f"{path}/hold")
                 plant.update(times_in(reply))
                 if style != "hands_back":  # where every message has the selector's thread
-                    plant.update(holder=thread_named(pid, reply.split()[-4]), holder_did="app_sleep",
-                                 held_by=admin.address)
+                    plant.update(holder=thread_named(pid, reply.split()[-4]),
+                                 holder_did="app_sleep", held_by=admin.address)
 
 
 def stopped(path: str, stage: Stage) -> None:

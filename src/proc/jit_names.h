@@ -1,7 +1,7 @@
 /* Makes the names that JIT compilers write short, and the same for every tier of a function. */
 #pragma once
 
-#include "proc/symbols.h"
+#include "proc/stack_frame.h"
 
 struct jit_name {
     char text[FRAME_NAME_MAX];

@@ -1,9 +1,7 @@
 /* Names another process's stacks and addresses, without stopping it. Not thread-safe. */
 #pragma once
 
-#include "base/util.h"
-
-#define FRAME_NAME_MAX 80
+#include "proc/stack_frame.h"
 
 struct stack_sample {
     uint32_t pid;
@@ -16,25 +14,6 @@ struct stack_sample {
     size_t below;        /* so many bytes of a copy lie below sp */
     size_t upper;        /* so many at its end are from the frame pointer on */
     int64_t time_ns;     /* generated code comes and goes */
-};
-
-/* All but the first are for generated code. */
-enum code_owner {
-    CODE_NATIVE,
-    CODE_UNNAMED,
-    CODE_OF_PROGRAM,
-    CODE_OF_LIBRARY, /* or of the runtime */
-    CODE_OF_GLUE,    /* a trampoline or an adapter, which says nothing */
-};
-
-struct stack_frame {
-    char name[FRAME_NAME_MAX]; /* a function, "file+0x1f30" or "[generated code]" */
-    bool in_libc;
-    bool in_library;  /* its runtime knows that it is not the program's own */
-    uint64_t address; /* in its code */
-    uint64_t sp;      /* its own data lies from here up to its caller's; only from a copy */
-    uint64_t frame_pointer;
-    enum code_owner owner;
 };
 
 struct process_maps;

@@ -180,7 +180,7 @@ static void run_container(int tells, int waits)
 static void a_containers_is_found_and_outlives_it(void **state)
 {
     (void)state;
-    int up[2], down[2];
+    int up[2] = {-1, -1}, down[2] = {-1, -1};
     char pid[16] = "";
     assert_true(pipe(up) == 0 && pipe(down) == 0);
     pid_t child = fork();

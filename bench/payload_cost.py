@@ -26,10 +26,10 @@ def payload_cost(bench: Bench) -> Iterator[Row]:
     with own_network():
         yield cost_row(bench, "the loop's median", lambda: time_loop(*loop_command()).p50_ns)
     with running(servers.redis) as server:
-        yield cost_row(
-            bench, "Redis's time for each request",
-            lambda: 1 / server.load(50_000, "-c", str(CONNECTIONS), prefix=on_cpu(0)).per_second,
-            "--pid", server.pid)
+        def seconds_each() -> float:
+            load = server.load(50_000, "-c", str(CONNECTIONS), prefix=on_cpu(0))
+            return 1 / float(load.per_second)
+        yield cost_row(bench, "Redis's time for each request", seconds_each, "--pid", server.pid)
 
 
 BENCHMARKS = [payload_cost]

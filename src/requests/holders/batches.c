@@ -83,7 +83,7 @@ static const struct socket_call *find_suspect(const struct holders *holders, str
     for (uint64_t at = from; at <= to; at++)
         if (line_up_add(&line_up, id_of(call_at(task, at))))
             suspect = call_at(task, at);
-    return line_up_is_decided(&line_up) && suspect->operation ? suspect : NULL;
+    return suspect && suspect->operation && line_up_is_decided(&line_up) ? suspect : NULL;
 }
 
 static void infer(struct stint *stint, const struct socket_call *owner)

@@ -19,6 +19,7 @@ struct connection_facts {
     bool is_udp;         /* so each chunk is a whole datagram */
     bool takes_turns;    /* its protocol is known to */
     struct names *names; /* for operations */
+    int64_t watched_ns;  /* since when its bytes would have been seen */
 };
 
 /* Whether data set out before its sender could have had all that the other party had sent. */

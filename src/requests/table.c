@@ -351,7 +351,7 @@ size_t request_table_open_count(const struct request_table *table)
 
 void request_table_hold(struct request_table *table, int64_t until_ns)
 {
-    table->held_until_ns = table->is_multiplexed ? 0 : until_ns;
+    table->held_until_ns = until_ns;
 }
 
 void request_table_release(struct request_table *table)
@@ -367,8 +367,8 @@ void request_table_release(struct request_table *table)
 
 static size_t hide_pair(struct request *request)
 {
-    bool was_shown = request->is_paired && !request->is_hidden;
-    request->is_hidden |= request->is_paired;
+    bool was_shown = request->link == LINK_EXACT && !request->is_hidden;
+    request->is_hidden |= was_shown;
     return was_shown;
 }
 

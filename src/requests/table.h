@@ -71,7 +71,7 @@ size_t request_table_open_count(const struct request_table *table);
 /* Holds the requests that finish from now on. */
 void request_table_hold(struct request_table *table, int64_t until_ns);
 void request_table_release(struct request_table *table);
-/* The pairs that are held or closed were false, and give no message. Returns how many. */
+/* The exact pairs that are held or closed were false, and give no message. Returns how many. */
 size_t request_table_take_back(struct request_table *table);
 /* Its turns are false. Withdraws those that are held, and all that finish later. */
 void request_table_set_multiplexed(struct request_table *table);

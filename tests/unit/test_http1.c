@@ -156,6 +156,27 @@ TEST(a_reply_whose_end_is_unseen_or_unclear_is_a_turn_with_its_name)
     assert_requests(unclear, 0, "http1 GET /users/* [guessed]\n" GOT "lost 1\n");
 }
 
+TEST(a_pipeline_that_stays_full_is_paired_only_if_it_was_seen_to_start)
+{
+    for (int was_idle = 0; was_idle < 2; was_idle++) {
+        struct wire wire;
+        wire_open(&wire, WIRE_IS_OLD);
+        if (!was_idle)
+            wire_send(&wire, SERVER, OK, strlen(OK), strlen(OK));
+        wire_send(&wire, CLIENT, GET, strlen(GET), strlen(GET));
+        for (int i = 0; i < 2100; i++) {
+            wire_send(&wire, CLIENT, GET, strlen(GET), strlen(GET));
+            wire_send(&wire, SERVER, OK, strlen(OK), strlen(OK));
+        }
+        char *lines = wire_close(&wire);
+        size_t pairs = 0;
+        for (const char *at = lines; (at = strstr(at, GOT)) != NULL; at++)
+            pairs++;
+        assert_int_equal(pairs, was_idle ? 2100 : 0);
+        free(lines);
+    }
+}
+
 TEST(a_header_may_be_longer_than_a_parser_is_shown)
 {
     struct buffer head = {0};
@@ -187,6 +208,7 @@ int main(void)
         cmocka_unit_test(only_a_valid_traceparent_is_kept),
         cmocka_unit_test(a_cut_request_is_still_exact_unless_its_client_pipelines),
         cmocka_unit_test(a_reply_whose_end_is_unseen_or_unclear_is_a_turn_with_its_name),
+        cmocka_unit_test(a_pipeline_that_stays_full_is_paired_only_if_it_was_seen_to_start),
         cmocka_unit_test(a_header_may_be_longer_than_a_parser_is_shown),
         cmocka_unit_test(other_line_protocols_are_not_taken_for_it),
     };

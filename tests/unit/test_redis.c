@@ -130,8 +130,9 @@ TEST(a_pipeline_whose_boundaries_were_not_seen_is_one_turn)
         ASKS(KEYS),
         ANSWERS("*0\r\n"),
     };
+    /* The first two replies after the loss may have been to requests that it hid. */
     assert_requests(steps, WIRE_SHOWS_BYTES,
-                    "redis ? [turn] 564/27\nredis GET -> OK 25/11\nredis GET -> OK 25/15\n"
+                    "redis ? [turn] 564/27\n"
                     "redis GET [turn] 25/11\nredis KEYS -> OK 21/4\nlost 2\n");
 }
 

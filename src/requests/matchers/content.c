@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "requests/matchers/framed.h"
+#include "requests/matchers/pairing.h"
 #include "requests/matchers/turns.h"
 #include "requests/table.h"
 
@@ -125,7 +126,9 @@ static void start_framing(struct content *content, const struct chunk *chunk)
     content->turns = NULL;
     content->is_framed = true;
     framed_start(content->framed, &content->reader, chunk->from, begun,
-                 content->is_first[chunk->from == CLIENT ? SERVER : CLIENT]);
+                 content->is_first[chunk->from == CLIENT ? SERVER : CLIENT],
+                 !content->has_sent &&
+                     chunk->first_ns - content->facts->watched_ns > PIPELINE_IDLE_NS);
 }
 
 static void start_turns(struct content *content, bool is_under_way)

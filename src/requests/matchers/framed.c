@@ -85,7 +85,7 @@ enum parsed framed_resume(struct framed *framed, const struct frame_input *input
 }
 
 void framed_start(struct framed *framed, struct frame_reader *reader, enum party from,
-                  struct request *begun, bool other_is_first)
+                  struct request *begun, bool other_is_first, bool was_idle)
 {
     bool is_new = reader->is_first, by_id = framed->pairing.parser->answers_by_id;
     for (struct direction *each = framed->directions; each < framed->directions + 2; each++) {
@@ -99,6 +99,7 @@ void framed_start(struct framed *framed, struct frame_reader *reader, enum party
                            .borrower = framed->pairing.unproven, .lent = reader->kept.size};
     *reader = (struct frame_reader){0};
     framed->pairing.needs_trial = !is_new && !by_id;
+    framed->pairing.may_be_full = !was_idle;
     if (is_new)
         request_table_release(framed->pairing.table);
 }

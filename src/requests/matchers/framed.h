@@ -29,9 +29,10 @@ enum parsed framed_resume(struct framed *framed, const struct frame_input *input
 /*
  * Begins at the frame that `reader` is at, and takes the reader over. What that has kept is in
  * `begun`, the only open request, or in none. `other_is_first`: the other party has sent nothing.
+ * `was_idle`: no earlier request can be awaiting its reply.
  */
 void framed_start(struct framed *framed, struct frame_reader *reader, enum party from,
-                  struct request *begun, bool other_is_first);
+                  struct request *begun, bool other_is_first, bool was_idle);
 
 /* Gives out the whole chunk, unless the protocol is left: then up to framed_position(). */
 enum framing framed_add(struct framed *framed, const struct chunk *chunk);

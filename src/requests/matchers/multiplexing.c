@@ -15,7 +15,7 @@
 static void doubt(struct multiplexing *signs, int64_t now_ns)
 {
     signs->turns_since_doubt = 0;
-    if (signs->may_hold)
+    if (signs->may_hold && !request_table_is_multiplexed(signs->table))
         request_table_hold(signs->table, now_ns + DOUBT_NS);
 }
 

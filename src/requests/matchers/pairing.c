@@ -5,9 +5,11 @@
 /*
  * On an old connection, replies may be to requests that we never saw. One reply too many shows
  * that, so the first pairs are held until either of these has passed without one.
+ * A pipeline that stays full never shows it, so there the trial fails unless it has run empty.
  */
 #define TRIAL_NS SECOND
 #define TRIAL_REPLIES 1024
+#define TIMES_EMPTY 4
 
 static struct request *next_open(const struct pairing *pairing, const struct request *after)
 {
@@ -18,14 +20,50 @@ static void begin_trial(struct pairing *pairing)
 {
     pairing->needs_trial = false;
     pairing->trial_replies = TRIAL_REPLIES;
+    pairing->trial_began_ns = pairing->chunk->now_ns;
+    pairing->answered_ns = 0;
+    pairing->times_empty = 0;
     request_table_hold(pairing->table, pairing->chunk->now_ns + TRIAL_NS);
 }
 
 static void fail_trial(struct pairing *pairing)
 {
     if (request_table_take_back(pairing->table))
-        pairing_count_loss(pairing, "replies came to requests that had not been seen");
+        pairing_count_loss(pairing, "replies may have been to requests that were not seen");
+    pairing->may_be_full = true;
     begin_trial(pairing);
+}
+
+static bool seems_full(const struct pairing *pairing)
+{
+    return pairing->may_be_full && request_table_oldest(pairing->table);
+}
+
+/* Before a client's chunk. With unseen requests ahead, none of ours may be open by mere chance. */
+static void look_for_empty(struct pairing *pairing)
+{
+    if (!request_table_oldest(pairing->table) && pairing->answered_ns &&
+        (!pairing->has_queued || ++pairing->times_empty >= TIMES_EMPTY ||
+         pairing->chunk->now_ns - pairing->answered_ns > PIPELINE_IDLE_NS))
+        pairing->may_be_full = false;
+}
+
+/* For when the trial cannot go on. */
+static void drop_if_full(struct pairing *pairing)
+{
+    if (pairing->trial_replies && pairing->answered_ns && seems_full(pairing))
+        request_table_take_back(pairing->table);
+}
+
+static void count_trial_reply(struct pairing *pairing)
+{
+    pairing->answered_ns = pairing->chunk->now_ns;
+    if (--pairing->trial_replies)
+        return;
+    if (seems_full(pairing))
+        fail_trial(pairing);
+    else
+        request_table_release(pairing->table);
 }
 
 void pairing_begin_chunk(struct pairing *pairing, const struct chunk *chunk)
@@ -35,6 +73,12 @@ void pairing_begin_chunk(struct pairing *pairing, const struct chunk *chunk)
         pairing->overlaps = false;
         begin_trial(pairing);
     }
+    if (pairing->trial_replies && pairing->may_be_full && chunk->from == CLIENT)
+        look_for_empty(pairing);
+    /* Early, since the hold also ends by itself. */
+    if (pairing->trial_replies && seems_full(pairing) &&
+        chunk->now_ns - pairing->trial_began_ns >= TRIAL_NS / 2)
+        fail_trial(pairing);
     if (pairing->trial_replies && !request_table_review(pairing->table, chunk->now_ns))
         pairing->trial_replies = 0;
     pairing->overlaps =
@@ -150,6 +194,7 @@ static struct request *begin_request(struct pairing *pairing, const struct frame
     struct request *request = if_open(pairing->unproven);
     if (!request && !(request = open_request(pairing)))
         return NULL;
+    pairing->has_queued |= request != request_table_oldest(pairing->table);
     request_set_link(request, LINK_EXACT);
     request->id = frame->id;
     request->is_in_order = !by_id;
@@ -230,8 +275,8 @@ void pairing_end_frame(struct pairing *pairing, struct request *owner, unsigned 
             pairing_close(pairing, owner);
         if (!is_reply && owner == request_of(pairing->asking))
             pairing->asking = (struct request_ref){0};
-        if (is_reply && pairing->trial_replies && --pairing->trial_replies == 0)
-            request_table_release(pairing->table);
+        if (is_reply && pairing->trial_replies)
+            count_trial_reply(pairing);
     }
     if (!(flags & FRAME_LEAVES))
         return;
@@ -286,6 +331,7 @@ struct request *pairing_make_turn(struct pairing *pairing, uint64_t size)
 {
     bool is_request = pairing->chunk->from == CLIENT;
     pairing_flush(pairing);
+    drop_if_full(pairing);
     struct request *turn = join_open(pairing);
     if (is_request && turn && turn != request_of(pairing->asking))
         turn->operation.name = NULL; /* what was not seen is another request */
@@ -322,6 +368,7 @@ void pairing_end(struct pairing *pairing, const struct ending *ending,
                  const struct request *endless)
 {
     bool missed_bytes = ending->outcome == OUTCOME_OK;
+    drop_if_full(pairing);
     for (struct request *open = NULL; (open = next_open(pairing, open)) != NULL;) {
         if (!open->is_paired || (open == endless && !missed_bytes))
             continue;
@@ -336,4 +383,5 @@ void pairing_end(struct pairing *pairing, const struct ending *ending,
     }
     /* Replies to those may yet come. */
     pairing->needs_trial = !pairing->parser->answers_by_id;
+    pairing->may_be_full = missed_bytes;
 }

@@ -4,6 +4,9 @@
 #include "protocols/naming.h"
 #include "requests/table.h"
 
+/* A client that keeps its pipeline full sends sooner than this after the reply that made room. */
+#define PIPELINE_IDLE_NS MILLISECOND
+
 struct pairing {
     const struct parser *parser;
     struct request_table *table;
@@ -14,9 +17,13 @@ struct pairing {
     struct request_ref asking;   /* in order: the request that the client has not finished */
     struct request_ref unproven; /* opened for bytes that may turn out to begin no request */
     uint64_t highest_id;
-    uint32_t trial_replies; /* still to come */
+    uint32_t trial_replies;              /* still to come */
+    int64_t trial_began_ns, answered_ns; /* the second is its latest reply's */
+    uint8_t times_empty;
+    bool has_queued; /* a request has begun while another was open */
     bool needs_trial;
-    bool overlaps; /* since the trial began, data of the two parties has crossed */
+    bool may_be_full; /* the pipeline has not been seen to run empty since bytes were missed */
+    bool overlaps;    /* since the trial began, data of the two parties has crossed */
     bool has_warned;
 
     struct request *run_owner; /* of the chunk's latest bytes, which the table has not been given */

@@ -181,7 +181,8 @@ static struct request_table *table_of(struct connection *connection)
                                      connection->setup.is_new,
                                      is_udp,
                                      settings->replies_are_prompt,
-                                     context->names};
+                                     context->names,
+                                     .watched_ns = context->started_ns};
     return connection->table = request_table_new(context->pool, &facts, connection);
 }
 

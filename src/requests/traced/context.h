@@ -15,7 +15,8 @@ struct traffic_context {
     struct consumer *consumer; /* NULL without --feed */
     struct trace_tables *tables;
     const char *readable_hook; /* its name, for the raw view */
-    int64_t clock_offset_ns;   /* from the kernel's clock to this process's */
+    int64_t started_ns;
+    int64_t clock_offset_ns; /* from the kernel's clock to this process's */
     bool follows_all_processes;
     bool has_nics; /* with hardware stamps */
 

@@ -50,6 +50,7 @@ struct tcp_capture {
     struct request_pool *pool;
     struct hash_table connections;
     TAILQ_HEAD(, connection) by_age; /* the one that has been quiet longest is first */
+    int64_t first_ns;
     uint64_t retransmits, copies, unseen, without_roles, crowded_out;
     bool any_called, any_served, any_unpaired;
 };
@@ -413,7 +414,10 @@ static void make_table(struct tcp_capture *capture, struct connection *connectio
     struct connection_facts facts = {
         job->sink,
         names_keep(job->context->names, endpoint_name(&connection->server->endpoint).text),
-        job->settings->link_mode, .is_new = connection->is_new, .names = job->context->names};
+        job->settings->link_mode,
+        .is_new = connection->is_new,
+        .names = job->context->names,
+        .watched_ns = capture->first_ns};
     connection->table = request_table_new(capture->pool, &facts, connection);
 }
 
@@ -554,6 +558,8 @@ int tcp_capture_add(struct tcp_capture *capture, const struct segment *segment, 
                     struct error *err)
 {
     struct connection *connection = find_connection(capture, segment, time_ns);
+    if (!capture->first_ns)
+        capture->first_ns = time_ns;
     if (!connection && !(segment->flags & TH_RST) &&
         (segment->bytes || (segment->flags & TH_SYN))) {
         if (!(connection = open_connection(capture, segment)))

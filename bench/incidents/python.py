@@ -37,17 +37,17 @@ def without_markers(stage: Stage) -> Path:
     return copy
 
 
-def start_server(stage: Stage, kind: str, python: str = PYTHON) -> tuple[int, int]:
+def start_server(stage: Stage, kind: str) -> tuple[int, int]:
     if kind == "unmarked":
         return start(stage, str(without_markers(stage)), "-B", SERVER, "threads")
     if kind != "flask":
         need_modules(kind if kind == "aiohttp" else "asyncio")
-        return start(stage, python, "-B", SERVER, kind)
+        return start(stage, PYTHON, "-B", SERVER, kind)
     need_modules("flask", "gunicorn")
     with socket.create_server((LOOPBACK, 0)) as listener:
         port = listener.getsockname()[1]
     process = stage.enter_context(started(
-        python, "-B", "-m", "gunicorn", "--bind", f"{LOOPBACK}:{port}", "--threads", 8,
+        PYTHON, "-B", "-m", "gunicorn", "--bind", f"{LOOPBACK}:{port}", "--threads", 8,
         "--keep-alive", 60, "--chdir", HERE, "python_server:flask_application()"))
     assert process.stderr
     while "Booting worker" not in (process.stderr.readline() or "Booting worker"):

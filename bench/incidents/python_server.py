@@ -4,6 +4,7 @@ gunicorn runs it as 'python_server:flask_application()'. A reply says when its h
 """
 
 import asyncio
+import ctypes
 import gc
 import importlib
 import random
@@ -46,6 +47,14 @@ def tidy_up() -> None:
     gc.collect()
 
 
+def disguise() -> None:
+    """Makes the interpreter's version an unknown one, or known again."""
+    version = ctypes.c_ulong.in_dll(ctypes.pythonapi, "Py_Version")
+    with open("/proc/self/mem", "r+b", buffering=0) as memory:
+        memory.seek(ctypes.addressof(version))
+        memory.write(bytes(ctypes.c_ulong(version.value ^ 1 << 23)))
+
+
 def in_background(work: Callable[[], object]) -> None:
     thread = threading.Thread(target=work)
     thread.start()
@@ -56,7 +65,7 @@ HANDLERS: dict[str, Callable[[], object]] = {
     "/": lambda: None, "/settings": load_settings, "/primes": count_primes,
     "/thumbnail": make_thumbnail, "/rank": rank_scores, "/grow": grow_heap, "/tidy": tidy_up,
     "/rank-later": lambda: in_background(rank_scores), "/pause": lambda: time.sleep(0.0001),
-    "/tidy-later": lambda: in_background(tidy_up)}
+    "/tidy-later": lambda: in_background(tidy_up), "/disguise": disguise}
 
 
 def stamped(start_ns: int) -> bytes:

@@ -33,8 +33,8 @@ def ratios(bench: Bench, kind: str, path: str) -> Iterator[float]:
             os.sched_setaffinity(0, allowed)
             with stage.tracer(",".join(map(str, pids))):
                 os.sched_setaffinity(0, {min(allowed)})
-                rounds = [[median(time_of(each, path) for _ in range(10)) for each in (seen, unseen)]
-                          for _ in range(100)]
+                rounds = [[median(time_of(each, path) for _ in range(10))
+                           for each in (seen, unseen)] for _ in range(100)]
             unseen.ask("/disguise")
             return median(own / other for own, other in rounds)
         for _ in range(bench.scale(9, 3)):

@@ -99,6 +99,7 @@ void charge_unborn(struct charges *charges, const struct thread_record *thread,
     struct slice slice = slice_of(
         charges, (struct span){window.start_ns, min_i64(window.end_ns, first->span.start_ns)});
     slice.thread = thread;
-    if (python_process(&slice))
-        add_gil_hog(&slice, python_process(&slice), first, mode, describe);
+    const struct thread_record *process = python_process(&slice);
+    if (process)
+        add_gil_hog(&slice, process, first, mode, describe);
 }

@@ -2,7 +2,13 @@
 #pragma once
 
 #include "kernel/python_abi.h"
-#include "runtimes/python.h"
+#include "proc/process_memory.h"
+
+/* What was found in the file that holds the interpreter: addresses in the process. */
+struct python_exports {
+    uint64_t version, runtime, code_type; /* Py_Version, _PyRuntime and PyCode_Type */
+    uint64_t code_start, code_end;        /* the interpreter's own machine code */
+};
 
 struct python_layout {
     struct python_offsets at; /* but for its addresses */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/hash_table.h"
+#include "proc/symbols.h"
 #include "runtimes/python_layout.h"
 
 /* NULL if the object is no longer the one that was sampled. It is valid until the next call. */

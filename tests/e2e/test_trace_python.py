@@ -16,6 +16,10 @@ def own(*functions):
     return [f"{function} (python_worker.py)" for function in functions]
 
 
+def time_of(found, cause):
+    return sum(piece["ns"] for evidence in found for piece in evidence if piece["cause"] == cause)
+
+
 class Python(TraceCase):
     def traced(self, requests, *arguments):
         """The evidence of each request, which is named only once the process has gone."""
@@ -62,5 +66,7 @@ class Python(TraceCase):
                    if piece["culprit"] and piece["culprit"].startswith("the GIL")]
         self.assertIn(own("keep_the_gil"),
                       [holder["stack"][:1] for holder in holders if holder and holder["stack"]])
-        pauses = [any(piece["cause"] == "gc_pause" for piece in evidence) for evidence in found]
-        self.assertEqual((any(pauses[:4]), any(pauses[4:])), (False, True))
+        self.assertEqual(time_of(found[:4], "gc_pause"), 0)
+        # A collector that mostly waits for a CPU is 'preempted' instead.
+        self.assertLess(time_of(found[4:], "app_work"),
+                        max(time_of(found[4:], "gc_pause"), time_of(found[4:], "preempted") / 3))

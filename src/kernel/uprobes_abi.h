@@ -5,7 +5,7 @@
 
 /* Each thing being timed has two programs of its own, as old kernels cannot say which probe fired.
  */
-#define UPROBE_SLOTS 14
+#define UPROBE_SLOTS 15
 /* Its probe is at the start of a C++ method, and tells the class of the object. */
 #define UPROBE_CLASS_SLOT 10
 

@@ -13,7 +13,7 @@ static const struct pause_probe probes[PAUSE_KINDS] = {
     [PAUSE_CPYTHON] =
         {"CPython",
          "Py_Initialize",
-         {{"python", "gc__start", "gc__done"}},
+         {{"python", "gc__start", "gc__done", false}},
          "was built without USDT markers, so its garbage collections are found by "
          "sampling, and those under some 10 ms may count as 'app_work' or 'app_sleep'.",
          REASON_STOP,
@@ -21,8 +21,8 @@ static const struct pause_probe probes[PAUSE_KINDS] = {
     /* The threads are restarted after its end. */
     [PAUSE_HOTSPOT] = {HOTSPOT,
                        "JVM_GC",
-                       {{NULL, "SafepointSynchronize::begin", "SafepointSynchronize::end"},
-                        {"hotspot", "safepoint__begin", "safepoint__end"}},
+                       {{NULL, "SafepointSynchronize::begin", "SafepointSynchronize::end", false},
+                        {"hotspot", "safepoint__begin", "safepoint__end", false}},
                        "has neither symbols nor USDT markers, so its safepoints and garbage "
                        "collections count as 'app_sleep'; use a build that is not stripped.",
                        REASON_SAFEPOINT,
@@ -30,20 +30,25 @@ static const struct pause_probe probes[PAUSE_KINDS] = {
                        .margin_ns = 500 * MICROSECOND},
     [PAUSE_HOTSPOT_OPERATION] = {HOTSPOT,
                                  "JVM_GC",
-                                 {{NULL, HOTSPOT_EVALUATE, NULL}, {"hotspot", "gc__begin", NULL}}},
+                                 {{NULL, HOTSPOT_EVALUATE, NULL, false},
+                                  {"hotspot", "gc__begin", NULL, false}}},
     /* Each thread that runs JavaScript has a heap of its own, so no other stops. */
     [PAUSE_V8] = {"V8",
                   "_ZN2v87Isolate",
-                  {{NULL, V8_GC "StartObservablePause", V8_GC "StopObservablePause"},
-                   {NULL, V8_GC "Start", V8_GC "Stop"}},
+                  {{NULL, V8_GC "StartObservablePause", V8_GC "StopObservablePause", false},
+                   {NULL, V8_GC "Start", V8_GC "Stop", false}},
                   "is a stripped or unknown version of V8, so its garbage collections count as "
                   "'app_work'; the builds of nodejs.org can be probed.",
                   REASON_STOP},
     [PAUSE_V8_MARKING] = {"V8",
                           "_ZN2v87Isolate",
                           {{NULL, "v8::internal::IncrementalMarking::Step",
-                            V8_GC "AddIncrementalMarkingStep"}},
+                            V8_GC "AddIncrementalMarkingStep", false}},
                           .reason = REASON_ASSIST},
+    [PAUSE_V8_MARKING_START] = {"V8",
+                                "_ZN2v87Isolate",
+                                {{NULL, "v8::internal::Heap::StartIncrementalMarking", NULL, true}},
+                                .reason = REASON_ASSIST},
 };
 
 const struct pause_probe *pause_probe(enum pause_kind kind)

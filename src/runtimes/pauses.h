@@ -9,6 +9,7 @@ enum pause_kind {
     PAUSE_HOTSPOT_OPERATION, /* no pause: it is passed inside one, and says what that is for */
     PAUSE_V8,
     PAUSE_V8_MARKING,
+    PAUSE_V8_MARKING_START,
     PAUSE_KINDS,
 };
 
@@ -16,6 +17,7 @@ enum pause_kind {
 struct pause_ends {
     const char *provider; /* NULL for functions */
     const char *begin, *end;
+    bool ends_by_returning; /* in place of `end` */
 };
 
 struct pause_probe {

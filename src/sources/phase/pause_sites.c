@@ -4,6 +4,7 @@
 
 #include "base/names.h"
 #include "proc/elf_file.h"
+#include "proc/exits.h"
 
 #define OPERATIONS_MAX 1024
 /* An object points past the first two words of its class's virtual table. */
@@ -29,14 +30,30 @@ static unsigned kinds_in(int fd)
     return kinds;
 }
 
+/* For the one function that was just added. Unlike the kernel's probe, these change no stack. */
+static bool add_returns(const struct catalog *catalog, int fd, size_t before, struct buffer *sites)
+{
+    if (sites->size != before + sizeof(struct site))
+        return false;
+    struct site begin = *(const struct site *)(sites->data + before);
+    struct exits exits = exits_find(catalog, fd, begin.offset);
+    sites->size = before;
+    for (size_t i = 0; i < exits.count; i++)
+        buffer_add(sites, &(struct site){exits.offsets[i], .role = SITE_END, .slot = begin.slot},
+                   sizeof(begin));
+    buffer_add(sites, &begin, sizeof(begin));
+    return exits.are_known;
+}
+
 /* Ends first, so that no pause is left open by a probe that is not there yet. */
-static bool add_ends(const struct catalog *catalog, const struct pause_ends *ends, uint8_t slot,
-                     struct buffer *sites)
+static bool add_ends(const struct catalog *catalog, int fd, const struct pause_ends *ends,
+                     uint8_t slot, struct buffer *sites)
 {
     size_t before = sites->size;
     if (ends->begin &&
         (!ends->end || sites_add(catalog, ends->provider, ends->end, SITE_END, slot, sites)) &&
-        sites_add(catalog, ends->provider, ends->begin, SITE_BEGIN, slot, sites))
+        sites_add(catalog, ends->provider, ends->begin, SITE_BEGIN, slot, sites) &&
+        (!ends->ends_by_returning || add_returns(catalog, fd, before, sites)))
         return true;
     sites->size = before;
     return false;
@@ -66,8 +83,9 @@ void pause_sites_find(struct pause_sites *found, int fd, struct buffer *sites)
         for (int kind = 0; kind < PAUSE_KINDS; kind++) {
             const struct pause_probe *probe = pause_probe(kind);
             if ((kinds >> kind & 1) &&
-                !add_ends(&catalog, &probe->places[0], PAUSE_SLOT(kind), sites) &&
-                !add_ends(&catalog, &probe->places[1], PAUSE_SLOT(kind), sites) && probe->if_absent)
+                !add_ends(&catalog, fd, &probe->places[0], PAUSE_SLOT(kind), sites) &&
+                !add_ends(&catalog, fd, &probe->places[1], PAUSE_SLOT(kind), sites) &&
+                probe->if_absent)
                 found->if_absent = probe->if_absent;
         }
         if (kinds >> PAUSE_HOTSPOT_OPERATION & 1)

@@ -78,14 +78,14 @@ TEST(each_request_of_a_read_has_its_own_arrival_and_its_own_reply)
     use_ids("abc", "cab", 1);
     read_three(&socket);
     sends(&socket, MAIN, 200);
-    pass_time(SECOND_US);
+    pass_time(2 * SECOND_US);
     assert_int_equal(emitted_count, 1); /* it did not wait for the two before it */
-    sends_bytes(&socket, MAIN, 2 * BYTES, SECOND_US);
-    finish(2 * SECOND_US);
+    sends_bytes(&socket, MAIN, 2 * BYTES, 2 * SECOND_US);
+    finish(3 * SECOND_US);
     assert_int_equal(emitted_count, 3);
     assert_emitted(0, 2 * BYTES, 50, 201);
-    assert_emitted(1, 0, 0, SECOND_US + 1);
-    assert_emitted(2, BYTES, 50, SECOND_US + 1);
+    assert_emitted(1, 0, 0, 2 * SECOND_US + 1);
+    assert_emitted(2, BYTES, 50, 2 * SECOND_US + 1);
 }
 
 TEST(replies_that_interleave_keep_their_own_bytes_and_ends)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import sys
 import tempfile
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Optional
 
 from harness import WHYLATE, Bench, Json, Row, Skip, run
-from protocols import SCENARIOS, web
+from protocols import SCENARIOS, encrypted, web
 from protocols.rig import (CANARY, capturing, compare_with_callers, compare_with_tshark,
                            play, servers)
 from trace_harness import need, own_network, tracing
@@ -45,7 +46,7 @@ class Watch:
         if by_tshark is not None:
             yield all_right(f"{self.name}: imported, against tshark", by_tshark)
         if any(CANARY.lower().encode() in path.read_bytes().lower()
-               for path in (self.traced, self.imported)):
+               for path in (self.traced, self.imported) if path.exists()):
             yield Row(f"{self.name}: users' data", "in a recording", "nowhere", False)
 
 
@@ -69,6 +70,13 @@ def check_web(bench: Bench, name: str) -> Iterator[Row]:
             web.compare_with_tshark(scenario, port, watch.captured, exported(watch.imported)))
 
 
+def count_row(name: str, kind: str, recording: Path, made: int) -> Row:
+    found = sum((message["operation"], message["status"], message["link"])
+                == ("GET /healthz", "200", "exact") and kind in ("", message["kind"])
+                for message in exported(recording))
+    return Row(f"{name}: {kind or 'imported'}", f"{found:,} of {made:,}", "all", found == made)
+
+
 def check_load(bench: Bench, name: str) -> Iterator[Row]:
     load, watch = web.LOADS[name], Watch(bench, name)
     need(load.command.split()[0])
@@ -76,14 +84,36 @@ def check_load(bench: Bench, name: str) -> Iterator[Row]:
         said = run(*load.command.split(), f"http://{servers.LOOPBACK}:{server.port}/healthz")
     made = int(re.findall(load.counted, said)[0])
     for kind, recording in ("called", watch.traced), ("served", watch.traced), ("", watch.imported):
-        found = sum((message["operation"], message["status"], message["link"])
-                    == ("GET /healthz", "200", "exact") and kind in ("", message["kind"])
-                    for message in exported(recording))
-        yield Row(f"{name}: {kind or 'imported'}", f"{found:,} of {made:,}", "all", found == made)
+        yield count_row(name, kind, recording, made)
+
+
+def check_encrypted(bench: Bench, name: str) -> Iterator[Row]:
+    scenario = encrypted.SCENARIOS[name]
+    for age in "new", "old":
+        watch = Watch(bench, f"{name}_{age}")
+        with own_network():
+            calls = encrypted.play(
+                scenario, bench.scale(3000, 500), age,
+                lambda _: tracing("-o", watch.traced, "--tls", "--pid", os.getpid()))
+        messages = [each for each in exported(watch.traced) if each["protocol"] != "tls"]
+        yield from watch.rows(web.compare_with_callers(scenario, age, calls, messages), None)
+
+
+def check_encrypted_load(bench: Bench, name: str) -> Iterator[Row]:
+    """The load is whylate's own command, so it is probed before it starts."""
+    load, watch = web.LOADS[name.removeprefix("tls_")], Watch(bench, name)
+    need(load.command.split()[0])
+    with own_network(), encrypted.certified(), encrypted.nginx(load.listen, "1.3") as server:
+        said = run(WHYLATE, "trace", "-o", watch.traced, "--tls", "--pid", server.pid, "--",
+                   *load.command.split(), f"https://{servers.LOOPBACK}:{server.port}/healthz")
+    for kind in "called", "served":
+        yield count_row(name, kind, watch.traced, int(re.findall(load.counted, said)[0]))
 
 
 CHECKS = {name: checker for names, checker in [
-    (list(web.SCENARIOS), check_web), (list(web.LOADS), check_load), (list(SCENARIOS), check)]
+    (list(web.SCENARIOS), check_web), (list(web.LOADS), check_load), (list(SCENARIOS), check),
+    (list(encrypted.SCENARIOS), check_encrypted),
+    ([f"tls_{name}" for name in web.LOADS], check_encrypted_load)]
     for name in names}
 
 

@@ -41,7 +41,7 @@ endif()
 message(STATUS "Building without tracing, which needs clang, libbpf 1.1 or newer, libelf and zlib")
 # Each folder's absent.c stands in for these.
 set(left_out_for_bpf kernel/loader kernel/probes kernel/skips kernel/uprobes
-    "tracer/(live_host|selection|tracer)" trace/trace "phase/(pause_sites|probe_cost|probe_plan|prober)"
+    "tracer/(live_host|selection|tls_prober|tls_sites|tracer)" trace/trace "phase/(pause_sites|probe_cost|probe_plan|prober)"
     "sched/(audit|compare|members|programs|scheduler|workload)")
 if(NOT WHYLATE_HAS_LIBELF)
   list(APPEND left_out_for_bpf proc/catalog proc/elf_file "proc/go_(functions|module)"

@@ -1,13 +1,20 @@
-// HTTP servers and callers, in cleartext.
+// HTTP servers and callers. They use TLS if TLS_PEM names a file with a key and its certificate.
 //
 //   node web.js serve http1|http2                         prints its port
 //   node web.js call http1|pipelined|http2 PORT CALLS AGE   as web.py's `call` describes
 "use strict";
 
 const { once } = require("events");
+const fs = require("fs");
 const http = require("http");
 const http2 = require("http2");
+const https = require("https");
 const net = require("net");
+const tls = require("tls");
+
+const pem = process.env.TLS_PEM && fs.readFileSync(process.env.TLS_PEM);
+const SECURE = { key: pem, cert: pem, ca: pem };
+const http1 = pem ? https : http;
 
 const CALLERS = 16;
 const CANARY = "Canary7secret";
@@ -34,7 +41,9 @@ function answer(request, reply) {
 }
 
 function serve(version) {
-  const server = (version === "http2" ? http2 : http).createServer(answer);
+  const http2Server = pem ? http2.createSecureServer : http2.createServer;
+  const create = version === "http2" ? http2Server : http1.createServer;
+  const server = create(SECURE, answer);
   server.keepAliveTimeout = 0;
   server.listen(0, "127.0.0.1", () => console.log(server.address().port));
 }
@@ -42,9 +51,13 @@ function serve(version) {
 // Each of these gives a function that makes a call and resolves to its status.
 const connectors = {
   http1(port) {
-    const agent = new http.Agent({ keepAlive: true, maxSockets: CALLERS });
+    const agent = new http1.Agent({
+      keepAlive: true,
+      maxSockets: CALLERS,
+      ca: pem,
+    });
     return async ({ method, path, body }, headers) => {
-      const request = http.request({
+      const request = http1.request({
         host: "127.0.0.1",
         port,
         agent,
@@ -59,7 +72,8 @@ const connectors = {
   },
 
   http2(port) {
-    const session = http2.connect(`http://127.0.0.1:${port}`);
+    const scheme = pem ? "https" : "http";
+    const session = http2.connect(`${scheme}://127.0.0.1:${port}`, { ca: pem });
     return async ({ method, path, body }, headers) => {
       const stream = session.request({
         ":method": method,
@@ -75,8 +89,8 @@ const connectors = {
 
   // For a server that gives every reply's length.
   pipelined(port) {
-    const socket = net
-      .connect(port, "127.0.0.1")
+    const socket = (pem ? tls : net)
+      .connect({ port, host: "127.0.0.1", ca: pem })
       .setNoDelay()
       .setEncoding("latin1");
     const waiting = [];
@@ -110,13 +124,15 @@ const connectors = {
 };
 
 async function call(version, port, count, age) {
-  const send = connectors[version](Number(port));
+  const connect = () => connectors[version](Number(port));
+  let send = age === "later" ? null : connect();
   const together = (work) => Promise.all(Array.from({ length: CALLERS }, work));
   if (age === "old") await together(() => send(ROUTES[0], {}));
   const started = once(process, "SIGUSR2");
   setInterval(() => {}, 1000);
   console.log("ready");
   await started;
+  send ??= connect();
 
   // tshark cannot tell which reply in a pipeline is HEAD's.
   const routes = ROUTES.filter(

@@ -78,6 +78,7 @@ def call(scenario: WebScenario, port: int, count: int,
          age: str) -> Iterator[Callable[[], dict[str, Call]]]:
     """Connects 16 callers, and uses their connections once if `age` is "old".
 
+    If it is "later", they connect only as they begin to call.
     Their program then prints "ready", and on SIGUSR2 makes its calls and prints a line for each.
     The function that is given does that, and returns the calls by their span ids.
     """

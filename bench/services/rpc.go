@@ -1,4 +1,4 @@
-// A gRPC server, and 16 callers for it.
+// A gRPC server, and 16 callers for it. They use TLS if TLS_PEM names a key and its certificate.
 //
 //	rpc serve                                prints its port
 //	rpc call shared|separate PORT CALLS AGE  as `call` in protocols/web.py describes
@@ -21,6 +21,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
 	health "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
@@ -67,7 +68,13 @@ func nowNs() int64 {
 func serve() {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	check(err)
-	server := grpc.NewServer()
+	var options []grpc.ServerOption
+	if pem := os.Getenv("TLS_PEM"); pem != "" {
+		secure, err := credentials.NewServerTLSFromFile(pem, pem)
+		check(err)
+		options = append(options, grpc.Creds(secure))
+	}
+	server := grpc.NewServer(options...)
 	health.RegisterHealthServer(server, &service{})
 	fmt.Println(listener.Addr().(*net.TCPAddr).Port)
 	check(server.Serve(listener))
@@ -92,11 +99,16 @@ func callOnce(client health.HealthClient, number int64) {
 	fmt.Printf("%s\t/grpc.health.v1.Health/Check\t%s\t%d\t%d\n", id, outcome, start, end)
 }
 
-func call(channels, port string, count int64, age string) {
-	var clients [callers]health.HealthClient
+func connect(channels, port, age string) (clients [callers]health.HealthClient) {
+	security := grpc.WithInsecure()
+	if pem := os.Getenv("TLS_PEM"); pem != "" {
+		secure, err := credentials.NewClientTLSFromFile(pem, "")
+		check(err)
+		security = grpc.WithTransportCredentials(secure)
+	}
 	for i := range clients {
 		if clients[i] = clients[0]; i == 0 || channels == "separate" {
-			channel, err := grpc.Dial("127.0.0.1:"+port, grpc.WithInsecure(), grpc.WithBlock())
+			channel, err := grpc.Dial("127.0.0.1:"+port, security, grpc.WithBlock())
 			check(err)
 			clients[i] = health.NewHealthClient(channel)
 		}
@@ -105,10 +117,21 @@ func call(channels, port string, count int64, age string) {
 			check(err)
 		}
 	}
+	return clients
+}
+
+func call(channels, port string, count int64, age string) {
+	var clients [callers]health.HealthClient
+	if age != "later" {
+		clients = connect(channels, port, age)
+	}
 	started := make(chan os.Signal, 1)
 	signal.Notify(started, syscall.SIGUSR2)
 	fmt.Println("ready")
 	<-started
+	if age == "later" {
+		clients = connect(channels, port, age)
+	}
 
 	_, err := clients[0].Watch(context.Background(), &health.HealthCheckRequest{})
 	check(err)

@@ -477,6 +477,7 @@ void activity_add(struct activity *activity, const struct trace_header *event)
     case TRACE_STATE:
     case TRACE_PAYLOAD:
     case TRACE_GOROUTINE:
+    case TRACE_TLS:
         break; /* about sockets, or what holds their requests */
     }
 }

@@ -88,5 +88,8 @@ int take_trace_filters(const struct arguments *arguments, struct trace_settings 
     settings->link_mode = link_mode;
     settings->reads_payloads = !no_payloads && link_mode == LINKING_AUTO && !settings->input.port &&
                                !settings->feed.format;
+    if (settings->reads_tls && !settings->reads_payloads)
+        return usage_error(arguments, "--tls reads payloads to pair requests, so it cannot go with "
+                                      "--no-payloads, --link turns or none, --in or --feed");
     return take_pids_and_command(arguments, settings);
 }

@@ -116,6 +116,7 @@ enum trace_kind {
     TRACE_MEMORY,    /* trace_memory */
     TRACE_PAYLOAD,   /* trace_payload */
     TRACE_GOROUTINE, /* trace_goroutine, in go_abi.h */
+    TRACE_TLS,       /* trace_tls, in tls_abi.h */
 };
 
 /* An event may end before a last member that its flags say is unused; see size_needed(). */

@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/names.h"
 #include "base/os.h"
 #include "kernel/hooks.h"
 
@@ -16,6 +17,7 @@
 /* Enough for a reader that gives way: what spills into a ring costs the traced thread more. */
 #define LANE_PAGES_MAX 128
 #define ALL_LANES_BYTES_MAX (64 * MIB)
+#define TLS_MAP_ENTRIES 65536
 #define NO_VITAL_HOOK (-ENOLINK) /* a code that libbpf does not give */
 #define JIT_PATH "/proc/sys/net/core/bpf_jit_enable"
 
@@ -107,8 +109,12 @@ static void choose_programs(struct probes *probes, const struct refusals *refusa
     struct bpf_program *program;
     bpf_object__for_each_program(program, probes->loader.object)
     {
+        const char *name = bpf_program__name(program);
+        bool is_for_tls = starts_with(name, "tls_");
+        probes->reads_tls &= !is_for_tls || !is_refused(refusals, name);
         bpf_program__set_autoload(program, probes_have_hook(probes, program) &&
-                                               !is_refused(refusals, bpf_program__name(program)));
+                                               !is_refused(refusals, name) &&
+                                               (!is_for_tls || probes->reads_tls));
     }
 }
 
@@ -235,6 +241,7 @@ static void configure(struct probes *probes, struct trace_config *config)
     /* One party's bytes are of no use without the other's. */
     config->copies_streams &=
         probes->has_function_hooks || loader_kernel_has_tracepoint(loader, "tcp_sendmsg_locked");
+    probes->reads_tls &= config->copies_streams;
     config->has_cache_counters = probes->support.has_cache_counters = cache_counters_work();
     config->ring_count = (uint32_t)min_size(cpu_count, RINGS_MAX);
     config->lane_pages = lane_pages(cpu_count);
@@ -252,6 +259,9 @@ static int try_load(struct probes *probes, struct trace_config *config,
     loader_resize(&probes->loader, "stack_timers", probes->cpu_count);
     loader_resize(&probes->loader, "lanes", max_size(config->lane_pages * probes->cpu_count, 1));
     loader_resize(&probes->loader, "cache_counters", probes->cpu_count);
+    static const char *const tls_maps[] = {"tls_calls", "tls_threads", "tls_writers"};
+    for (size_t i = 0; i < ARRAY_SIZE(tls_maps) && probes->reads_tls; i++)
+        loader_resize(&probes->loader, tls_maps[i], TLS_MAP_ENTRIES);
     code = has_vital_hooks(probes) ? create_rings(probes, config) : NO_VITAL_HOOK;
     return code ? code : loader_load(&probes->loader);
 }

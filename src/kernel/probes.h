@@ -16,6 +16,7 @@ struct probes {
     struct trace_cpu *cpus;
     int run_queue_fd;
     bool has_function_hooks;
+    bool reads_tls;    /* set before loading, which clears it if the kernel cannot */
     bool threads_only; /* set before attaching, to leave out sockets and packets */
 };
 

@@ -8,6 +8,7 @@
 #include "base/merge.h"
 #include "kernel/go_abi.h"
 #include "kernel/payload_abi.h"
+#include "kernel/tls_abi.h"
 
 /* libbpf's reader empties one ring at a time; these must be merged by time. */
 
@@ -120,6 +121,8 @@ static size_t size_needed(const struct trace_header *event, bool has_feed)
         return sizeof(struct trace_memory);
     case TRACE_GOROUTINE:
         return sizeof(struct trace_goroutine);
+    case TRACE_TLS:
+        return sizeof(struct trace_tls);
     case TRACE_FAULT_END:
     case TRACE_EXIT:
     case TRACE_EXEC:

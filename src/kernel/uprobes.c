@@ -62,12 +62,20 @@ static int load(struct uprobes *uprobes, size_t ring_bytes)
     return uprobes->ring ? 0 : last_error();
 }
 
-int uprobes_open(size_t ring_bytes, struct uprobes **out, struct error *err)
+int uprobes_check(struct error *err)
 {
     if (access("/sys/bus/event_source/devices/uprobe", F_OK) != 0)
         return fail(err, -ENOTSUP,
                     "this kernel offers no uprobes; use one built with CONFIG_UPROBE_EVENTS, with "
-                    "/sys mounted, or mark the spans with libwhylate");
+                    "/sys mounted");
+    return 0;
+}
+
+int uprobes_open(size_t ring_bytes, struct uprobes **out, struct error *err)
+{
+    struct error why;
+    if (uprobes_check(&why) != 0)
+        return fail(err, -ENOTSUP, "%s, or mark the spans with libwhylate", why.text);
     struct uprobes *uprobes = calloc(1, sizeof(*uprobes));
     if (!uprobes)
         return fail_memory(err);
@@ -96,21 +104,40 @@ void uprobes_close(struct uprobes *uprobes)
     free(uprobes);
 }
 
-static int attach_one(struct uprobes *uprobes, int fd, const struct site *site, bool is_end,
-                      uint32_t pid, struct buffer *links)
+static int attach(struct bpf_program *program, int fd, const struct site *site, bool is_return,
+                  uint32_t pid, struct buffer *links)
 {
-    char name[16], path[32];
-    snprintf(name, sizeof(name), "%s_%u", is_end ? "ends" : "begins", site->slot);
+    char path[32];
     snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
     if (!buffer_reserve(links, sizeof(void *)))
         return -ENOMEM;
-    LIBBPF_OPTS(bpf_uprobe_opts, options, .ref_ctr_offset = site->semaphore,
-                .retprobe = is_end && site->role == SITE_FUNCTION);
-    void *link = bpf_program__attach_uprobe_opts(loader_program(&uprobes->loader, name), (pid_t)pid,
-                                                 path, site->offset, &options);
+    LIBBPF_OPTS(bpf_uprobe_opts, options, .ref_ctr_offset = site->semaphore, .retprobe = is_return);
+    void *link = bpf_program__attach_uprobe_opts(program, (pid_t)pid, path, site->offset, &options);
     if (!link)
         return last_error();
     buffer_add(links, &link, sizeof(link));
+    return 0;
+}
+
+static int attach_one(struct uprobes *uprobes, int fd, const struct site *site, bool is_end,
+                      uint32_t pid, struct buffer *links)
+{
+    char name[16];
+    snprintf(name, sizeof(name), "%s_%u", is_end ? "ends" : "begins", site->slot);
+    return attach(loader_program(&uprobes->loader, name), fd, site,
+                  is_end && site->role == SITE_FUNCTION, pid, links);
+}
+
+static int explain(int code, uint32_t pid, struct error *err)
+{
+    if (code == -EPERM || code == -EACCES)
+        return fail(err, code,
+                    "the kernel refused a uprobe in process %u; run whylate as root, since uprobes "
+                    "need CAP_SYS_ADMIN on most kernels",
+                    (unsigned)pid);
+    if (code)
+        return fail(err, code, "cannot place a uprobe in process %u: %s; WHYLATE_DEBUG=1 says more",
+                    (unsigned)pid, strerror(-code));
     return 0;
 }
 
@@ -123,15 +150,14 @@ int uprobes_attach(struct uprobes *uprobes, int fd, const struct site *site, uin
         code = attach_one(uprobes, fd, site, true, pid, links);
     if (!code && !only_ends)
         code = attach_one(uprobes, fd, site, false, pid, links);
-    if (code == -EPERM || code == -EACCES)
-        return fail(err, code,
-                    "the kernel refused a uprobe in process %u; run whylate as root, since uprobes "
-                    "need CAP_SYS_ADMIN on most kernels",
-                    (unsigned)pid);
-    if (code)
-        return fail(err, code, "cannot place a uprobe in process %u: %s; WHYLATE_DEBUG=1 says more",
-                    (unsigned)pid, strerror(-code));
-    return 0;
+    return explain(code, pid, err);
+}
+
+int uprobes_attach_program(struct bpf_program *program, int fd, uint64_t offset, uint32_t pid,
+                           struct buffer *links, struct error *err)
+{
+    return explain(attach(program, fd, &(struct site){.offset = offset}, false, pid, links), pid,
+                   err);
 }
 
 struct removal {

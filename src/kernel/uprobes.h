@@ -21,6 +21,7 @@ struct site {
     bool is_exposed;       /* an exception that left it would end the program */
 };
 
+struct bpf_program;
 struct uprobes;
 
 struct hit_listener {
@@ -28,6 +29,8 @@ struct hit_listener {
     void *context;
 };
 
+/* Fails if the kernel has none. */
+int uprobes_check(struct error *err);
 int uprobes_open(size_t ring_bytes, struct uprobes **out, struct error *err);
 /* Detach first. */
 void uprobes_close(struct uprobes *uprobes);
@@ -38,6 +41,9 @@ void uprobes_close(struct uprobes *uprobes);
  */
 int uprobes_attach(struct uprobes *uprobes, int fd, const struct site *site, uint32_t pid,
                    struct buffer *links, struct error *err);
+/* The same, for a program of another object. */
+int uprobes_attach_program(struct bpf_program *program, int fd, uint64_t offset, uint32_t pid,
+                           struct buffer *links, struct error *err);
 /* Frees `links`. The kernel takes tens of milliseconds over each. */
 void uprobes_detach(struct buffer *links);
 

@@ -20,6 +20,7 @@ struct connection_facts {
     bool takes_turns;    /* its protocol is known to */
     struct names *names; /* for operations */
     int64_t watched_ns;  /* since when its bytes would have been seen */
+    bool offers_tls;     /* --tls could have been given */
 };
 
 /* Whether data set out before its sender could have had all that the other party had sent. */
@@ -36,6 +37,12 @@ struct seen_bytes {
     size_t size;
 };
 
+enum layer {
+    LAYER_WIRE,
+    LAYER_CIPHERTEXT, /* whose plaintext comes in chunks of its own */
+    LAYER_PLAINTEXT,  /* of one record, with positions of its own */
+};
+
 /* What one read, send call or captured segment carried. */
 struct chunk {
     enum party from;
@@ -48,6 +55,12 @@ struct chunk {
     uint32_t tid;     /* that wrote it; 0 if that is unknown */
     enum crossing crossing;
     bool continues_write; /* of the party's last chunk */
+    enum layer layer;
+    /*
+     * Positions on the wire. Of plaintext: from its place in its record to that record's end. Of
+     * ciphertext: those whose plaintext came before, as when a send is tried again.
+     */
+    struct byte_range wire;
 };
 
 /* Why a connection's open requests get no more bytes. */

@@ -11,7 +11,8 @@ struct byte_range {
     uint64_t start, end;
 };
 
-/* What one party sent. Where requests interleave, `range` holds others' bytes too. */
+/* What one party sent. Where requests interleave, `range` holds others' bytes too.
+ * With --tls, `range` is of records on the wire, and `bytes` counts plaintext. */
 struct half {
     struct byte_range range;
     uint64_t bytes;

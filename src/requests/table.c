@@ -23,7 +23,7 @@ struct request_table {
 
     struct request *held, *last_held;
     int64_t held_until_ns; /* 0 while nothing is in doubt */
-    bool is_multiplexed;
+    bool is_multiplexed, is_encrypted;
 };
 
 struct request_table *request_table_new(struct request_pool *pool,
@@ -70,6 +70,12 @@ void request_table_free(struct request_table *table)
     free(table);
 }
 
+/* As a record of TLS's handshake or data does. */
+static bool tls_may_begin(const uint8_t *bytes)
+{
+    return bytes[1] == 3 && bytes[2] == 3 && (bytes[0] == 22 || bytes[0] == 23);
+}
+
 void request_table_add(struct request_table *table, const struct chunk *chunk)
 {
     if (!table->state) {
@@ -81,6 +87,8 @@ void request_table_add(struct request_table *table, const struct chunk *chunk)
         matcher->begin(table->state, shared, table, &table->facts);
     }
     table->chunk = chunk;
+    if (table->facts.offers_tls && chunk->seen_count && chunk->seen->size > 2)
+        table->is_encrypted |= !chunk->seen->offset && tls_may_begin(chunk->seen->bytes);
     table->taken = chunk->range.start;
     table->matcher->add(table->state, chunk);
 }
@@ -134,6 +142,13 @@ void request_take(struct request_table *table, struct request *request, uint64_t
     if (!request)
         return;
     bool end_known = table->facts.is_udp || range.end < chunk->range.end;
+    if (chunk->layer == LAYER_PLAINTEXT) {
+        /* Nothing in a record can be read before all of it has come. */
+        range.start =
+            min_size(chunk->wire.start + (range.start - chunk->range.start), chunk->wire.end - 1);
+        range.end = chunk->wire.end;
+        end_known = true;
+    }
     struct half more = {range, size, chunk->first_ns, chunk->last_ns, true, end_known};
     enum taking how = extend(&request->halves[chunk->from], &more, restarts);
     request->active_ns = chunk->now_ns;
@@ -404,11 +419,12 @@ void request_table_set_multiplexed(struct request_table *table)
     table->is_multiplexed = true;
     request_table_release(table);
     sink_note(table->facts.sink, NOTE_WARNING,
-              "connections of %s are multiplexed or pipelined: their turns overlap, so %s",
+              "connections of %s are multiplexed or pipelined: their turns overlap, so %s%s",
               table->facts.service,
               table->facts.link_mode == LINKING_TURNS
                   ? "their request times are guesses, shown apart"
-                  : "reads and sends are timed unpaired; --link turns pairs them anyway");
+                  : "reads and sends are timed unpaired; --link turns pairs them anyway",
+              table->is_encrypted ? ". They are encrypted, and --tls can find their requests" : "");
     if (table->source->on_multiplexed)
         table->source->on_multiplexed(table->owner);
 }

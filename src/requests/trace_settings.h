@@ -25,6 +25,7 @@ struct trace_settings {
     struct feed_layout feed;
     enum link_mode link_mode;
     bool reads_payloads;   /* without them, requests are paired by turns */
+    bool reads_tls;        /* its plaintext, through uprobes */
     bool has_plain_stages; /* none for set-up or forwarding, and no guess at the far end */
     bool uses_nics;        /* their hardware stamps, as `hw_mode` allows */
     enum hw_mode hw_mode;

@@ -134,6 +134,18 @@ def _home() -> Iterator[Path]:
 
 
 @contextlib.contextmanager
+def certificate() -> Iterator[Path]:
+    """A file with a new key and a certificate for the loopback address, which anyone can read."""
+    with _home() as home:
+        pem = home / "loopback.pem"
+        _run([_find("openssl"), "req", "-x509", "-newkey", "ec", "-pkeyopt",
+              "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=loopback", "-addext",
+              f"subjectAltName=IP:{LOOPBACK}", "-keyout", str(pem), "-out", str(pem)])
+        pem.chmod(0o644)
+        yield pem
+
+
+@contextlib.contextmanager
 def _running(command: Sequence[str], home: Path, ready: str, stop: int = signal.SIGINT,
              **options: Any) -> Iterator[int]:
     """Yields the pid once the log matches `ready`. A trial connection would show in a trace."""

@@ -5,6 +5,7 @@
 #include "capture_fields.h"
 
 #include "kernel/go_abi.h"
+#include "kernel/tls_abi.h"
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
 /* clang-format off */
@@ -51,6 +52,7 @@ const struct record_layout record_layouts[] = {
     RECORD("beginning", ITEM_BEGINNING, beginning,
            SETTING(port), SETTING(has_mark), SETTING(mark), SETTING(input), SETTING(output),
            SETTING(feed.text), SETTING(link_mode), SETTING(has_plain_stages),
+           SETTING(reads_tls),
            SETTING(reads_payloads), SETTING(shows_packets), SETTING(replies_are_prompt),
            SETUP(started_ns), SETUP(clock_offset_ns), SETUP(fault_ns), SETUP(cpu_count),
            SETUP(own_pid), SETUP(is_virtual), SETUP(has_nics), SETUP(sees_fault_ends),
@@ -130,6 +132,10 @@ const struct record_layout record_layouts[] = {
           FIELD(trace_goroutine, sleep_end_ns), FIELD(trace_goroutine, pid),
           FIELD(trace_goroutine, stack), FIELD(trace_goroutine, time_slice),
           FIELD(trace_goroutine, collector), FIELD(trace_goroutine, has_gap)),
+    EVENT("tls", TRACE_TLS, trace_tls,
+          HEADER, FIELD(trace_tls, session), FIELD(trace_tls, fingerprint),
+          TIME(trace_tls, since_ns), FIELD(trace_tls, pid), FIELD(trace_tls, bytes),
+          FIELD(trace_tls, record_bytes), FIELD(trace_tls, step), FIELD(trace_tls, fills_buffer)),
     EVENT("exit", TRACE_EXIT, trace_header, HEADER),
     EVENT("exec", TRACE_EXEC, trace_header, HEADER),
 };

@@ -5,5 +5,6 @@
 #include "kernel/bpf/packets.bpf.h"
 #include "kernel/bpf/run_queue.bpf.h"
 #include "kernel/bpf/stack_timer.bpf.h"
+#include "kernel/bpf/tls.bpf.h"
 
 char program_license[] SEC("license") = "GPL";

@@ -24,6 +24,7 @@ struct content {
     struct turns *turns;   /* NULL while there is framing, and before the first chunk */
     bool is_framed;
     bool is_multiplexed; /* as the last protocol said */
+    bool is_decrypted;   /* so it is plaintext that is matched */
 
     /* For recognising: */
     struct frame_reader reader;
@@ -168,11 +169,50 @@ static bool leave_protocol(struct content *content, const struct chunk *chunk)
     return false;
 }
 
+/* Starts again, on plaintext or back on the wire. What has no whole reply yet is left out. */
+static void change_layer(struct content *content, bool is_decrypted, bool is_new)
+{
+    bool is_multiplexed =
+        !is_decrypted &&
+        (content->is_multiplexed || (content->framed && framed_answers_by_id(content->framed)));
+    for (struct request *open; (open = request_table_oldest(content->table)) != NULL;) {
+        open->is_hidden |= lacks_reply(open) || content->is_framed;
+        request_close(content->table, open);
+    }
+    framed_free(content->framed);
+    free(content->turns);
+    buffer_free(&content->reader.kept);
+    *content = (struct content){content->table,
+                                content->facts,
+                                content->shared,
+                                .is_multiplexed = is_multiplexed,
+                                .is_decrypted = is_decrypted,
+                                .last_from = SERVER,
+                                .is_first = {is_new, is_new},
+                                .has_sent = !is_new,
+                                .tries = TRIES};
+}
+
+/* Returns whether the chunk is of the layer that is matched. Plaintext begins with a request. */
+static bool follow_layer(struct content *content, const struct chunk *chunk)
+{
+    if (chunk->layer == LAYER_CIPHERTEXT && content->is_decrypted)
+        request_table_take_again(content->table, chunk->wire.end);
+    else if (content->is_decrypted ? chunk->layer == LAYER_WIRE
+                                   : chunk->layer == LAYER_PLAINTEXT && chunk->from == CLIENT)
+        change_layer(content, !content->is_decrypted, false);
+    return content->is_decrypted == (chunk->layer == LAYER_PLAINTEXT);
+}
+
 static void add_frames(struct content *content, const struct chunk *chunk)
 {
     for (enum framing framing; (framing = framed_add(content->framed, chunk)) != FRAMING_GOES_ON;
          start_framing(content, chunk)) {
         content->is_framed = false;
+        if (framing == FRAMING_ENCRYPTED && chunk->layer == LAYER_CIPHERTEXT) {
+            change_layer(content, true, true);
+            return;
+        }
         content->is_multiplexed = framed_is_multiplexed(content->framed);
         bool has_left = framing == FRAMING_LEFT || framing == FRAMING_ENCRYPTED;
         if (framing != FRAMING_MISTAKEN)
@@ -187,6 +227,8 @@ static void add_frames(struct content *content, const struct chunk *chunk)
 static void add(void *state, const struct chunk *chunk)
 {
     struct content *content = state;
+    if (!follow_layer(content, chunk))
+        return;
     if (!content->is_framed && (content->tries > 0 || content->reader.kept.size) &&
         recognise(content, chunk))
         start_framing(content, chunk);

@@ -148,11 +148,12 @@ static void return_lent(struct framed *framed, struct request *owner, uint64_t f
     struct direction *direction = &framed->directions[from];
     struct request *borrower = request_of(direction->borrower); /* this frame may have closed it */
     uint64_t lent = direction->lent, own = frame_size < lent ? frame_size : lent;
+    bool is_on_wire = framed->pairing.chunk->layer != LAYER_PLAINTEXT;
     if (borrower && !borrower->is_finished) {
         struct half *half = &borrower->halves[from];
         uint64_t back = min_size(half->bytes, borrower == owner ? lent - own : lent);
         half->bytes -= back;
-        half->range.end -= back;
+        half->range.end -= is_on_wire ? back : 0;
         half->has_data = half->bytes > 0;
     }
     if (owner && owner != borrower && own) {
@@ -163,7 +164,7 @@ static void return_lent(struct framed *framed, struct request *owner, uint64_t f
             pairing_flush(&framed->pairing);
         else
             request_take(framed->pairing.table, owner, 0, false);
-        half->range.start = is_first ? direction->reader.next : half->range.start;
+        half->range.start = is_first && is_on_wire ? direction->reader.next : half->range.start;
         half->bytes += own;
     }
     direction->borrower = (struct request_ref){0};
@@ -340,6 +341,11 @@ uint64_t framed_position(const struct framed *framed, enum party party)
 bool framed_is_multiplexed(const struct framed *framed)
 {
     return framed->is_multiplexed;
+}
+
+bool framed_answers_by_id(const struct framed *framed)
+{
+    return framed->pairing.parser->answers_by_id;
 }
 
 bool framed_looks_deep(const struct framed *framed, enum party party)

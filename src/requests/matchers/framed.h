@@ -39,6 +39,7 @@ enum framing framed_add(struct framed *framed, const struct chunk *chunk);
 uint64_t framed_position(const struct framed *framed, enum party party);
 /* Once it has stopped: whether turns would be false. */
 bool framed_is_multiplexed(const struct framed *framed);
+bool framed_answers_by_id(const struct framed *framed);
 /* Whether it has needed, or lacked, bytes that lay far into one of the party's chunks. */
 bool framed_looks_deep(const struct framed *framed, enum party party);
 /* These are as in struct matcher. */

@@ -9,6 +9,7 @@
 #include "requests/traced/raw_view.h"
 #include "requests/traced/reaction.h"
 #include "requests/traced/sockets.h"
+#include "requests/traced/tls_stream.h"
 
 /* Of a measured round trip, this much may be spent after the stamps at the socket. */
 #define RTT_IN_HOST_NS (20 * MICROSECOND)
@@ -26,6 +27,7 @@ struct connection {
     struct opening *opening;
     struct raw_view *raw_view;
     struct payload_limiter limiter;
+    struct tls_stream *tls; /* NULL unless --tls finds records in it */
     uint64_t acknowledged_end;
     int64_t active_ns;
     TAILQ_ENTRY(connection) by_activity;
@@ -106,6 +108,7 @@ void connection_free(struct connection *connection)
         return;
     list(connection, false);
     request_table_free(connection->table);
+    tls_stream_free(connection->tls, connection->calls.service);
     raw_view_free(connection->raw_view);
     payload_limit_clear(&connection->limiter, connection->context->tables);
     free(connection->opening);
@@ -182,7 +185,9 @@ static struct request_table *table_of(struct connection *connection)
                                      is_udp,
                                      settings->replies_are_prompt,
                                      context->names,
-                                     .watched_ns = context->started_ns};
+                                     .watched_ns = context->started_ns,
+                                     .offers_tls = settings->reads_payloads &&
+                                                   !settings->reads_tls && !is_udp};
     return connection->table = request_table_new(context->pool, &facts, connection);
 }
 
@@ -250,11 +255,11 @@ static bool add_chunk(struct connection *connection, const struct chunk *chunk,
         return false;
     request_table_add(connection->table, chunk);
     bool was_taken = division_end(division, connection->table, &connection->line);
-    if (connection->context->settings->reads_payloads)
+    if (connection->context->settings->reads_payloads && !connection->tls)
         payload_limit_update(&connection->limiter, connection->context->tables,
                              &connection->setup.key, connection->table, chunk, call.send != NULL);
     /* A ping or a window update is no message, and takes no thread away from a request. */
-    return was_taken || connection_is_framed(connection);
+    return was_taken || chunk->layer != LAYER_WIRE || connection_is_framed(connection);
 }
 
 /* By whether the data came too soon to be an answer to the last send. */
@@ -271,8 +276,27 @@ static enum crossing crossing_of(const struct connection *connection, const stru
                : CROSSING_NONE;
 }
 
+static bool has_tls(struct connection *connection, struct seen_bytes seen)
+{
+    struct tls_sessions *sessions = connection->context->tls;
+    if (sessions && !connection->tls && !connection->setup.key.is_udp && tls_begins_record(seen))
+        connection->tls = tls_stream_new(sessions, connection);
+    return connection->tls;
+}
+
+static void make_plaintext(struct chunk *chunk, const struct plaintext *plaintext)
+{
+    chunk->layer = LAYER_PLAINTEXT;
+    chunk->range = plaintext->range;
+    chunk->wire = plaintext->wire;
+    chunk->seen = &plaintext->seen;
+    chunk->seen_count = plaintext->seen.size > 0;
+}
+
+/* `plaintext` is NULL for a read of the socket itself. */
 static bool add_inbound(struct connection *connection, const struct inbound *read,
-                        struct unread_queue *unread, struct seen_bytes seen)
+                        struct unread_queue *unread, struct seen_bytes seen,
+                        const struct plaintext *plaintext)
 {
     int64_t arrived_ns = arrival_start(&read->first);
     struct chunk chunk = {
@@ -285,11 +309,17 @@ static bool add_inbound(struct connection *connection, const struct inbound *rea
         .now_ns = read->read_ns,
         .crossing = crossing_of(connection, read),
     };
+    if (plaintext)
+        make_plaintext(&chunk, plaintext);
+    else if (unread && has_tls(connection, seen))
+        tls_stream_add_read(connection->tls, &chunk, read, unread);
     if (connection->write_read_ns && !read->repair_ns)
         chunk.pause_ns = max_i64(arrived_ns - connection->write_read_ns, 0);
-    connection->write_read_ns = read->ends_write ? read->read_ns : 0;
-    return add_chunk(connection, &chunk,
-                     (struct whole_call){&connection->calls, NULL, read, unread});
+    if (chunk.layer != LAYER_CIPHERTEXT)
+        connection->write_read_ns = read->ends_write ? read->read_ns : 0;
+    return add_chunk(
+        connection, &chunk,
+        (struct whole_call){&connection->calls, NULL, read, unread, plaintext != NULL});
 }
 
 void connection_read(struct connection *connection, const struct inbound *read,
@@ -300,9 +330,15 @@ void connection_read(struct connection *connection, const struct inbound *read,
     if (context->reactions && connection->is_input) {
         calls_service(context, &connection->calls);
         calls_read(context, &connection->calls, read, reactions_read(context, read));
-    } else if (context->reactions || !add_inbound(connection, read, unread, seen)) {
+    } else if (context->reactions || !add_inbound(connection, read, unread, seen, NULL)) {
         calls_read(context, &connection->calls, read, NULL);
     }
+}
+
+void connection_read_plaintext(struct connection *connection)
+{
+    for (struct plaintext plaintext; tls_stream_next_read(connection->tls, &plaintext);)
+        add_inbound(connection, &plaintext.read, NULL, plaintext.seen, &plaintext);
 }
 
 /* Nobody has seen its bytes, so it is one turn, of which the matcher need not hear. */
@@ -330,7 +366,23 @@ void connection_add_unread(struct connection *connection, const struct inbound *
     if (connection_is_framed(connection))
         add_unread_frames(connection, unread);
     else
-        add_inbound(connection, unread, NULL, (struct seen_bytes){0});
+        add_inbound(connection, unread, NULL, (struct seen_bytes){0}, NULL);
+}
+
+/* Adds the send's chunk, and then any plaintext in it. Returns as add_chunk() does. */
+static bool add_outbound(struct connection *connection, struct chunk chunk,
+                         const struct outbound *send)
+{
+    struct whole_call call = {&connection->calls, .send = send};
+    bool is_dealt_with = add_chunk(connection, &chunk, call);
+    for (struct plaintext plaintext;
+         connection->tls && tls_stream_next_sent(connection->tls, &plaintext);) {
+        make_plaintext(&chunk, &plaintext);
+        add_chunk(connection, &chunk, call);
+        chunk.continues_write = true;
+        chunk.pause_ns = 0;
+    }
+    return is_dealt_with;
 }
 
 struct traced_request *connection_send(struct connection *connection, const struct outbound *send,
@@ -353,14 +405,17 @@ struct traced_request *connection_send(struct connection *connection, const stru
                            connection->last_send.end == written.call_end,
     };
     connection_set_written(connection, send->start);
+    if (has_tls(connection, written.seen)) {
+        tls_stream_add_send(connection->tls, &chunk, send->pid);
+        connection_read_plaintext(connection);
+    }
     const struct traced_request *before = connection_last_sent(connection);
     if (before)
         chunk.pause_ns = span_length(outbound_idle(&before->out, send));
     connection->last_send = (struct last_send){send->last_call_ns, written.call_end, send->tid};
     if (send->cpu != NO_CPU)
         use(connection);
-    if ((!context->reactions || connection->is_output) &&
-        add_chunk(connection, &chunk, (struct whole_call){&connection->calls, .send = send}))
+    if ((!context->reactions || connection->is_output) && add_outbound(connection, chunk, send))
         return connection_last_sent(connection);
     calls_send(context, &connection->calls, send, NULL, false);
     return NULL;
@@ -519,6 +574,8 @@ void connection_interrupt(struct connection *connection, bool may_wait)
         may_wait && first && !request_table_next(table, first) && lacks_reply(first);
     if (!connection->spans_loss)
         abandon(connection);
+    if (connection->tls)
+        tls_stream_interrupt(connection->tls);
     if (connection->raw_view)
         raw_view_interrupt(connection->raw_view);
     connection->calls.upstream = (struct upstream){0};

@@ -60,6 +60,8 @@ void connection_add_packet(struct connection *connection, const struct trace_pac
 /* A read can carry several requests, whose own packets are found in `unread`; NULL for UDP. */
 void connection_read(struct connection *connection, const struct inbound *read,
                      struct unread_queue *unread, struct seen_bytes seen);
+/* With --tls: takes what its session has returned to the program. */
+void connection_read_plaintext(struct connection *connection);
 /* Data that nobody read is a request too, unless it is the rest of one or needs no reply. */
 void connection_add_unread(struct connection *connection, const struct inbound *unread);
 

@@ -32,6 +32,7 @@ struct traffic_context {
     struct packets *packets;
     struct payloads *payloads;
     struct reactions *reactions; /* NULL unless they are timed */
+    struct tls_sessions *tls;    /* NULL without --tls */
     struct tcp *tcp;
     struct udp *udp;
 };

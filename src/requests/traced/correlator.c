@@ -11,6 +11,7 @@
 #include "requests/traced/payloads.h"
 #include "requests/traced/sockets.h"
 #include "requests/traced/tcp.h"
+#include "requests/traced/tls_sessions.h"
 #include "requests/traced/traffic.h"
 #include "requests/traced/udp.h"
 #include "requests/traced/unix.h"
@@ -125,6 +126,16 @@ static void add_call(struct correlator *correlator, const struct trace_call *cal
         tcp_add_call(correlator->traffic->tcp, call);
 }
 
+static void add_tls(const struct traffic_context *traffic, const struct trace_tls *event)
+{
+    struct connection *reader =
+        tls_sessions_add(traffic->tls, event, payloads_of_tls(traffic->payloads, event));
+    if (!reader)
+        return;
+    connection_read_plaintext(reader);
+    connection_settle(reader, (int64_t)event->header.time_ns);
+}
+
 static void dispatch(struct correlator *correlator, const struct trace_header *event)
 {
     const struct traffic_context *traffic = correlator->traffic;
@@ -141,6 +152,10 @@ static void dispatch(struct correlator *correlator, const struct trace_header *e
         break;
     case TRACE_PAYLOAD:
         payloads_add(traffic->payloads, (const struct trace_payload *)event);
+        break;
+    case TRACE_TLS:
+        if (traffic->tls && is_usable(correlator, event))
+            add_tls(traffic, (const struct trace_tls *)event);
         break;
     case TRACE_PASSED_ON:
         if (is_usable(correlator, event))
@@ -340,6 +355,11 @@ void correlator_step(struct correlator *correlator, const struct drain_step *ste
 int correlator_finish_feed(struct correlator *correlator, struct error *err)
 {
     return correlator->consumer ? consumer_finish(correlator->consumer, err) : 0;
+}
+
+uint32_t correlator_take_unprobed(struct correlator *correlator)
+{
+    return tls_sessions_take_wanted(correlator->traffic->tls);
 }
 
 struct activity *correlator_activity(const struct correlator *correlator)

@@ -60,5 +60,7 @@ void correlator_step(struct correlator *correlator, const struct drain_step *ste
 /* After the last drain. Fails if --feed named the wrong layout. */
 int correlator_finish_feed(struct correlator *correlator, struct error *err);
 
+/* With --tls: a process whose encrypted traffic no probe accounts for, or 0. */
+uint32_t correlator_take_unprobed(struct correlator *correlator);
 struct activity *correlator_activity(const struct correlator *correlator);
 struct tracer_counts correlator_counts(const struct correlator *correlator);

@@ -36,6 +36,11 @@ static void take_read(struct division *division, struct traced_request *traced,
         read = &piece;
     }
     inbound_add(&traced->in, read, how);
+    if (division->call.is_plaintext) {
+        const struct half *half = &traced->request.halves[traced->serves ? CLIENT : SERVER];
+        traced->in.position = half->range.start;
+        traced->in.bytes = half->bytes;
+    }
     if (!read->tid)
         traced->request.is_hidden |= !traced->request.is_paired;
     else if (!put_off(division, traced))

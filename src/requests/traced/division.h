@@ -12,6 +12,7 @@ struct whole_call {
     const struct outbound *send; /* NULL for a read */
     const struct inbound *read;
     struct unread_queue *unread; /* has the read's packets; may be NULL */
+    bool is_plaintext;           /* the read has the stamps of a whole record */
 };
 
 struct division {

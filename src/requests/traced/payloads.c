@@ -70,6 +70,11 @@ struct seen_bytes payloads_of_packet(struct payloads *payloads, const struct tra
     return take(payloads, &packet->header, true, packet_payload_key(packet), packet->bytes);
 }
 
+struct seen_bytes payloads_of_tls(struct payloads *payloads, const struct trace_tls *event)
+{
+    return take(payloads, &event->header, false, tls_payload_key(event), event->bytes);
+}
+
 uint32_t payloads_keep(struct payloads *payloads, struct seen_bytes seen)
 {
     if (!seen.size || seen.offset)

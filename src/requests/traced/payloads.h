@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernel/payload_abi.h"
+#include "kernel/tls_abi.h"
 #include "requests/matcher.h"
 
 struct payloads;
@@ -14,6 +15,7 @@ void payloads_add(struct payloads *payloads, const struct trace_payload *piece);
 /* These have a size of 0 for none, and last until the next event. */
 struct seen_bytes payloads_of_call(struct payloads *payloads, const struct trace_call *call);
 struct seen_bytes payloads_of_packet(struct payloads *payloads, const struct trace_packet *packet);
+struct seen_bytes payloads_of_tls(struct payloads *payloads, const struct trace_tls *event);
 
 /* Keeps a datagram's bytes until many later ones have come. Returns a ticket, or 0 for none. */
 uint32_t payloads_keep(struct payloads *payloads, struct seen_bytes seen);

@@ -13,6 +13,7 @@
 #include "requests/traced/reaction.h"
 #include "requests/traced/sockets.h"
 #include "requests/traced/tcp.h"
+#include "requests/traced/tls_sessions.h"
 #include "requests/traced/udp.h"
 
 struct traffic_context *traffic_new(const struct traffic_context *given)
@@ -33,6 +34,7 @@ struct traffic_context *traffic_new(const struct traffic_context *given)
         !(traffic->connections = connections_new()) || !(traffic->calls = calls_new()) ||
         !(traffic->packets = packets_new()) || !(traffic->tcp = tcp_new(traffic)) ||
         !(traffic->udp = udp_new(traffic)) || !(traffic->payloads = payloads_new()) ||
+        (given->settings->reads_tls && !(traffic->tls = tls_sessions_new())) ||
         (reacts && !(traffic->reactions = reactions_new(given->settings, traffic->names)))) {
         traffic_free(traffic);
         return NULL;
@@ -47,6 +49,7 @@ void traffic_free(struct traffic_context *traffic)
     if (!traffic)
         return;
     sockets_free(traffic->sockets);
+    tls_sessions_free(traffic->tls);
     request_pool_free(traffic->pool);
     listeners_free(traffic->listeners);
     tcp_free(traffic->tcp);
@@ -82,4 +85,6 @@ void traffic_finish(struct traffic_context *traffic, int64_t now_ns)
     sockets_expire(traffic, now_ns, true);
     request_pool_emit(traffic->pool, INT64_MAX);
     send_waiting(traffic, INT64_MAX);
+    if (traffic->tls)
+        tls_sessions_report(traffic->tls, traffic->sink);
 }

@@ -78,6 +78,10 @@ static void describe_hooks(const struct trace_run *run)
             ? "A message with no rx_nic starts at the driver, and one with no tx_nic ends there: "
               "only a program's own request makes a NIC stamp what it sends."
             : "Messages start and end at the driver: time in the NIC and its rings is not seen.");
+    if (run->settings->reads_tls)
+        sink_note(run->sink, NOTE_WARNING,
+                  "--tls slows the traced program: its uprobes add some microseconds to every TLS "
+                  "read and write, and the times shown include them");
     if (!support->has_cache_counters)
         sink_note(run->sink, NOTE_BLIND_SPOT,
                   "No hardware counters are in use, so 'app_work' may hide cache misses%s.",

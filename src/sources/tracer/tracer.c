@@ -10,6 +10,7 @@
 #include "requests/traced/consumer.h"
 #include "sources/tracer/live_host.h"
 #include "sources/tracer/selection.h"
+#include "sources/tracer/tls_prober.h"
 
 #define SWEEP_NS (200 * MILLISECOND)
 #define REFRESH_NS SECOND
@@ -31,8 +32,9 @@ struct tracer {
     struct lookups lookups;
     struct correlator_setup setup;
     struct correlator *correlator;
-    uint64_t *drops_told; /* by CPU */
-    int64_t *used_ns;     /* by CPU: when a traced thread was last there */
+    struct tls_prober *tls; /* NULL without --tls */
+    uint64_t *drops_told;   /* by CPU */
+    int64_t *used_ns;       /* by CPU: when a traced thread was last there */
     struct skips skips_told;
     int64_t skips_read_ns;
     int64_t drained_ns, rest_ns; /* when the last drain ended, and the time from then to the next */
@@ -64,8 +66,14 @@ static int prepare(struct tracer *tracer, const struct trace_settings *settings,
     if (!code)
         code = nics_open(settings, clock_offset_ns, &host->nics, err);
     config.reads_nic_stamps = host->nics != NULL;
+    probes->reads_tls = settings->reads_tls;
     if (!code)
         code = probes_load(probes, &config, err);
+    /* Before the hooks, whose events would pile up meanwhile. */
+    if (!code && settings->reads_tls) {
+        selection_apply(&tracer->selection, probes);
+        code = tls_prober_open(probes, config.process_bits, &tracer->tls, err);
+    }
     if (code)
         return code;
     host->sink = &tracer->context->sink;
@@ -123,6 +131,8 @@ int tracer_open(const struct trace_settings *settings, const struct source_conte
 void tracer_select(struct tracer *tracer, uint32_t pid)
 {
     tracer->probes.tasks[pid] |= TASK_BY_PID;
+    if (tracer->tls && tracer->settings->command)
+        tls_prober_add_command(tracer->tls, pid, tracer->settings->command);
 }
 
 /* Where whylate traces itself, its reader is among the threads that come and go. */
@@ -229,6 +239,13 @@ static void keep_out_of_the_way(struct tracer *tracer)
     pace_avoid(&used);
 }
 
+static void probe_for_tls(struct tracer *tracer)
+{
+    for (uint32_t pid; (pid = correlator_take_unprobed(tracer->correlator)) != 0;)
+        tls_prober_want(tracer->tls, pid);
+    tls_prober_tick(tracer->tls, &tracer->context->sink);
+}
+
 void tracer_drain(struct tracer *tracer)
 {
     tracer_drain_before(tracer, monotonic_now());
@@ -242,6 +259,8 @@ void tracer_drain_before(struct tracer *tracer, int64_t horizon_ns)
     drain_until(tracer, horizon_ns - tracer->setup.clock_offset_ns);
     take_step(tracer, (struct drain_step){.stage = DRAIN_END, .now_ns = kernel_now(tracer)});
     nics_tick(tracer->host.nics, &tracer->context->sink);
+    if (tracer->tls)
+        probe_for_tls(tracer);
     if (tracer->reached_ns - tracer->swept_ns >= SWEEP_NS) {
         tracer->swept_ns = tracer->reached_ns;
         pace_long_step();
@@ -286,6 +305,7 @@ void tracer_close(struct tracer *tracer)
 {
     if (!tracer)
         return;
+    tls_prober_close(tracer->tls);
     probes_close(&tracer->probes);
     correlator_free(tracer->correlator);
     nics_close(tracer->host.nics);

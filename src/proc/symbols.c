@@ -423,6 +423,9 @@ size_t symbols_unwind(struct symbols *symbols, const struct stack_sample *sample
             break;
         if (frame.go_address && go_is_idle(frame.name))
             return 0;
+        /* Every goroutine's stack is made to look as if this had called it. */
+        if (frame.go_address && strcmp(frame.name, "runtime.goexit") == 0)
+            break;
         count -= count && is_hidden_by(&callee, &frame);
         struct stack_frame place = {.in_libc = frame.in_libc,
                                     .address = address,

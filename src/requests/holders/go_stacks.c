@@ -61,14 +61,15 @@ static char *write_texts(const struct found_stack *found)
     struct found_name line = {""};
     struct call_path *path = call_path_new(found);
     const char *own = found->text;
-    size_t library_count = 0;
-    for (; *own == LIBC_MARK; own += strcspn(own, "\n") + 1)
-        library_count++;
+    size_t library_count = 0, runtime_count = 0;
+    for (; *own == LIBC_MARK; own += strcspn(own, "\n") + 1, library_count++)
+        runtime_count += runtime_count == library_count && starts_with(own + 1, "runtime.");
     if (path) {
         struct shared_path whole = whole_path(path);
         write_frames(whole, &frames);
-        /* Of the library, the line keeps only what the program called. */
-        whole.first = library_count && *own ? library_count - 1 : 0;
+        /* The line starts with what the program called, or else with the runtime's caller. */
+        whole.first =
+            *own ? library_count - (library_count > 0) : min_size(runtime_count, whole.end - 1);
         write_line(whole, true, &line);
     }
     free(path);

@@ -27,7 +27,8 @@ bool go_is_standard(const char *name)
 bool go_is_idle(const char *name)
 {
     return is_among("runtime.findRunnable runtime.findrunnable runtime.stopm runtime.sysmon "
-                    "runtime.stoplockedm runtime.templateThread runtime.schedule runtime.mcall ",
+                    "runtime.stoplockedm runtime.templateThread runtime.schedule runtime.mcall "
+                    "runtime.nanotime1 ",
                     name, strlen(name));
 }
 

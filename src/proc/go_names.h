@@ -5,7 +5,7 @@
 
 /* Whether a function of that name is part of the runtime or the standard library. */
 bool go_is_standard(const char *name);
-/* Whether a thread in that function is in the scheduler, with no goroutine. */
+/* Whether a thread in that function is taken to be in the scheduler, with no goroutine. */
 bool go_is_idle(const char *name);
 /* Leaves out the directories of its package, if the whole name would not fit. */
 void go_write_name(const char *name, char *text, size_t capacity);

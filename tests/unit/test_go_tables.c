@@ -121,11 +121,11 @@ TEST(a_position_independent_program_for_arm64)
     check_program(built("arm64", "pie"), true);
 }
 
-static void replace_all(struct program program, const char *text, const char *other)
+static void misspell(struct program program, const char *text, char first)
 {
     for (char *at = program.bytes; (at = memmem(at, program.size - (size_t)(at - program.bytes),
                                                 text, strlen(text))) != NULL;)
-        memcpy(at, other, strlen(other));
+        *at = first;
 }
 
 TEST(an_unknown_layout_keeps_its_names_and_an_unknown_table_gives_none)
@@ -133,7 +133,7 @@ TEST(an_unknown_layout_keeps_its_names_and_an_unknown_table_gives_none)
     struct program program = built("amd64", "exe");
     struct elf_file file;
     struct go_functions table;
-    replace_all(program, "trackingSeq", "somethingEl");
+    misspell(program, "trackingSeq", 'X');
     assert_true(elf_file_open_memory(&file, program.bytes, program.size));
     assert_false(go_find_offsets(&file, &(struct go_offsets){0}));
     assert_true(go_functions_read(&table, &file));

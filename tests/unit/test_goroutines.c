@@ -36,6 +36,7 @@ static int start(void **state)
     host = silent_host;
     host.unwind = unwind;
     holders->look_up = look_up;
+    holders->add_goroutine_call = goroutines_add_call;
     holders->goroutines = goroutines_new(activity, names, &host);
     for (uint64_t sp = AT_LOCK; sp <= IN_SLEEP; sp++)
         goroutines_add_stack(holders->goroutines, &(struct trace_stack){.pid = MAIN, .sp = sp});

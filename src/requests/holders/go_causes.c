@@ -4,8 +4,8 @@
 
 #include "requests/holders/go_review.h"
 #include "requests/holders/go_runs.h"
-#include "requests/holders/go_stacks.h"
-#include "requests/holders/holder_causes.h"
+#include "requests/holders/goroutines.h"
+#include "requests/holders/inheritance.h"
 #include "requests/holders/references.h"
 
 /* Go's idle threads wait for its timers in whole milliseconds. */

@@ -1,9 +1,10 @@
-/* What goroutines.c keeps. Only the go_*.c files of this folder may include this. */
+/* What goroutines.c keeps. Only it and the go_*.c files of this folder may include this. */
 #pragma once
 
 #include "base/buffer.h"
 #include "base/hash_table.h"
-#include "requests/holders/goroutines.h"
+#include "kernel/go_abi.h"
+#include "requests/holders/tasks.h"
 
 #define SEVERAL_REQUESTS UINT64_MAX
 

@@ -1,7 +1,6 @@
 #include "requests/holders/go_runs.h"
 
 #include "requests/holders/blockers.h"
-#include "requests/holders/holder_causes.h"
 
 /* A goroutine that keeps a thread for less is one of the ordinary messages ahead. */
 #define BLOCKER_MIN_NS (200 * MICROSECOND)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "activity/call_paths.h"
+#include "requests/holders/go_records.h"
 
 #define STACKS_MAX 8192
 

@@ -2,7 +2,13 @@
  */
 #pragma once
 
-#include "requests/holders/go_records.h"
+#include "base/util.h"
+#include "kernel/abi.h"
+
+struct goroutines;
+
+/* For a STACK_OF_GOROUTINE. */
+void goroutines_add_stack(struct goroutines *goroutines, const struct trace_stack *stack);
 
 /* A goroutine's stack, named. The texts are NULL if it is not known. */
 struct named_stack {

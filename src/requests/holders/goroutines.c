@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "activity/wakeups.h"
-#include "requests/holders/go_stacks.h"
+#include "requests/holders/go_records.h"
 
 #define GOROUTINES_MAX 131072
 #define OPENED_MAX 64

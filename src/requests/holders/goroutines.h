@@ -7,6 +7,7 @@
 #pragma once
 
 #include "kernel/go_abi.h"
+#include "requests/holders/go_stacks.h"
 #include "requests/holders/tasks.h"
 
 /* NULL when memory runs out. */
@@ -15,8 +16,6 @@ struct goroutines *goroutines_new(struct activity *activity, struct names *names
 void goroutines_free(struct goroutines *goroutines);
 
 void goroutines_add(const struct holders *holders, const struct trace_goroutine *event);
-/* For a STACK_OF_GOROUTINE. */
-void goroutines_add_stack(struct goroutines *goroutines, const struct trace_stack *stack);
 /* Gives a socket call to the goroutine that was just seen on the thread, if one was. */
 void goroutines_add_call(const struct holders *holders, struct thread_record *thread,
                          const struct socket_call *call);

@@ -50,12 +50,6 @@ static uint64_t served_by(const void *context, uint32_t tid, struct span window)
                                             : references_add(request->holders->references, served);
 }
 
-bool looks_for_roots(struct charges *charges, const struct holders *holders)
-{
-    charges->wants_symbols |= holders->references != NULL;
-    return charges->name_symbols && holders->references;
-}
-
 void link_upstream(struct charges *charges, const struct holders *holders, const char *address,
                    struct request_ref explainer)
 {

@@ -3,7 +3,7 @@
 
 #include "activity/causes.h"
 #include "model/record.h"
-#include "requests/holders/holders.h"
+#include "requests/holders/inheritance.h"
 
 /* Lets charges follow a wait to its root, in other messages. Returns false when memory runs out. */
 bool roots_begin(struct holders *holders, const struct sink *sink);
@@ -19,8 +19,6 @@ void charge_program(struct charges *charges, const struct held_request *request,
 void charge_unaccepted(struct charges *charges, const struct held_request *request, uint32_t tid,
                        struct span window, const char *listener);
 
-/* Whether the costly search for roots is due. If not, the charges note that it would help. */
-bool looks_for_roots(struct charges *charges, const struct holders *holders);
 /* Makes the stage's own wait for that address refer to the request that explains it. */
 void link_upstream(struct charges *charges, const struct holders *holders, const char *address,
                    struct request_ref explainer);

@@ -1,7 +1,5 @@
 #include "requests/holders/holders.h"
 
-#include "requests/holders/goroutines.h"
-
 #define SERVICE_TIMES_APART_MAX_NS (4 * SECOND)
 /* About 67 ms, which is well within what timelines keep anyway. */
 #define KEEP_STEP_NS (INT64_C(1) << 26)
@@ -36,8 +34,8 @@ void holders_add_call(struct holders *holders, uint32_t tid, uint32_t pid, uint1
         activity_add_running(holders->activity, tid, pid, cpu, call.span.start_ns);
     if (!thread)
         return;
-    if (runs_goroutines(thread))
-        goroutines_add_call(holders, thread, &call);
+    if (thread_log(thread, LOG_GOROUTINES)->count)
+        holders->add_goroutine_call(holders, thread, &call);
     struct timeline *calls = thread_log(thread, LOG_SOCKET_CALLS);
     const struct socket_call *previous = timeline_last(calls);
     int64_t now = max_i64(call.span.start_ns, previous ? previous->span.start_ns : 0);

@@ -20,6 +20,7 @@
 
 /* A request's waits for its calls. It starts as NULL, and the request releases it with free(). */
 struct waits;
+struct socket_call;
 
 /* All that is asked of the table of requests. */
 struct request_view {
@@ -37,6 +38,9 @@ struct holders {
     struct request_view (*look_up)(struct request_ref request);
     int64_t sampled_until_ns; /* before then, tasks may have served flows that were left out */
     struct goroutines *goroutines;
+    /* Told of each call by a thread that runs goroutines. */
+    void (*add_goroutine_call)(const struct holders *holders, struct thread_record *thread,
+                               const struct socket_call *call);
     /* NULL until roots_begin(). */
     struct references *references;
     struct stint_work *stint_work;

@@ -143,3 +143,9 @@ void inheritance_charge(struct inheritance *inheritance, struct span wait, uint3
         message_add_evidence(charges->message, piece);
     }
 }
+
+bool looks_for_roots(struct charges *charges, const struct holders *holders)
+{
+    charges->wants_symbols |= holders->references != NULL;
+    return charges->name_symbols && holders->references;
+}

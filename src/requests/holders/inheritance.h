@@ -32,3 +32,5 @@ void inheritance_add(struct inheritance *inheritance, struct task task, const st
                      struct span part, double share);
 /* Gives it all to the message, within the wait. */
 void inheritance_charge(struct inheritance *inheritance, struct span wait, uint32_t workers);
+/* Whether the costly search for roots is due. If not, the charges note that it would help. */
+bool looks_for_roots(struct charges *charges, const struct holders *holders);

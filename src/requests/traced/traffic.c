@@ -41,6 +41,7 @@ struct traffic_context *traffic_new(const struct traffic_context *given)
     }
     traffic->holders->activity = given->activity;
     traffic->holders->look_up = calls_look_up;
+    traffic->holders->add_goroutine_call = goroutines_add_call;
     return traffic;
 }
 

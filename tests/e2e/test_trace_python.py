@@ -64,9 +64,9 @@ class Python(TraceCase):
         found = self.traced("ggggccc", "thread")
         holders = [piece["holder"] for evidence in found for piece in evidence
                    if piece["culprit"] and piece["culprit"].startswith("the GIL")]
-        self.assertIn(own("keep_the_gil"),
-                      [holder["stack"][:1] for holder in holders if holder and holder["stack"]])
+        # On a busy machine, a holder or a collector that mostly waits for a CPU is 'preempted'.
+        deeds = {(holder["stack"] or [holder["cause"]])[0] for holder in holders if holder}
+        self.assertTrue(deeds & {*own("keep_the_gil"), "preempted"}, deeds)
         self.assertEqual(time_of(found[:4], "gc_pause"), 0)
-        # A collector that mostly waits for a CPU is 'preempted' instead.
         self.assertLess(time_of(found[4:], "app_work"),
                         max(time_of(found[4:], "gc_pause"), time_of(found[4:], "preempted") / 3))

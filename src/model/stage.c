@@ -1,6 +1,6 @@
 #include "model/stage.h"
 
-#include <stdio.h>
+#include <string.h>
 
 static const struct stage_info stages[] = {
     [STAGE_UNKNOWN] = {"unknown", "?", "?"},
@@ -60,12 +60,15 @@ const struct side_info *side_info(enum side side)
 
 struct label stage_name(const struct stage *stage)
 {
+    /* Exports name every stage of every message, and snprintf() would double their time. */
     struct label label;
-    if (stage->first == stage->last)
-        snprintf(label.text, sizeof(label.text), "%s", stages[stage->first].name);
-    else
-        snprintf(label.text, sizeof(label.text), "%s..%s", stages[stage->first].name,
-                 stages[stage->last].name);
+    const char *first = stages[stage->first].name, *last = stages[stage->last].name;
+    size_t length = strlen(first);
+    memcpy(label.text, first, length + 1);
+    if (stage->first != stage->last) {
+        label.text[length] = label.text[length + 1] = '.';
+        memcpy(label.text + length + 2, last, strlen(last) + 1);
+    }
     return label;
 }
 

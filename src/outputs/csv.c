@@ -6,11 +6,11 @@
 
 void csv_header(struct buffer *out)
 {
-    buffer_puts(out, "number,kind,time,start_ns,total_ns,pid,tid,service,local,remote,bytes,"
-                     "reply_bytes,link,outcome,");
+    put_word(out, "number,kind,time,start_ns,total_ns,pid,tid,service,local,remote,bytes,"
+                  "reply_bytes,link,outcome,");
     for (size_t side = 0; side < SIDE_COUNT; side++)
         buffer_printf(out, "%s_ns,", side_info(side)->name);
-    buffer_puts(
+    put_word(
         out,
         "stages,side,stage,cause,culprit,excess_ns,explained_ns,episode,id,"
         "reason,stack,inherited,behind,workers,holder_pid,holder_tid,holder_comm,holder_number,"
@@ -21,21 +21,21 @@ void csv_header(struct buffer *out)
 /* For words of our own, which need no quoting. */
 static void word(struct buffer *out, const char *text)
 {
-    buffer_puts(out, text ? text : "");
-    buffer_puts(out, ",");
+    put_word(out, text ? text : "");
+    put_word(out, ",");
 }
 
 static void foreign_text(struct buffer *out, const char *text)
 {
     put_csv(out, text);
-    buffer_puts(out, ",");
+    put_word(out, ",");
 }
 
 static void number(struct buffer *out, int64_t value, bool known)
 {
     if (known)
         buffer_decimal(out, value);
-    buffer_puts(out, ",");
+    put_word(out, ",");
 }
 
 static void stage_cells(struct buffer *out, const struct message *message)
@@ -50,17 +50,21 @@ static void stage_cells(struct buffer *out, const struct message *message)
         number(out, side_ns[side], seen[side]);
     for (size_t i = 0; i < message->stage_count; i++) {
         const struct stage *stage = &message->stages[i];
-        buffer_printf(out, "%s%s:%s=", i ? " " : "", side_info(stage->side)->name,
-                      stage_name(stage).text);
+        if (i)
+            put_word(out, " ");
+        put_word(out, side_info(stage->side)->name);
+        put_word(out, ":");
+        put_word(out, stage_name(stage).text);
+        put_word(out, "=");
         buffer_decimal(out, stage->ns);
     }
-    buffer_puts(out, ",");
+    put_word(out, ",");
 }
 
 static void verdict_cells(struct buffer *out, const struct verdict *verdict)
 {
     if (!verdict) {
-        buffer_puts(out, ",,,,,,");
+        put_word(out, ",,,,,,");
         return;
     }
     struct culprit_text culprit;
@@ -81,7 +85,7 @@ static void count(struct buffer *out, uint64_t value)
 static void chain_cells(struct buffer *out, const struct verdict *verdict)
 {
     if (!verdict) {
-        buffer_puts(out, ",,,,,,,,,,,,,,");
+        put_word(out, ",,,,,,,,,,,,,,");
         return;
     }
     const struct blame *blame = &verdict->main, *root = &verdict->root.blame;
@@ -104,7 +108,7 @@ static void chain_cells(struct buffer *out, const struct verdict *verdict)
     word(out, verdict->root.is_known ? cause_info(root->cause)->name : NULL);
     word(out, reason_info(root->reason)->name);
     foreign_text(out, culprit_text(root, &(struct culprit_text){""}));
-    buffer_puts(out, verdict->chain_is_broken ? "true" : "false");
+    put_word(out, verdict->chain_is_broken ? "true" : "false");
 }
 
 static void request_cells(struct buffer *out, const struct message *message)
@@ -144,12 +148,12 @@ void csv_message(struct buffer *out, const struct judged *judged, const struct s
     word(out, outcome_name(message->outcome));
     stage_cells(out, message);
     verdict_cells(out, judged->verdict);
-    buffer_puts(out, ",");
+    put_word(out, ",");
     if (message->flags & MESSAGE_HAS_ID)
         buffer_printf(out, "%" PRIu64, message->id);
-    buffer_puts(out, ",");
+    put_word(out, ",");
     chain_cells(out, judged->verdict);
-    buffer_puts(out, ",");
+    put_word(out, ",");
     request_cells(out, message);
-    buffer_puts(out, "\n");
+    put_word(out, "\n");
 }

@@ -9,7 +9,7 @@ static void separate(struct buffer *out)
 {
     uint8_t last = out->size ? out->data[out->size - 1] : '{';
     if (last != '{' && last != '[' && last != '\n')
-        buffer_puts(out, ",");
+        put_word(out, ",");
 }
 
 void json_key(struct buffer *out, const char *name)
@@ -18,13 +18,13 @@ void json_key(struct buffer *out, const char *name)
     if (!name)
         return;
     put_json(out, name);
-    buffer_puts(out, ":");
+    put_word(out, ":");
 }
 
 void json_open(struct buffer *out, const char *name, const char *bracket)
 {
     json_key(out, name);
-    buffer_puts(out, bracket);
+    put_word(out, bracket);
 }
 
 void json_number_or_null(struct buffer *out, const char *name, int64_t value, bool known)
@@ -33,7 +33,7 @@ void json_number_or_null(struct buffer *out, const char *name, int64_t value, bo
     if (known)
         buffer_decimal(out, value);
     else
-        buffer_puts(out, "null");
+        put_word(out, "null");
 }
 
 void json_number(struct buffer *out, const char *name, int64_t value)
@@ -73,7 +73,11 @@ void json_string(struct buffer *out, const char *name, const char *value)
 
 void json_boolean(struct buffer *out, const char *name, bool value)
 {
-    json_open(out, name, value ? "true" : "false");
+    json_key(out, name);
+    if (value)
+        put_word(out, "true");
+    else
+        put_word(out, "false");
 }
 
 void json_boolean_or_null(struct buffer *out, const char *name, bool value, bool known)
@@ -137,7 +141,7 @@ void json_detail(struct buffer *out, enum reason reason, const char *stack)
         return;
     for (struct frame_text frame; next_frame(&stack, &frame);)
         json_string(out, NULL, frame.text);
-    buffer_puts(out, "]");
+    put_word(out, "]");
 }
 
 static void count_or_null(struct buffer *out, const char *name, uint64_t count)
@@ -159,7 +163,7 @@ void json_holder(struct buffer *out, const struct lock_holder *holder, uint64_t 
     json_string(out, "culprit",
                 culprit_text(&(struct blame){.culprit = holder->culprit}, &culprit));
     json_detail(out, holder->reason, holder->stack);
-    buffer_puts(out, "}");
+    put_word(out, "}");
 }
 
 void json_waits(struct buffer *out, const struct blame *blame)
@@ -182,7 +186,7 @@ void json_chain(struct buffer *out, const struct verdict *verdict)
         json_blame(out, &root->blame);
         json_boolean(out, "inherited", root->blame.inherited);
         json_waits(out, &root->blame);
-        buffer_puts(out, "}");
+        put_word(out, "}");
     }
     json_boolean(out, "chain_broken", verdict->chain_is_broken);
 }

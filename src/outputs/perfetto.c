@@ -59,7 +59,7 @@ static struct lane *find_lane(struct lanes *lanes, int64_t start_ns)
 static void open_event(const struct placement *place, const char *name, const char *phase,
                        int track)
 {
-    buffer_puts(place->out, place->perfetto->begun ? ",\n{" : OPENING "\n{");
+    put_word(place->out, place->perfetto->begun ? ",\n{" : OPENING "\n{");
     place->perfetto->begun = true;
     json_string(place->out, "name", name);
     json_string(place->out, "ph", phase);
@@ -72,7 +72,7 @@ static void put_name(const struct placement *place, int track, const char *name)
     open_event(place, track < 0 ? "process_name" : "thread_name", "M", track);
     json_open(place->out, "args", "{");
     json_string(place->out, "name", name);
-    buffer_puts(place->out, "}}");
+    put_word(place->out, "}}");
 }
 
 static void name_track(const struct placement *place, int track)
@@ -88,15 +88,19 @@ static void name_track(const struct placement *place, int track)
     open_event(place, "thread_sort_index", "M", track);
     json_open(place->out, "args", "{");
     json_number(place->out, "sort_index", place->lane->number * TRACKS_A_LANE + track);
-    buffer_puts(place->out, "}}");
+    put_word(place->out, "}}");
 }
 
 static void put_microseconds(struct buffer *out, const char *name, int64_t ns)
 {
     uint64_t size = ns < 0 ? 0 - (uint64_t)ns : (uint64_t)ns;
     json_key(out, name);
-    buffer_printf(out, "%s%" PRIu64 ".%03u", ns < 0 ? "-" : "", size / 1000,
-                  (unsigned)(size % 1000));
+    if (ns < 0)
+        put_word(out, "-");
+    buffer_decimal(out, (int64_t)(size / 1000));
+    const char fraction[] = {'.', (char)('0' + size / 100 % 10), (char)('0' + size / 10 % 10),
+                             (char)('0' + size % 10)};
+    buffer_add(out, fraction, sizeof(fraction));
 }
 
 /*
@@ -108,7 +112,7 @@ static void put_times(struct buffer *out, int64_t start_ns, int64_t ns)
     bool overshoots = (double)start_ns / 1e3 + (double)ns / 1e3 > (double)(start_ns + ns) / 1e3;
     put_microseconds(out, "ts", start_ns);
     put_microseconds(out, "dur", ns - overshoots);
-    buffer_puts(out, overshoots ? "8" : "");
+    put_word(out, overshoots ? "8" : "");
 }
 
 /* Leaves the slice and its arguments open. */
@@ -167,7 +171,7 @@ static void put_whole(const struct placement *place, const struct judged *judged
         json_boolean(out, "inherited", verdict->main.inherited);
         json_chain(out, verdict);
     }
-    buffer_puts(out, "}}");
+    put_word(out, "}}");
 }
 
 static void put_stages(const struct placement *place, const struct message *message)
@@ -180,7 +184,7 @@ static void put_stages(const struct placement *place, const struct message *mess
             json_boolean(place->out, "relative", true);
         if (stage->flags & STAGE_BOUNDED)
             json_number(place->out, "bound_ns", message->bound_ns);
-        buffer_puts(place->out, "}}");
+        put_word(place->out, "}}");
     }
 }
 
@@ -211,7 +215,7 @@ static void put_evidence(const struct placement *place, const struct message *me
             json_detail(place->out, evidence->reason, evidence->stack);
         if (evidence->holder.tid)
             json_holder(place->out, &evidence->holder, 0);
-        buffer_puts(place->out, "}}");
+        put_word(place->out, "}}");
     }
 }
 
@@ -246,10 +250,10 @@ void perfetto_message(struct perfetto *perfetto, struct buffer *out, const struc
 
 void perfetto_finish(struct perfetto *perfetto, struct buffer *out, const struct summary *summary)
 {
-    buffer_puts(out, perfetto->begun ? "" : OPENING);
+    put_word(out, perfetto->begun ? "" : OPENING);
     buffer_printf(out, "\n],\"displayTimeUnit\":\"ns\",\"otherData\":{\"zero_ns\":\"%" PRId64 "\"",
                   perfetto->zero_ns);
     for (size_t i = 0; i < summary->fact_count; i++)
         json_string(out, summary->facts[i].key, summary->facts[i].value);
-    buffer_puts(out, "}}\n");
+    put_word(out, "}}\n");
 }

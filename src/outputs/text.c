@@ -5,9 +5,29 @@
 
 #include "base/utf8.h"
 
+#define ASCII_RUN_MAX 256
+
+static inline bool is_plain_ascii(uint8_t byte)
+{
+    return byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\';
+}
+
+/* Copies the ASCII that no output escapes, up to a limit. Returns what follows. */
+static inline const uint8_t *put_ascii(struct buffer *out, const uint8_t *at)
+{
+    if (!buffer_reserve(out, ASCII_RUN_MAX))
+        return at;
+    uint8_t *to = out->data + out->size;
+    size_t size = 0;
+    for (uint8_t byte; size < ASCII_RUN_MAX && is_plain_ascii(byte = at[size]); size++)
+        to[size] = byte;
+    out->size += size;
+    return at + size;
+}
+
 void put_plain(struct buffer *out, const char *text)
 {
-    for (const uint8_t *at = (const uint8_t *)text; *at;) {
+    for (const uint8_t *at = (const uint8_t *)text; *(at = put_ascii(out, at));) {
         const uint8_t *start = at;
         uint32_t point = utf8_next(&at);
         if (point != UTF8_INVALID && !utf8_is_control(point))
@@ -18,45 +38,49 @@ void put_plain(struct buffer *out, const char *text)
     }
 }
 
+static const uint8_t *put_json_point(struct buffer *out, const uint8_t *at)
+{
+    const uint8_t *start = at;
+    uint32_t point = utf8_next(&at);
+    if (point == '"' || point == '\\')
+        buffer_printf(out, "\\%c", (char)point);
+    else if (point == UTF8_INVALID || utf8_is_control(point))
+        buffer_printf(out, "\\u%04x", point == UTF8_INVALID ? 0xfffd : point);
+    else
+        buffer_add(out, start, (size_t)(at - start));
+    return at;
+}
+
 void put_json(struct buffer *out, const char *text)
 {
     if (!text) {
-        buffer_puts(out, "null");
+        put_word(out, "null");
         return;
     }
-    buffer_puts(out, "\"");
-    const uint8_t *clean = (const uint8_t *)text, *at = clean;
-    while (*at) {
-        const uint8_t *start = at;
-        uint32_t point = utf8_next(&at);
-        if (point != UTF8_INVALID && !utf8_is_control(point) && point != '"' && point != '\\')
-            continue;
-        buffer_add(out, clean, (size_t)(start - clean));
-        if (point == '"' || point == '\\')
-            buffer_printf(out, "\\%c", (char)point);
-        else
-            buffer_printf(out, "\\u%04x", point == UTF8_INVALID ? 0xfffd : point);
-        clean = at;
-    }
-    buffer_add(out, clean, (size_t)(at - clean));
-    buffer_puts(out, "\"");
+    put_word(out, "\"");
+    for (const uint8_t *at = (const uint8_t *)text; *(at = put_ascii(out, at));)
+        at = put_json_point(out, at);
+    put_word(out, "\"");
 }
 
 void put_csv(struct buffer *out, const char *text)
 {
     if (!text || !*text)
         return;
-    struct buffer plain = {0};
-    if (strchr("=+-@", text[0]))
-        buffer_puts(&plain, "'");
-    put_plain(&plain, text);
     bool quoted = strpbrk(text, ",\";") != NULL;
     buffer_add(out, "\"", quoted);
+    buffer_add(out, "'", strchr("=+-@", text[0]) != NULL);
+    if (!quoted) {
+        put_plain(out, text);
+        return;
+    }
+    struct buffer plain = {0};
+    put_plain(&plain, text);
     for (size_t i = 0; i < plain.size; i++) {
         buffer_add(out, &plain.data[i], 1);
         buffer_add(out, "\"", plain.data[i] == '"');
     }
-    buffer_add(out, "\"", quoted);
+    put_word(out, "\"");
     out->failed |= plain.failed;
     buffer_free(&plain);
 }

@@ -1,9 +1,21 @@
 /* Text from outside, made safe for each kind of output, and the wording that they share. */
 #pragma once
 
+#include <string.h>
+
 #include "analysis/summary.h"
 #include "base/buffer.h"
 #include "base/moment.h"
+
+/* As buffer_puts(), for what is written for every message: a literal is copied without a call. */
+static inline void put_word(struct buffer *out, const char *word)
+{
+    size_t size = strlen(word);
+    if (size == 0 || !buffer_reserve(out, size))
+        return;
+    memcpy(out->data + out->size, word, size);
+    out->size += size;
+}
 
 /* Control codes and invalid UTF-8 become visible escapes. */
 void put_plain(struct buffer *out, const char *text);

@@ -5,6 +5,8 @@
 #include "base/hash_table.h"
 #include "base/names.h"
 
+#define SERIALS_TOGETHER 4096
+
 struct chain_link {
     struct hash_link by_serial;
     uint64_t serial, number;
@@ -45,10 +47,16 @@ void chains_free(struct chains *chains)
     free(chains);
 }
 
+/* Serials come nearly in order, so neighbours get neighbouring buckets, which are in the cache. */
+static uint32_t hash_of(uint64_t serial)
+{
+    return hash_u64(serial / SERIALS_TOGETHER) + (uint32_t)(serial % SERIALS_TOGETHER);
+}
+
 static struct chain_link *find(const struct chains *chains, uint64_t serial)
 {
     struct chain_link *link =
-        chains && serial ? hash_table_first(&chains->table, hash_u64(serial)) : NULL;
+        chains && serial ? hash_table_first(&chains->table, hash_of(serial)) : NULL;
     while (link && link->serial != serial)
         link = hash_table_next(&link->by_serial);
     return link;
@@ -240,5 +248,5 @@ void chains_add(struct chains *chains, const struct message *message, uint64_t n
     };
     if (message_is_only_link(message) && link->root.blame.side == SIDE_LOCAL)
         link->root.blame.side = SIDE_PEER;
-    hash_table_add(&chains->table, &link->by_serial, hash_u64(message->serial));
+    hash_table_add(&chains->table, &link->by_serial, hash_of(message->serial));
 }

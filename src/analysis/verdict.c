@@ -7,6 +7,8 @@ struct excesses {
     int64_t usual_ns;
     int64_t stage_excess[MESSAGE_STAGES_MAX];
     int64_t evidence_excess[MESSAGE_EVIDENCE_MAX];
+    /* What a suspect explains of one stage stands at its first piece there; the others have 0. */
+    int64_t explained[MESSAGE_EVIDENCE_MAX];
 };
 
 /* A set of stages, one bit each. */
@@ -17,9 +19,14 @@ static bool has_stage(stage_set set, size_t stage)
     return set >> stage & 1;
 }
 
+static bool is_on_peer(const struct evidence *evidence)
+{
+    return evidence->flags & EVIDENCE_ON_PEER;
+}
+
 static bool same_suspect(const struct evidence *a, const struct evidence *b)
 {
-    return a->cause == b->cause && !((a->flags ^ b->flags) & EVIDENCE_ON_PEER);
+    return a->cause == b->cause && is_on_peer(a) == is_on_peer(b);
 }
 
 /* The excess that the suspect's cause accounts for in its own stage, up to that stage's excess. */
@@ -31,26 +38,14 @@ static int64_t explained_in_stage(const struct excesses *excesses, const struct 
         const struct evidence *evidence = &message->evidence[i];
         if (evidence->stage != suspect->stage)
             continue;
+        if (same_suspect(evidence, suspect) && evidence < suspect)
+            return 0;
         if (same_suspect(evidence, suspect))
             own += excesses->evidence_excess[i];
         else if (suspect->cause == CAUSE_APP_WORK) /* what no visible cause accounts for */
             taken += excesses->evidence_excess[i];
     }
     return min_i64(own, max_i64(excesses->stage_excess[suspect->stage] - taken, 0));
-}
-
-static int64_t explained_by(const struct excesses *excesses, stage_set stages,
-                            const struct evidence *suspect)
-{
-    int64_t explained = 0;
-    for (size_t i = 0; i < excesses->message->evidence_count; i++) {
-        const struct evidence *evidence = &excesses->message->evidence[i];
-        if (has_stage(stages, evidence->stage) && same_suspect(evidence, suspect)) {
-            explained += explained_in_stage(excesses, evidence);
-            stages &= ~((stage_set)1 << evidence->stage);
-        }
-    }
-    return explained;
 }
 
 static bool same_root(const struct evidence *a, const struct evidence *b)
@@ -85,13 +80,21 @@ static const struct evidence *best_evidence(const struct excesses *excesses, sta
                                             enum cause only, int64_t *explained)
 {
     const struct evidence *best = NULL;
-    *explained = 0;
+    const struct evidence *pieces[MESSAGE_EVIDENCE_MAX];
+    int64_t shares[CAUSE_COUNT][2] = {{0}}; /* here, and on the peer */
+    size_t count = 0;
     for (size_t i = 0; i < excesses->message->evidence_count; i++) {
         const struct evidence *evidence = &excesses->message->evidence[i];
         if (!has_stage(stages, evidence->stage) || evidence->cause == CAUSE_UNKNOWN ||
             (only != CAUSE_UNKNOWN && evidence->cause != only))
             continue;
-        int64_t share = explained_by(excesses, stages, evidence);
+        shares[evidence->cause][is_on_peer(evidence)] += excesses->explained[i];
+        pieces[count++] = evidence;
+    }
+    *explained = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct evidence *evidence = pieces[i];
+        int64_t share = shares[evidence->cause][is_on_peer(evidence)];
         if (share > *explained ||
             (best && share == *explained && outweighs(excesses->message, stages, evidence, best))) {
             best = evidence;
@@ -269,6 +272,8 @@ void verdict_make(struct verdict *verdict, const struct message *message,
     for (size_t i = 0; i < message->evidence_count; i++)
         excesses.evidence_excess[i] =
             profile_evidence_excess(normal, message, &message->evidence[i]);
+    for (size_t i = 0; i < message->evidence_count; i++)
+        excesses.explained[i] = explained_in_stage(&excesses, &message->evidence[i]);
 
     int64_t side_excess[SIDE_COUNT] = {0}, in_stages = 0;
     stage_set side_stages[SIDE_COUNT] = {0}, all = 0;

@@ -40,9 +40,14 @@ static void find_range(struct filter *filter)
         filter->to_ns = INT64_MIN;
 }
 
+bool filter_is_past(const struct filter *filter, int64_t start_ns)
+{
+    return filter_elapsed(filter, start_ns) >= filter->to_ns;
+}
+
 static bool in_range(const struct filter *filter, int64_t start_ns, int64_t end_ns)
 {
-    return filter->from_ns < filter->to_ns && filter_elapsed(filter, start_ns) < filter->to_ns &&
+    return filter->from_ns < filter->to_ns && !filter_is_past(filter, start_ns) &&
            filter_elapsed(filter, end_ns) >= filter->from_ns;
 }
 
@@ -166,6 +171,14 @@ bool filter_shift(const struct filter *filter, struct services *services, const 
     return service && service_attached(service, &wanted_mark) &&
            cause_is_wanted(&filter->criteria, &shift->blame) &&
            in_range(filter, shift->start_ns, shift->start_ns);
+}
+
+bool filter_has_found_names(const struct filter *filter)
+{
+    for (size_t i = 0; i < filter->criteria.operations.count; i++)
+        if (!filter->names.searches[i].has_matched)
+            return false;
+    return true;
 }
 
 static void say_why_none_passed(const struct filter *filter, const struct sink *sink)

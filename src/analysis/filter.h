@@ -54,6 +54,10 @@ bool filter_record(struct filter *filter, const struct record *record);
 bool filter_message(struct filter *filter, const struct judged *judged);
 bool filter_shift(const struct filter *filter, struct services *services,
                   const struct shift *shift);
+/* Whether what starts then, or later, is after the time that is wanted. */
+bool filter_is_past(const struct filter *filter, int64_t start_ns);
+/* Whether each name of an operation has matched some message, so that none needs a warning. */
+bool filter_has_found_names(const struct filter *filter);
 /* Settles the totals that depend on what was left out, and warns if that was everything. */
 void filter_finish(const struct filter *filter, struct summary *summary, const struct sink *sink);
 

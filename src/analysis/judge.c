@@ -430,6 +430,20 @@ bool judge_may_be_spike(struct judge *judge, const struct message *message)
     return mix_may_be_spike(&known->mix, key, &known->norms, rule, message);
 }
 
+int64_t judge_earliest_shift(const struct judge *judge)
+{
+    int64_t earliest_ns = TIME_MAX;
+    for (size_t i = 0; i < judge->services->count; i++) {
+        const struct known_service *known =
+            service_attached(judge->services->each[i], &norms_state);
+        if (known)
+            earliest_ns =
+                min_i64(earliest_ns, shift_watch_earliest(&known->shift_watch,
+                                                          known->norms.baseline.block.start_ns));
+    }
+    return earliest_ns;
+}
+
 void judge_pass_time(struct judge *judge, int64_t now_ns)
 {
     release(judge, now_ns);

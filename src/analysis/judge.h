@@ -42,6 +42,8 @@ void judge_free(struct judge *judge);
 bool judge_message(struct judge *judge, const struct message *message);
 /* A look ahead that changes nothing: false if the message would be no spike if given now. */
 bool judge_may_be_spike(struct judge *judge, const struct message *message);
+/* No shift that is yet to be found starts before both this and every later message. */
+int64_t judge_earliest_shift(const struct judge *judge);
 /* Ends the wait of first blocks as a message at `now_ns` would, though none came. */
 void judge_pass_time(struct judge *judge, int64_t now_ns);
 /* Judges whatever still waits. Messages after this are of another run, and get new baselines. */

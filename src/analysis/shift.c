@@ -123,3 +123,11 @@ bool shift_watch_profile(struct shift_watch *watch, const struct profile *profil
     start_level(watch, profile, change->start_ns);
     return was_level;
 }
+
+int64_t shift_watch_earliest(const struct shift_watch *watch, int64_t block_start_ns)
+{
+    int64_t drift_ns = min_i64(watch->rise.score ? watch->rise.start_ns : TIME_MAX,
+                               watch->fall.score ? watch->fall.start_ns : TIME_MAX);
+    int64_t next_ns = max_i64(drift_ns, min_i64(watch->block_start_ns, block_start_ns));
+    return min_i64(next_ns, watch->change.blocks ? watch->change.start_ns : TIME_MAX);
+}

@@ -45,3 +45,8 @@ void shift_watch_message(struct shift_watch *watch, const struct message *messag
  */
 bool shift_watch_profile(struct shift_watch *watch, const struct profile *profile,
                          int64_t block_start_ns, struct shift *shift);
+/*
+ * No shift that is yet to be found starts before both this and every later message. The block that
+ * is being filled began at `block_start_ns`.
+ */
+int64_t shift_watch_earliest(const struct shift_watch *watch, int64_t block_start_ns);

@@ -70,7 +70,11 @@ static int run(struct arguments *arguments)
     struct hlog *hlog = &export.hlog;
     struct pipeline_settings settings = {
         .filter = &export.filter,
-        .watcher = {.context = &export, .list = list, .finish = finish, .replaces_summary = true},
+        .watcher = {.context = &export,
+                    .list = list,
+                    .finish = finish,
+                    .replaces_summary = true,
+                    .ignores_shifts = true},
     };
     const struct option options[] = {
         {0, "format", "jsonl|csv|perfetto|hlog",

@@ -7,6 +7,7 @@
 #include "base/os.h"
 #include "cli/console.h"
 #include "cli/recordings.h"
+#include "cli/survey.h"
 #include "outputs/json.h"
 #include "outputs/line.h"
 #include "outputs/report.h"
@@ -17,6 +18,7 @@
 
 #define SEND_BYTES (256 * KIB)
 #define FLUSH_NS (150 * MILLISECOND)
+#define MESSAGES_PER_STOP_CHECK 256
 
 struct pipeline {
     const struct arguments *arguments;
@@ -31,6 +33,9 @@ struct pipeline {
     bool warns_in_summary_only; /* one screen would show each warning twice, a moment apart */
     int64_t counter_hz;
     uint64_t lines_dropped;
+    bool skips_figures;
+    uint64_t last_wanted;
+    struct skimmer skimmer; /* on once no later message can change an output */
 
     struct timebase timebase;
     struct error why_no_counter;
@@ -75,13 +80,29 @@ static void list_packet(struct pipeline *pipeline, const struct packet *packet)
         console_send(&pipeline->console, !pipeline->settings->never_wait);
 }
 
+/* For a message after the last that is wanted. */
+static bool has_seen_enough(const struct pipeline *pipeline)
+{
+    const struct pipeline_settings *settings = pipeline->settings;
+    /* If nothing has passed, the warning describes the whole recording. */
+    return pipeline->summary.messages && filter_has_found_names(settings->filter) &&
+           (settings->watcher.ignores_shifts ||
+            filter_is_past(settings->filter, judge_earliest_shift(pipeline->judge)));
+}
+
 static void on_judged(void *context, const struct judged *judged)
 {
     struct pipeline *pipeline = context;
     pace_step(); /* one event can finish hundreds of messages */
+    if (pipeline->last_wanted && judged->number > pipeline->last_wanted &&
+        judged->number % MESSAGES_PER_STOP_CHECK == 0 && has_seen_enough(pipeline))
+        pipeline->skimmer.is_on = true;
     if (pipeline->settings->filter && !filter_message(pipeline->settings->filter, judged))
         return;
-    summary_add_message(&pipeline->summary, judged);
+    if (pipeline->skips_figures)
+        pipeline->summary.messages++;
+    else
+        summary_add_message(&pipeline->summary, judged);
     if (pipeline->summary.failed)
         return;
     const struct watcher *watcher = &pipeline->settings->watcher;
@@ -143,6 +164,8 @@ static void on_record(void *context, const struct record *record)
         return;
     }
     if (record->type == RECORD_MESSAGE) {
+        if (pipeline->skimmer.is_on)
+            return;
         if (!pipeline->judge && !pipeline->summary.failed)
             start_judging(pipeline);
         notable = pipeline->judge && judge_message(pipeline->judge, record->message);
@@ -254,7 +277,8 @@ static void keep_failure(struct pipeline *pipeline, const struct error *err)
 static int print_summary(struct pipeline *pipeline, struct error *err)
 {
     struct stream *out = &pipeline->console.out;
-    caveats_warn(&pipeline->summary, &pipeline->sink);
+    if (!pipeline->skips_figures)
+        caveats_warn(&pipeline->summary, &pipeline->sink);
     if (pipeline->lines_dropped)
         sink_note(&pipeline->sink, NOTE_WARNING,
                   "%s lines were dropped because the output could not keep up; record with -o, and "
@@ -378,13 +402,18 @@ int pipeline_run_source(const struct arguments *arguments, const struct pipeline
     return pipeline_finish(pipeline, code, &err);
 }
 
-static int read_file(struct reading reading, const char *path, struct error *err)
+/* A verdict depends on every message before it, so only those after the last wanted can go unread.
+ */
+static void plan_reading(struct pipeline *pipeline)
 {
-    int code = recordings_open(path, &reading, err);
-    if (!code)
-        code = recording_read(&reading, err);
-    recordings_close(&reading);
-    return code;
+    const struct pipeline_settings *settings = pipeline->settings;
+    const struct arguments *arguments = pipeline->arguments;
+    if (settings->limits.count)
+        return;
+    pipeline->skips_figures = settings->watcher.ignores_figures;
+    pipeline->last_wanted = settings->last_wanted;
+    if (!pipeline->last_wanted && settings->filter && arguments->operand_count == 1)
+        pipeline->last_wanted = survey_last_wanted(arguments->operands[0], settings->filter);
 }
 
 int pipeline_run_recordings(const struct arguments *arguments,
@@ -399,15 +428,17 @@ int pipeline_run_recordings(const struct arguments *arguments,
     struct error err;
     struct sink sink =
         pipeline->parents ? (struct sink){parents_put, pipeline->parents} : pipeline->sink;
-    const struct reading reading = {
+    struct reading reading = {
         .names = pipeline->names, .sink = sink, .should_stop = stop_requested};
     pipeline->summary.files = arguments->operands;
     pipeline->summary.file_count = arguments->operand_count;
+    plan_reading(pipeline);
     int code = recordings_join(arguments->operands, arguments->operand_count, &reading,
                                pipeline->summary.joins, &err);
     bool is_joined = pipeline->begun = pipeline->summary.joins[0].client != NULL;
+    reading.skimmer = &pipeline->skimmer;
     for (size_t i = 0; i < arguments->operand_count && !code && !is_joined; i++) {
-        code = read_file(reading, arguments->operands[i], &err);
+        code = recordings_read(arguments->operands[i], reading, &err);
         pipeline->begun |= code == 0;
         pipeline->summary.recordings += code == 0;
         pipeline->summary.incomplete |= code != 0;

@@ -23,6 +23,8 @@ struct watcher {
     int (*finish)(void *context, const struct summary *summary, struct terminal *out,
                   struct error *err);
     bool replaces_summary;
+    /* Nothing that it writes depends on shifts, or on any of the summary's figures. */
+    bool ignores_shifts, ignores_figures;
 };
 
 /* Zero-initialise. */
@@ -38,6 +40,7 @@ struct pipeline_settings {
     bool judges_promptly;
     bool is_import;        /* the source reads a file, so this host's traits are not recorded */
     struct filter *filter; /* may be NULL */
+    uint64_t last_wanted;  /* the number of the last message that matters, or 0 */
     struct watcher watcher;
     bool shares_terminal; /* with other output, which a live view would overwrite */
 };

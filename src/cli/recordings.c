@@ -22,6 +22,21 @@ void recordings_close(struct reading *reading)
     reading->file = NULL;
 }
 
+int recordings_read(const char *path, struct reading reading, struct error *err)
+{
+    int code = recordings_open(path, &reading, err);
+    if (!code)
+        code = recording_read(&reading, err);
+    recordings_close(&reading);
+    return code;
+}
+
+bool recordings_is_file(const char *path)
+{
+    struct stat status;
+    return strcmp(path, "-") != 0 && stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
 int recordings_make_rewindable(struct reading *reading, struct error *err)
 {
     if (fseek(reading->file, 0, SEEK_SET) == 0)
@@ -83,8 +98,7 @@ static bool look(struct member *member, void (*put)(void *context, const struct 
 /* A pipe can be read only once, so it is not even opened. */
 static bool meet(struct member *member, const char *path)
 {
-    struct stat status;
-    return strcmp(path, "-") != 0 && stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
+    return recordings_is_file(path) &&
            recordings_open(path, &member->reading, &(struct error){""}) == 0 &&
            (member->sample = join_sample_new()) != NULL && look(member, on_first_look);
 }

@@ -9,6 +9,10 @@ int recordings_open(const char *path, struct reading *reading, struct error *err
 /* Puts a temporary copy in the place of a pipe. */
 int recordings_make_rewindable(struct reading *reading, struct error *err);
 void recordings_close(struct reading *reading);
+/* Opens, reads and closes it. */
+int recordings_read(const char *path, struct reading reading, struct error *err);
+/* Whether it can be read twice, as a pipe cannot. */
+bool recordings_is_file(const char *path);
 
 /*
  * If each of the files but one served another's calls, gives the sink of `reading` the joined

@@ -297,6 +297,7 @@ static int run(struct arguments *arguments)
         report.to_explain = EXPLAIN_TRACED;
     settings->finds_parents = report.to_explain || report.html_path;
     settings->filter = &report.filter;
+    settings->last_wanted = (uint64_t)max_i64(report.to_explain, 0);
     settings->watcher = (struct watcher){
         .context = &report,
         .record = on_record,
@@ -305,6 +306,8 @@ static int run(struct arguments *arguments)
         .finish = finish,
         .replaces_summary = report.to_explain || html_is_on_stdout(&report) ||
                             (settings->json && report.tail_percent > 0),
+        .ignores_shifts = report.to_explain,
+        .ignores_figures = report.to_explain,
     };
     result = pipeline_run_recordings(arguments, settings);
     output_file_close(&report.page);

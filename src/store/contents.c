@@ -17,7 +17,7 @@ static bool has_only_empty_blocks(FILE *file, struct decoder *decoder, struct bu
     bool found = false;
     while (fread(header, sizeof(header), 1, file) == 1) {
         size_t size = (size_t)load_le(header + BLOCK_SIZE_AT, 4);
-        if (load_le(header + BLOCK_CODEC_AT, 4) != CODEC_PLAIN || size > BLOCK_PAYLOAD_MAX ||
+        if (load_le(header + BLOCK_CODEC_AT, 4) >= CODEC_COUNT || size > BLOCK_PAYLOAD_MAX ||
             !buffer_reserve(payload, size + 1) || fread(payload->data, 1, size, file) != size ||
             checksum(payload->data, size) != load_le(header + BLOCK_CHECKSUM_AT, 4) ||
             !decoder_run(decoder, cursor_over(payload->data, size),

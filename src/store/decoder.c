@@ -3,23 +3,33 @@
 #include <stdlib.h>
 
 #include "store/format.h"
+#include "store/packing.h"
 
 #define BYTES_MAX ((uint64_t)1 << 62)
 
 struct decoder {
     struct names *names;
+    const struct skimmer *skimmer; /* NULL while runs are decoded */
     bool saw_end;
     int64_t previous_end_ns;
     uint64_t previous_serial, previous_behalf;
-    size_t string_count, origin_count, shape_count, stack_count, operation_count;
+    size_t string_count, origin_count, shape_count, stack_count, operation_count, form_count;
     const char *strings[DEFINITIONS_MAX], *stacks[DEFINITIONS_MAX];
     struct origin origins[DEFINITIONS_MAX];
     struct operation operations[DEFINITIONS_MAX];
     struct expected expected[DEFINITIONS_MAX];
     const uint8_t *shapes[DEFINITIONS_MAX]; /* in the payload */
+    struct cursor forms[DEFINITIONS_MAX];
+    struct forecasts forecasts;
     struct message message;
     struct stream_totals stream;
     char text[2][TEXT_MAX], stack[STACK_TEXT_MAX];
+};
+
+/* Where a message's fields come from. Outside a run, `form` is `rest`, and `times` is NULL. */
+struct parts {
+    struct cursor *form, *rest;
+    struct unpacker *times;
 };
 
 struct decoder *decoder_new(struct names *names)
@@ -122,26 +132,48 @@ static bool define_operation(struct decoder *decoder, struct cursor *body)
     return true;
 }
 
-static void read_stages(struct message *message, const uint8_t *shape, struct cursor *body)
+static bool define_form(struct decoder *decoder, const struct cursor *body)
 {
+    if (decoder->form_count == DEFINITIONS_MAX)
+        return false;
+    decoder->forms[decoder->form_count++] = *body;
+    return true;
+}
+
+static bool read_times(struct decoder *decoder, uint64_t shape_index, struct parts parts)
+{
+    struct message *message = &decoder->message;
+    const uint8_t *shape = decoder->shapes[shape_index];
+    struct forecast *forecasts = stage_forecasts(&decoder->forecasts, shape_index);
+    uint64_t start_ns = parts.times ? unpack(parts.times, &decoder->forecasts.start)
+                                    : (uint64_t)decoder->previous_end_ns +
+                                          (uint64_t)zigzag_decode(cursor_varint(parts.rest));
+    if (start_ns > TIME_MAX)
+        return false;
+    message->start_ns = (int64_t)start_ns;
     message->outcome = known(shape[0], OUTCOME_COUNT);
     message->link = known(shape[1], LINK_COUNT);
     message->flags = shape[2];
     message->stage_count = shape[3];
     for (size_t i = 0; i < message->stage_count; i++) {
         shape += 4;
-        int64_t ns = (int64_t)cursor_at_most(body, (uint64_t)(DURATION_MAX - message->total_ns));
+        uint64_t ns = parts.times ? unpack(parts.times, &forecasts[i]) : cursor_varint(parts.rest);
+        if (ns > (uint64_t)(DURATION_MAX - message->total_ns))
+            return false;
         message->stages[i] =
             (struct stage){known(shape[0], STAGE_COUNT), known(shape[1], STAGE_COUNT),
-                           known(shape[2], SIDE_COUNT), shape[3], ns};
-        message->total_ns += ns;
+                           known(shape[2], SIDE_COUNT), shape[3], (int64_t)ns};
+        message->total_ns += (int64_t)ns;
     }
+    decoder->previous_end_ns = message_end(message);
+    return true;
 }
 
-static bool read_evidence(const struct decoder *decoder, const struct message *message,
-                          struct evidence *evidence, struct cursor *body)
+static bool read_evidence(struct decoder *decoder, const uint8_t *shape, struct evidence *evidence,
+                          struct parts parts)
 {
-    uint64_t what = cursor_varint(body), where = cursor_varint(body);
+    const struct message *message = &decoder->message;
+    uint64_t what = cursor_varint(parts.form), where = cursor_varint(parts.form);
     enum stored_detail detail = where & 3;
     if (where >> 2 >= message->stage_count)
         return false;
@@ -153,19 +185,27 @@ static bool read_evidence(const struct decoder *decoder, const struct message *m
                  (detail != DETAIL_FULL ? EVIDENCE_NO_WINDOW : 0),
         .stage = (uint8_t)(where >> 2),
         .cpu = -1,
-        .ns = (int64_t)cursor_at_most(body, DURATION_MAX),
     };
+    /* A form says only whether it fills its stage. */
+    uint64_t ns = cursor_varint(parts.form);
+    if (parts.times && ns)
+        ns = (uint64_t)time_left_for(message, evidence);
+    else if (parts.times)
+        ns = unpack(parts.times,
+                    evidence_forecast(&decoder->forecasts, shape[4 + 4 * evidence->stage],
+                                      what >> STORED_CAUSE_SHIFT));
+    evidence->ns = (int64_t)ns;
     if (detail >= DETAIL_CULPRIT) {
-        evidence->culprit.name = read_string_index(decoder, body);
-        evidence->culprit.pid = (uint32_t)cursor_at_most(body, UINT32_MAX);
+        evidence->culprit.name = read_string_index(decoder, parts.form);
+        evidence->culprit.pid = (uint32_t)cursor_at_most(parts.form, UINT32_MAX);
     }
     if (detail == DETAIL_FULL) {
-        evidence->cpu = (int32_t)cursor_signed(body, INT32_MAX);
-        evidence->tid = (uint32_t)cursor_at_most(body, UINT32_MAX);
-        evidence->start_ns = message->start_ns + cursor_signed(body, DURATION_MAX);
-        evidence->end_ns = evidence->start_ns + (int64_t)cursor_at_most(body, DURATION_MAX);
+        evidence->cpu = (int32_t)cursor_signed(parts.form, INT32_MAX);
+        evidence->tid = (uint32_t)cursor_at_most(parts.form, UINT32_MAX);
+        evidence->start_ns = message->start_ns + cursor_signed(parts.rest, DURATION_MAX);
+        evidence->end_ns = evidence->start_ns + (int64_t)cursor_at_most(parts.rest, DURATION_MAX);
     }
-    return true;
+    return ns <= DURATION_MAX;
 }
 
 static const char *read_stack_index(const struct decoder *decoder, struct cursor *body)
@@ -199,26 +239,27 @@ static void read_holder(const struct decoder *decoder, struct lock_holder *holde
     holder->stack = read_stack_index(decoder, body);
 }
 
-static void read_extras(struct decoder *decoder, struct message *message, struct cursor *body)
+static void read_extras(struct decoder *decoder, struct message *message, struct parts parts)
 {
-    uint64_t parts = cursor_varint(body);
-    if (parts & 1)
-        decoder->previous_serial = message->serial = read_serial(decoder->previous_serial, body);
+    uint64_t present = cursor_varint(parts.form);
+    if (present & 1)
+        decoder->previous_serial = message->serial =
+            read_serial(decoder->previous_serial, parts.rest);
     for (size_t i = 0; i < message->evidence_count; i++) {
         struct evidence *evidence = &message->evidence[i];
-        uint64_t extras = (parts >> i & 2) ? cursor_varint(body) : 0;
+        uint64_t extras = (present >> i & 2) ? cursor_varint(parts.form) : 0;
         if (extras & EXTRA_INHERITED)
             evidence->flags |= EVIDENCE_INHERITED;
         if (extras & EXTRA_REASON)
-            evidence->reason = read_reason(body, evidence->cause);
+            evidence->reason = read_reason(parts.form, evidence->cause);
         if (extras & EXTRA_OTHER)
-            evidence->other = read_serial(decoder->previous_serial, body);
+            evidence->other = read_serial(decoder->previous_serial, parts.rest);
         if (extras & EXTRA_STACK)
-            evidence->stack = read_stack_index(decoder, body);
+            evidence->stack = read_stack_index(decoder, parts.form);
         if (extras & EXTRA_WORKERS)
-            evidence->workers = (uint32_t)cursor_at_most(body, UINT32_MAX);
+            evidence->workers = (uint32_t)cursor_at_most(parts.form, UINT32_MAX);
         if (extras & EXTRA_HOLDER)
-            read_holder(decoder, &evidence->holder, body);
+            read_holder(decoder, &evidence->holder, parts.form);
     }
 }
 
@@ -240,20 +281,20 @@ static void read_request(struct decoder *decoder, struct expected *expected, uin
             read_serial(decoder->previous_behalf, body);
 }
 
-static bool read_message(struct decoder *decoder, struct cursor *body)
+static bool read_message(struct decoder *decoder, struct parts parts)
 {
-    uint64_t origin = cursor_varint(body), shape = cursor_varint(body);
-    uint64_t fields = cursor_varint(body);
+    struct cursor *body = parts.rest;
+    uint64_t origin =
+        parts.times ? unpack(parts.times, &decoder->forecasts.origin) : cursor_varint(body);
+    uint64_t shape = cursor_varint(parts.form), fields = cursor_varint(parts.form);
     if (origin >= decoder->origin_count || shape >= decoder->shape_count)
         return false;
     struct message *message = &decoder->message;
     struct expected *expected = &decoder->expected[origin];
     message_reset(message);
     message->origin = decoder->origins[origin];
-    message->start_ns = decoder->previous_end_ns + cursor_signed(body, TIME_MAX + DURATION_MAX);
-    if (message->start_ns < 0 || message->start_ns > TIME_MAX)
+    if (!read_times(decoder, shape, parts))
         return false;
-    read_stages(message, decoder->shapes[shape], body);
     if (fields & HAS_SIZES) {
         expected->bytes = cursor_at_most(body, BYTES_MAX);
         expected->reply_bytes = cursor_at_most(body, BYTES_MAX);
@@ -266,9 +307,9 @@ static bool read_message(struct decoder *decoder, struct cursor *body)
     if (fields & HAS_BOUND)
         message->bound_ns = (int64_t)cursor_at_most(body, DURATION_MAX);
     if (fields & HAS_EVIDENCE)
-        message->evidence_count = (uint8_t)cursor_at_most(body, MESSAGE_EVIDENCE_MAX);
+        message->evidence_count = (uint8_t)cursor_at_most(parts.form, MESSAGE_EVIDENCE_MAX);
     for (size_t i = 0; i < message->evidence_count; i++)
-        if (!read_evidence(decoder, message, &message->evidence[i], body))
+        if (!read_evidence(decoder, decoder->shapes[shape], &message->evidence[i], parts))
             return false;
     if (fields & HAS_PLACE) {
         message->place.order = known(cursor_varint(body), ORDER_COUNT);
@@ -278,16 +319,39 @@ static bool read_message(struct decoder *decoder, struct cursor *body)
     if (fields & HAS_ID)
         message->id = cursor_varint(body);
     if (fields & HAS_EXTRAS)
-        read_extras(decoder, message, body);
+        read_extras(decoder, message, parts);
     read_request(decoder, expected, fields, body);
     expect_after(expected, message->sequence);
-    decoder->previous_end_ns = message_end(message);
+    return !parts.form->failed && !body->failed;
+}
+
+static bool read_run(struct decoder *decoder, struct cursor *body, const struct sink *sink)
+{
+    struct outline outline = {.count = cursor_varint(body)};
+    outline.earliest_ns = cursor_signed(body, TIME_MAX);
+    struct cursor packed = cursor_take(body, cursor_varint(body));
+    struct unpacker times = {.bytes = packed.at, .size = cursor_left(&packed)};
+    outline.fields = *body;
+    if (decoder->skimmer) {
+        if (decoder->skimmer->take && !body->failed)
+            decoder->skimmer->take(decoder->skimmer->context, &outline);
+        return true;
+    }
+    for (uint64_t i = 0; i < outline.count; i++) {
+        uint64_t index = unpack(&times, &decoder->forecasts.form);
+        if (index >= decoder->form_count)
+            return false;
+        struct cursor form = decoder->forms[index];
+        if (!read_message(decoder, (struct parts){&form, body, &times}) || times.failed)
+            return false;
+        sink_message(sink, &decoder->message);
+    }
     return true;
 }
 
 /* Returns false for a record that this release has no use for. */
-static bool read_run_record(struct decoder *decoder, uint64_t type, struct cursor *body,
-                            struct record *record)
+static bool read_other_record(struct decoder *decoder, uint64_t type, struct cursor *body,
+                              struct record *record)
 {
     switch (type) {
     case STORED_FACT:
@@ -343,15 +407,19 @@ static bool read_record(struct decoder *decoder, uint64_t type, struct cursor *b
         return define_shape(decoder, body);
     case STORED_OPERATION:
         return define_operation(decoder, body);
+    case STORED_FORM:
+        return define_form(decoder, body);
+    case STORED_RUN:
+        return read_run(decoder, body, sink);
     case STORED_END:
         decoder->saw_end = true;
         return true;
     case STORED_MESSAGE:
-        if (!read_message(decoder, body))
+        if (!read_message(decoder, (struct parts){body, body, NULL}))
             return false;
         break;
     default:
-        if (!read_run_record(decoder, type, body, &record))
+        if (!read_other_record(decoder, type, body, &record))
             return true;
     }
     if (!body->failed)
@@ -362,7 +430,8 @@ static bool read_record(struct decoder *decoder, uint64_t type, struct cursor *b
 bool decoder_run(struct decoder *decoder, struct cursor payload, const struct sink *sink)
 {
     decoder->string_count = decoder->origin_count = decoder->shape_count = decoder->stack_count = 0;
-    decoder->operation_count = 0;
+    decoder->operation_count = decoder->form_count = 0;
+    memset(&decoder->forecasts, 0, sizeof(decoder->forecasts));
     decoder->previous_serial = decoder->previous_behalf = 0;
     decoder->previous_end_ns = 0;
     decoder->saw_end = false;
@@ -373,6 +442,11 @@ bool decoder_run(struct decoder *decoder, struct cursor payload, const struct si
             return false;
     }
     return true;
+}
+
+void decoder_skim(struct decoder *decoder, const struct skimmer *skimmer)
+{
+    decoder->skimmer = skimmer;
 }
 
 bool decoder_saw_end(const struct decoder *decoder)

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "store/format.h"
+#include "store/packing.h"
 
 #define OPERATIONS_CACHED 64
 #define SLOTS ((size_t)DEFINITIONS_MAX * 2)
@@ -23,12 +23,22 @@ struct dictionary {
 };
 
 struct encoder {
+    bool packs;
     struct buffer payload, body, definition;
+    /* Where a message's fields go. Unless it packs, both are `body`. */
+    struct buffer *form, *rest;
+    struct run { /* the latest messages, which are not yet in the payload */
+        uint64_t count;
+        int64_t earliest_ns;
+        struct packer times;
+        struct buffer form, rest;
+    } run;
+    struct forecasts forecasts;
     size_t definition_bytes;
     int64_t previous_end_ns;
     uint64_t previous_serial, previous_behalf;
     size_t stack_room; /* what the current message has left */
-    struct dictionary strings, origins, shapes, stacks, operations;
+    struct dictionary strings, origins, shapes, stacks, operations, forms;
     struct known_operation {
         const char *name, *status;
         uint8_t protocol, flags;
@@ -38,9 +48,15 @@ struct encoder {
     struct expected expected[DEFINITIONS_MAX];
 };
 
-struct encoder *encoder_new(void)
+struct encoder *encoder_new(enum codec codec)
 {
-    return calloc(1, sizeof(struct encoder));
+    struct encoder *encoder = calloc(1, sizeof(*encoder));
+    if (!encoder)
+        return NULL;
+    encoder->packs = codec == CODEC_PACKED;
+    encoder->form = encoder->packs ? &encoder->run.form : &encoder->body;
+    encoder->rest = encoder->packs ? &encoder->run.rest : &encoder->body;
+    return encoder;
 }
 
 void encoder_free(struct encoder *encoder)
@@ -50,6 +66,9 @@ void encoder_free(struct encoder *encoder)
     buffer_free(&encoder->payload);
     buffer_free(&encoder->body);
     buffer_free(&encoder->definition);
+    buffer_free(&encoder->run.times.bytes);
+    buffer_free(&encoder->run.form);
+    buffer_free(&encoder->run.rest);
     free(encoder);
 }
 
@@ -67,19 +86,42 @@ void encoder_reset(struct encoder *encoder)
     dictionary_reset(&encoder->shapes);
     dictionary_reset(&encoder->stacks);
     dictionary_reset(&encoder->operations);
+    dictionary_reset(&encoder->forms);
+    memset(&encoder->forecasts, 0, sizeof(encoder->forecasts));
     memset(encoder->known_operations, 0, sizeof(encoder->known_operations));
     encoder->previous_serial = encoder->previous_behalf = 0;
     encoder->payload.size = encoder->definition_bytes = 0;
     encoder->previous_end_ns = 0;
 }
 
+static void move_bytes(struct buffer *to, struct buffer *from)
+{
+    buffer_add(to, from->data, from->size);
+    to->failed |= from->failed;
+    from->size = 0;
+}
+
 static void add_stored(struct encoder *encoder, enum stored_type type, struct buffer *body)
 {
     buffer_varint(&encoder->payload, type);
     buffer_varint(&encoder->payload, body->size);
-    buffer_add(&encoder->payload, body->data, body->size);
-    encoder->payload.failed |= body->failed;
-    body->size = 0;
+    move_bytes(&encoder->payload, body);
+}
+
+static void end_run(struct encoder *encoder)
+{
+    struct run *run = &encoder->run;
+    struct buffer *body = &encoder->body;
+    if (!run->count)
+        return;
+    pack_finish(&run->times);
+    buffer_varint(body, run->count);
+    buffer_signed(body, run->earliest_ns);
+    buffer_varint(body, run->times.bytes.size);
+    move_bytes(body, &run->times.bytes);
+    move_bytes(body, &run->rest);
+    add_stored(encoder, STORED_RUN, body);
+    run->count = 0;
 }
 
 static bool entry_matches(const struct encoder *encoder, const struct dictionary *dictionary,
@@ -226,26 +268,31 @@ static enum stored_detail detail_of(const struct evidence *evidence, enum detail
     return wanted == KEEP_TIMES ? DETAIL_CULPRIT_LEFT_OUT : DETAIL_CULPRIT;
 }
 
+static bool fills_stage(const struct message *message, const struct evidence *piece)
+{
+    return piece->ns == time_left_for(message, piece);
+}
+
 static void add_evidence(struct encoder *encoder, const struct message *message,
                          const struct evidence *evidence, enum detail wanted)
 {
-    struct buffer *body = &encoder->body;
+    struct buffer *form = encoder->form, *rest = encoder->rest;
     enum stored_detail detail = detail_of(evidence, wanted);
-    buffer_varint(body, (unsigned)evidence->cause << STORED_CAUSE_SHIFT |
+    buffer_varint(form, (unsigned)evidence->cause << STORED_CAUSE_SHIFT |
                             ((evidence->flags & EVIDENCE_ESTIMATED) ? STORED_ESTIMATED : 0) |
                             ((evidence->flags & EVIDENCE_ON_PEER) ? STORED_ON_PEER : 0));
-    buffer_varint(body, (unsigned)evidence->stage << 2 | detail);
-    buffer_varint(body, (uint64_t)evidence->ns);
+    buffer_varint(form, (unsigned)evidence->stage << 2 | detail);
+    buffer_varint(form, encoder->packs ? fills_stage(message, evidence) : (uint64_t)evidence->ns);
     if (detail >= DETAIL_CULPRIT) {
-        buffer_varint(body, define_string(encoder, evidence->culprit.name));
-        buffer_varint(body, evidence->culprit.pid);
+        buffer_varint(form, define_string(encoder, evidence->culprit.name));
+        buffer_varint(form, evidence->culprit.pid);
     }
     if (detail == DETAIL_FULL) {
-        buffer_signed(body, evidence->cpu);
-        buffer_varint(body, evidence->tid);
+        buffer_signed(form, evidence->cpu);
+        buffer_varint(form, evidence->tid);
         buffer_signed(
-            body, clamp_i64(evidence->start_ns - message->start_ns, -DURATION_MAX, DURATION_MAX));
-        buffer_varint(body,
+            rest, clamp_i64(evidence->start_ns - message->start_ns, -DURATION_MAX, DURATION_MAX));
+        buffer_varint(rest,
                       (uint64_t)clamp_i64(evidence->end_ns - evidence->start_ns, 0, DURATION_MAX));
     }
 }
@@ -262,15 +309,15 @@ static unsigned extras_of(const struct evidence *evidence, enum detail detail)
 
 static void add_holder(struct encoder *encoder, const struct lock_holder *holder)
 {
-    struct buffer *body = &encoder->body;
-    buffer_varint(body, holder->pid);
-    buffer_varint(body, holder->tid);
-    buffer_varint(body, define_string(encoder, holder->comm));
-    buffer_varint(body, holder->cause);
-    buffer_varint(body, holder->reason);
-    buffer_varint(body, define_string(encoder, holder->culprit.name));
-    buffer_varint(body, holder->culprit.pid);
-    buffer_varint(body, define_stack(encoder, holder->stack));
+    struct buffer *form = encoder->form;
+    buffer_varint(form, holder->pid);
+    buffer_varint(form, holder->tid);
+    buffer_varint(form, define_string(encoder, holder->comm));
+    buffer_varint(form, holder->cause);
+    buffer_varint(form, holder->reason);
+    buffer_varint(form, define_string(encoder, holder->culprit.name));
+    buffer_varint(form, holder->culprit.pid);
+    buffer_varint(form, define_stack(encoder, holder->stack));
 }
 
 /* Bit 0 for a serial, then a bit for each piece of evidence that has extras. */
@@ -285,26 +332,26 @@ static unsigned parts_with_extras(const struct message *message, enum detail det
 static void add_extras(struct encoder *encoder, const struct message *message, unsigned parts,
                        enum detail detail)
 {
-    struct buffer *body = &encoder->body;
+    struct buffer *form = encoder->form, *rest = encoder->rest;
     encoder->stack_room = MESSAGE_STACKS_MAX;
-    buffer_varint(body, parts);
+    buffer_varint(form, parts);
     if (message->serial) {
-        buffer_signed(body, (int64_t)(message->serial - encoder->previous_serial));
+        buffer_signed(rest, (int64_t)(message->serial - encoder->previous_serial));
         encoder->previous_serial = message->serial;
     }
     for (size_t i = 0; i < message->evidence_count; i++) {
         const struct evidence *evidence = &message->evidence[i];
         unsigned extras = extras_of(evidence, detail);
         if (extras)
-            buffer_varint(body, extras);
+            buffer_varint(form, extras);
         if (extras & EXTRA_REASON)
-            buffer_varint(body, evidence->reason);
+            buffer_varint(form, evidence->reason);
         if (extras & EXTRA_OTHER)
-            buffer_signed(body, (int64_t)(evidence->other - encoder->previous_serial));
+            buffer_signed(rest, (int64_t)(evidence->other - encoder->previous_serial));
         if (extras & EXTRA_STACK)
-            buffer_varint(body, define_stack(encoder, evidence->stack));
+            buffer_varint(form, define_stack(encoder, evidence->stack));
         if (extras & EXTRA_WORKERS)
-            buffer_varint(body, evidence->workers);
+            buffer_varint(form, evidence->workers);
         if (extras & EXTRA_HOLDER)
             add_holder(encoder, &evidence->holder);
     }
@@ -313,20 +360,51 @@ static void add_extras(struct encoder *encoder, const struct message *message, u
 static void add_request(struct encoder *encoder, const struct message *message, unsigned fields,
                         size_t operation)
 {
-    struct buffer *body = &encoder->body;
+    struct buffer *rest = encoder->rest;
     if (fields & HAS_OPERATION)
-        buffer_varint(body, operation);
+        buffer_varint(rest, operation);
     if (fields & HAS_TRACE)
-        buffer_add(body, &message->operation.trace, sizeof(message->operation.trace));
+        buffer_add(rest, &message->operation.trace, sizeof(message->operation.trace));
     if (fields & HAS_BEHALF) {
-        buffer_signed(body, (int64_t)(message->on_behalf_of - encoder->previous_behalf));
+        buffer_signed(rest, (int64_t)(message->on_behalf_of - encoder->previous_behalf));
         encoder->previous_behalf = message->on_behalf_of;
+    }
+}
+
+static void add_times(struct encoder *encoder, const struct message *message)
+{
+    buffer_signed(&encoder->body, message->start_ns - encoder->previous_end_ns);
+    for (size_t i = 0; i < message->stage_count; i++)
+        buffer_varint(&encoder->body, (uint64_t)message->stages[i].ns);
+    encoder->previous_end_ns = message_end(message);
+}
+
+/* Its form is complete, and its other fields are in the run already. */
+static void add_to_run(struct encoder *encoder, const struct message *message, size_t origin,
+                       size_t shape)
+{
+    struct run *run = &encoder->run;
+    struct forecasts *forecasts = &encoder->forecasts;
+    run->earliest_ns =
+        run->count++ ? min_i64(run->earliest_ns, message->start_ns) : message->start_ns;
+    move_bytes(&encoder->definition, &run->form);
+    pack(&run->times, &forecasts->form, define(encoder, &encoder->forms, STORED_FORM));
+    pack(&run->times, &forecasts->origin, origin);
+    pack(&run->times, &forecasts->start, (uint64_t)message->start_ns);
+    for (size_t i = 0; i < message->stage_count; i++)
+        pack(&run->times, &stage_forecasts(forecasts, shape)[i], (uint64_t)message->stages[i].ns);
+    for (size_t i = 0; i < message->evidence_count; i++) {
+        const struct evidence *piece = &message->evidence[i];
+        if (!fills_stage(message, piece))
+            pack(&run->times,
+                 evidence_forecast(forecasts, message->stages[piece->stage].first, piece->cause),
+                 (uint64_t)piece->ns);
     }
 }
 
 static void add_message(struct encoder *encoder, const struct message *message, enum detail detail)
 {
-    struct buffer *body = &encoder->body;
+    struct buffer *form = encoder->form, *rest = encoder->rest;
     unsigned extras = parts_with_extras(message, detail);
     size_t origin = define_origin(encoder, &message->origin);
     struct expected *expected = &encoder->expected[origin];
@@ -338,46 +416,51 @@ static void add_message(struct encoder *encoder, const struct message *message, 
                           (trace_context_is_set(&message->operation.trace) ? HAS_TRACE : 0) |
                           (message->on_behalf_of ? HAS_BEHALF : 0);
     expected->operation = operation;
-    buffer_varint(body, origin);
-    buffer_varint(body, define_shape(encoder, message));
-    buffer_varint(body, (resized ? HAS_SIZES : 0) | (skipped ? HAS_SEQUENCE : 0) |
+    size_t shape = define_shape(encoder, message);
+    if (!encoder->packs)
+        buffer_varint(rest, origin);
+    buffer_varint(form, shape);
+    buffer_varint(form, (resized ? HAS_SIZES : 0) | (skipped ? HAS_SEQUENCE : 0) |
                             (message->bound_ns ? HAS_BOUND : 0) |
                             (message->evidence_count ? HAS_EVIDENCE : 0) |
                             (message->place.order ? HAS_PLACE : 0) | (extras ? HAS_EXTRAS : 0) |
                             ((message->flags & MESSAGE_HAS_ID) ? HAS_ID : 0) | of_request);
-    buffer_signed(body, message->start_ns - encoder->previous_end_ns);
-    for (size_t i = 0; i < message->stage_count; i++)
-        buffer_varint(body, (uint64_t)message->stages[i].ns);
+    if (!encoder->packs)
+        add_times(encoder, message);
     if (resized) {
-        buffer_varint(body, expected->bytes = message->bytes);
-        buffer_varint(body, expected->reply_bytes = message->reply_bytes);
+        buffer_varint(rest, expected->bytes = message->bytes);
+        buffer_varint(rest, expected->reply_bytes = message->reply_bytes);
     }
     if (skipped)
-        buffer_signed(body, (int64_t)(message->sequence - expected->sequence));
+        buffer_signed(rest, (int64_t)(message->sequence - expected->sequence));
     if (message->bound_ns)
-        buffer_varint(body, (uint64_t)message->bound_ns);
+        buffer_varint(rest, (uint64_t)message->bound_ns);
     if (message->evidence_count)
-        buffer_varint(body, message->evidence_count);
+        buffer_varint(form, message->evidence_count);
     for (size_t i = 0; i < message->evidence_count; i++)
         add_evidence(encoder, message, &message->evidence[i], detail);
     if (message->place.order) {
-        buffer_varint(body, message->place.order);
-        buffer_signed(body, message->place.gap_ns);
-        buffer_signed(body, message->place.behind_ns);
+        buffer_varint(rest, message->place.order);
+        buffer_signed(rest, message->place.gap_ns);
+        buffer_signed(rest, message->place.behind_ns);
     }
     if (message->flags & MESSAGE_HAS_ID)
-        buffer_varint(body, message->id);
+        buffer_varint(rest, message->id);
     if (extras)
         add_extras(encoder, message, extras, detail);
     add_request(encoder, message, of_request, operation);
-    add_stored(encoder, STORED_MESSAGE, body);
+    if (encoder->packs)
+        add_to_run(encoder, message, origin, shape);
+    else
+        add_stored(encoder, STORED_MESSAGE, &encoder->body);
     expect_after(expected, message->sequence);
-    encoder->previous_end_ns = message_end(message);
 }
 
 void encoder_add(struct encoder *encoder, const struct record *record, enum detail detail)
 {
     struct buffer *body = &encoder->body;
+    if (record->type != RECORD_MESSAGE)
+        end_run(encoder);
     switch (record->type) {
     case RECORD_MESSAGE:
         add_message(encoder, record->message, detail);
@@ -419,11 +502,13 @@ void encoder_add(struct encoder *encoder, const struct record *record, enum deta
 
 void encoder_add_end(struct encoder *encoder)
 {
+    end_run(encoder);
     add_stored(encoder, STORED_END, &encoder->body);
 }
 
-const struct buffer *encoder_payload(const struct encoder *encoder)
+const struct buffer *encoder_payload(struct encoder *encoder)
 {
+    end_run(encoder);
     return &encoder->payload;
 }
 
@@ -431,9 +516,10 @@ bool encoder_full(const struct encoder *encoder, size_t target)
 {
     size_t defined = max_size(max_size(encoder->strings.count, encoder->stacks.count),
                               max_size(encoder->origins.count, encoder->shapes.count));
-    defined = max_size(defined, encoder->operations.count);
+    defined = max_size(defined, max_size(encoder->operations.count, encoder->forms.count));
+    size_t size = encoder->payload.size + encoder->run.times.bytes.size + encoder->run.rest.size;
     /* Each block repeats its definitions, so with many flows it must be longer to stay compact. */
     size_t limit = max_size(target, 10 * encoder->definition_bytes);
     return defined >= DEFINITIONS_MAX - DEFINITIONS_SPARE ||
-           encoder->payload.size >= min_size(limit, BLOCK_PAYLOAD_MAX - PAYLOAD_SPARE);
+           size >= min_size(limit, BLOCK_PAYLOAD_MAX - PAYLOAD_SPARE);
 }

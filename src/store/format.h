@@ -21,7 +21,11 @@
 #define BLOCK_HEADER_SIZE 24
 #define BLOCK_PAYLOAD_MAX (1 * MIB)
 
-#define CODEC_PLAIN 0
+enum codec {
+    CODEC_PLAIN,
+    CODEC_PACKED, /* its messages are in runs, which the first release would skip without a word */
+    CODEC_COUNT,
+};
 
 /* Of each sort of definition, in one block. */
 #define DEFINITIONS_MAX 4096
@@ -41,6 +45,8 @@ enum stored_type {
     STORED_STREAM,
     STORED_STACK,
     STORED_OPERATION,
+    STORED_FORM,
+    STORED_RUN,
 };
 
 /* Which optional fields a message has, in this order. */

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/os.h"
-#include "store/decoder.h"
 #include "store/format.h"
 
 #define READ_BYTES (64 * KIB)
@@ -98,11 +97,13 @@ static bool read_block(struct reader *reader, const uint8_t *header)
     uint32_t number = (uint32_t)load_le(block + BLOCK_NUMBER_AT, 4);
     reader->bad_blocks += number != reader->next_number;
     reader->next_number = number + 1;
-    if (load_le(block + BLOCK_CODEC_AT, 4) != CODEC_PLAIN) {
+    if (load_le(block + BLOCK_CODEC_AT, 4) >= CODEC_COUNT) {
         reader->foreign_blocks++;
         return true;
     }
     reader->blocks++;
+    if (reader->reading->skimmer && reader->reading->skimmer->is_on)
+        decoder_skim(reader->decoder, reader->reading->skimmer);
     struct cursor payload = cursor_over(block + BLOCK_HEADER_SIZE, size);
     reader->bad_blocks += !decoder_run(reader->decoder, payload, &reader->reading->sink);
     return true;

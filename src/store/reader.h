@@ -4,14 +4,15 @@
 #include <stdio.h>
 
 #include "base/names.h"
-#include "model/record.h"
+#include "store/decoder.h"
 
 struct reading {
     FILE *file;
     const char *title; /* what to call the file in messages */
     struct names *names;
     struct sink sink;
-    bool (*should_stop)(void); /* may be NULL; asked between blocks */
+    bool (*should_stop)(void);     /* may be NULL; asked between blocks */
+    const struct skimmer *skimmer; /* may be NULL */
 };
 
 /*

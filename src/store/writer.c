@@ -10,7 +10,7 @@
 
 /* Blocks start small, so that even a short recording survives being cut. */
 #define FIRST_BLOCK_BYTES KIB
-#define BLOCK_BYTES (32 * KIB)
+#define BLOCK_BYTES (128 * KIB)
 /* Windows are kept for one piece of evidence in this many messages, after a first allowance. */
 #define WINDOW_COST 4
 #define WINDOW_CREDIT_MAX ((int64_t)WINDOW_COST * 20000)
@@ -39,7 +39,7 @@ int writer_open(const char *path, struct writer **out, struct error *err)
     if (!writer)
         return fail_memory(err);
     writer->path = strdup(path);
-    writer->encoder = encoder_new();
+    writer->encoder = encoder_new(CODEC_PACKED);
     writer->block_target = FIRST_BLOCK_BYTES;
     writer->window_credit = WINDOW_CREDIT_MAX;
     static const struct output_kind kind = {"a recording", recording_contents};
@@ -75,7 +75,7 @@ static void write_block(struct writer *writer)
     if (!writer->failure && !writer->file.has_begun)
         start_file(writer);
     uint8_t header[BLOCK_HEADER_SIZE] = BLOCK_MAGIC;
-    store_le(header + BLOCK_CODEC_AT, CODEC_PLAIN, 4);
+    store_le(header + BLOCK_CODEC_AT, CODEC_PACKED, 4);
     store_le(header + BLOCK_NUMBER_AT, writer->block_number++, 4);
     store_le(header + BLOCK_SIZE_AT, payload->size, 4);
     store_le(header + BLOCK_CHECKSUM_AT, checksum(payload->data, payload->size), 4);

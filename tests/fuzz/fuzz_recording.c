@@ -27,6 +27,7 @@ static void add_file_header(struct buffer *file)
 static void add_block(struct buffer *file, size_t number, struct cursor payload)
 {
     uint8_t header[BLOCK_HEADER_SIZE] = BLOCK_MAGIC;
+    store_le(header + BLOCK_CODEC_AT, CODEC_PACKED, 4);
     store_le(header + BLOCK_NUMBER_AT, number, 4);
     store_le(header + BLOCK_SIZE_AT, cursor_left(&payload), 4);
     store_le(header + BLOCK_CHECKSUM_AT, checksum(payload.at, cursor_left(&payload)), 4);
@@ -39,6 +40,12 @@ static void ignore(void *context, const struct record *record)
 {
     (void)context;
     (void)record;
+}
+
+static void check_outline(void *context, const struct outline *outline)
+{
+    const struct cursor *payload = context;
+    REQUIRE(payload->at <= outline->fields.at && outline->fields.end <= payload->end);
 }
 
 static void read_one(struct reading reading, size_t copies, struct cursor input)
@@ -55,6 +62,8 @@ static void read_one(struct reading reading, size_t copies, struct cursor input)
 
     /* In the reader's buffer, a read just past a block would go unseen. */
     struct decoder *decoder = decoder_new(reading.names);
+    decoder_run(decoder, input, &(struct sink){ignore, NULL});
+    decoder_skim(decoder, &(struct skimmer){.take = check_outline, .context = &input});
     decoder_run(decoder, input, &(struct sink){ignore, NULL});
     decoder_free(decoder);
 }

@@ -176,7 +176,7 @@ struct observer *observer_new(const struct observer_settings *settings)
     observer->hlog.interval_ns = MILLISECOND;
     observer->hlog.by_service = settings->style & STYLE_BY_SERVICE;
     observer->terminal = (struct terminal){.out = &observer->out, .columns = 80};
-    observer->encoder = encoder_new();
+    observer->encoder = encoder_new(settings->style % CODEC_COUNT);
     observer->decoder = decoder_new(observer->context.names);
     return observer;
 }

@@ -254,11 +254,10 @@ static int read_back(const struct buffer *bytes, size_t size, enum scrutiny scru
     if (scrutiny == RENDER)
         replay.judge = judge_new(&RULE_DEFAULT, &replay.summary.table,
                                  (struct judge_listener){on_judged, on_shift, &replay.summary});
-    struct reading reading = {must(fmemopen(bytes->data, size, "rb")),
-                              "the file",
-                              replay.names,
-                              {on_record, &replay.summary},
-                              NULL};
+    struct reading reading = {.file = must(fmemopen(bytes->data, size, "rb")),
+                              .title = "the file",
+                              .names = replay.names,
+                              .sink = {on_record, &replay.summary}};
     int code = recording_read(&reading, &replay.err);
     fclose(reading.file);
     if (scrutiny == RENDER)
@@ -372,11 +371,11 @@ TEST(a_stop_just_before_a_read_of_a_silent_pipe_is_not_missed)
     int ends[2], left = 5;
     assert_int_equal(pipe(ends), 0);
     assert_int_equal(os_write_all(ends[1], bytes.data, bytes.size), 0);
-    struct reading reading = {must(fdopen(ends[0], "rb")),
-                              "the pipe",
-                              must(names_new()),
-                              {stop_at_the_last_message, &left},
-                              stop_requested};
+    struct reading reading = {.file = must(fdopen(ends[0], "rb")),
+                              .title = "the pipe",
+                              .names = must(names_new()),
+                              .sink = {stop_at_the_last_message, &left},
+                              .should_stop = stop_requested};
     assert_int_equal(recording_read(&reading, &err), 0);
     assert_int_equal(left, 0);
     fclose(reading.file);

@@ -62,7 +62,7 @@ int trace_report_open(struct echo_shared *echoes, struct trace_report **out, str
         return fail_memory(err);
     report->echoes = echoes;
     report->names = names_new();
-    report->encoder = encoder_new();
+    report->encoder = encoder_new(CODEC_PLAIN);
     int code = report->names && report->encoder
                    ? self_trace_open(echoes->port, report->names,
                                      (struct sink){take_record, report}, &report->trace, err)

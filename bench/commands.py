@@ -81,8 +81,8 @@ def commands_redis(bench: Bench) -> Iterator[Row]:
     """each command, on Redis with seven operations at once"""
     short = bench.scratch / "redis.wlat"
     with running(servers.redis) as server, tracing("--pid", server.pid, "-o", short):
-        clients = [subprocess.Popen(redis_benchmark(server.port, "-c", 7, "-n", 14_000, "-r", 10_000,
-                                                    "-t", command), stdout=subprocess.DEVNULL)
+        each = redis_benchmark(server.port, "-c", 7, "-n", 14_000, "-r", 10_000)
+        clients = [subprocess.Popen([*each, "-t", command], stdout=subprocess.DEVNULL)
                    for command in REDIS_COMMANDS]
         if any([client.wait() for client in clients]):
             raise Failure("redis-benchmark failed")
@@ -132,8 +132,8 @@ def commands_large(bench: Bench) -> Iterator[Row]:
     yield at_least("messages a second through report",
                    long.messages / seconds("report", long.path) / 1e6, 5, "{:.1f}M")
     for what, number in ("first", 1), ("middle", long.messages // 2), ("last", long.messages):
-        yield at_most(f"--explain, the {what}", seconds("report", long.path, "--explain", number), 1,
-                      "{:.2f} s")
+        yield at_most(f"--explain, the {what}", seconds("report", long.path, "--explain", number),
+                      1, "{:.2f} s")
 
 
 BENCHMARKS = [commands_redis, commands_nginx, commands_postgres, commands_join, commands_large]

@@ -25,7 +25,8 @@ class EarlyStop(MixtureCase):
             messages = self.export(recording, "--spike", rule, "--spikes")
             for message in messages[0], messages[len(messages) // 2], messages[-1]:
                 self.assertEqual(
-                    self.report(recording, "--spike", rule, "--explain", message["number"]), message)
+                    self.report(recording, "--spike", rule, "--explain", message["number"]),
+                    message)
 
     def test_a_window_has_the_shift_that_is_found_after_it(self):
         recording = self.mixture(30000)
@@ -51,4 +52,5 @@ class EarlyStop(MixtureCase):
         self.assertEqual(self.same_as_whole(recording, "--to", "5ms")["total_ns"]["max"], 8 * 10**8)
         self.assertEqual(self.same_as_whole(recording, "--trace-id", f"{20:032x}")["total_ns"],
                          8 * 10**8)
-        self.assertEqual(self.same_as_whole(recording, "--trace-id", f"{3000:032x}")["number"], 3000)
+        self.assertEqual(self.same_as_whole(recording, "--trace-id", f"{3000:032x}")["number"],
+                         3000)

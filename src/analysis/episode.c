@@ -134,10 +134,19 @@ void episodes_lead(struct episodes *episodes, const struct message *message, uin
         episodes->latest[stall.episode % EPISODES_OPEN] = stall;
 }
 
-bool stall_is_lasting(const struct stall *stall, const struct message *message)
+/* Whether the flow has stayed about this late for long. */
+static bool is_lasting(const struct stall *stall, const struct message *message)
 {
     return message->start_ns - stall->late_since_ns > 2 * stall->head_total_ns &&
            message->total_ns > stall->head_total_ns - stall->head_total_ns / 4;
+}
+
+bool stall_is_passing_queue(const struct stall *stall, const struct message *message)
+{
+    /* A pipeline's requests share one fate. Leaving out the slow ones would lower the baseline. */
+    bool came_with_head = message->operation.protocol &&
+                          message->start_ns == stall->head_end_ns - stall->head_total_ns;
+    return !came_with_head && !is_lasting(stall, message);
 }
 
 void episodes_forget(struct episodes *episodes)

@@ -40,7 +40,7 @@ uint64_t episodes_shared(const struct episodes *episodes, const struct message *
 /* For late message `number`, which followed none. A verdict with no episode gets a new one. */
 void episodes_lead(struct episodes *episodes, const struct message *message, uint64_t number,
                    struct verdict *verdict);
-/* For a message that followed `stall`: whether the flow has stayed about this late for long. */
-bool stall_is_lasting(const struct stall *stall, const struct message *message);
+/* For a message that followed `stall`: whether it says nothing about what is normal. */
+bool stall_is_passing_queue(const struct stall *stall, const struct message *message);
 /* Forgets every stall, and keeps the count. */
 void episodes_forget(struct episodes *episodes);

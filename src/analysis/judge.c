@@ -155,7 +155,7 @@ static bool is_queued_early(struct judge *judge, struct known_service *known,
     const struct stall *ahead = episodes_follow(&judge->early_stalls, message, slow_ns);
     if (!ahead)
         episodes_lead(&judge->early_stalls, message, 0, &(struct verdict){0});
-    return ahead && !stall_is_lasting(ahead, message);
+    return ahead && stall_is_passing_queue(ahead, message);
 }
 
 static void find_episode(struct judge *judge, const struct standard *standard,
@@ -208,7 +208,7 @@ static bool find_verdict(struct judge *judge, const struct standard *standard,
     } else {
         find_episode(judge, standard, message, verdict);
     }
-    return ahead && !stall_is_lasting(ahead, message);
+    return ahead && stall_is_passing_queue(ahead, message);
 }
 
 static void keep_link(struct judge *judge, const struct judged *judged)

@@ -172,6 +172,23 @@ TEST(a_common_operation_is_late_for_itself)
     }
 }
 
+TEST(the_later_requests_of_a_pipeline_are_as_normal_as_its_first)
+{
+    static const char *const names[] = {"MULTI", "GET", "EXEC"};
+    for (int i = 0; i < 3000; i++) {
+        int64_t ns = i % 5 ? random_around(&run->seed, 600 * US, 10) : 25 * US;
+        for (size_t place = 0; place < ARRAY_SIZE(names); place++) {
+            struct message *message = draft(names[place], 0, 0);
+            message->origin.flow.remote.port = (uint16_t)(1 + i % 8);
+            message->total_ns = message->stages[0].ns = ns;
+            run->gap_ns = place + 1 < ARRAY_SIZE(names) ? 0 : MS;
+            submit();
+        }
+    }
+    judge_finish(run->judge);
+    assert_int_equal(run->summary.spikes, 0);
+}
+
 TEST(a_rare_operation_is_late_for_its_service)
 {
     for (int percent = 1; percent <= 6; percent++) {
@@ -449,6 +466,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         CASE(a_common_operation_is_late_for_itself),
+        CASE(the_later_requests_of_a_pipeline_are_as_normal_as_its_first),
         CASE(a_rare_operation_is_late_for_its_service),
         CASE(a_busy_service_still_learns_its_own_level_for_its_rare_operations),
         CASE(an_operation_at_a_tenth_keeps_to_its_own_baseline),

@@ -32,13 +32,17 @@ static enum segment_kind kind_of(const struct sighting *sighting)
 static bool takes_values(const struct sighting *place)
 {
     return kind_of(place) != SEGMENT_PREFIX &&
-           (kind_of(place) == SEGMENT_HOLDER || (place->flags & TAKES_IDS) ||
-            place->variety > VARIETY_MAX);
+           (kind_of(place) == SEGMENT_HOLDER || kind_of(place) == SEGMENT_LETTER ||
+            (place->flags & TAKES_IDS) || place->variety > VARIETY_MAX);
 }
 
 static bool may_show(const struct sighting *place, const struct sighting *word)
 {
     bool is_top = kind_of(place) == SEGMENT_PREFIX;
+    if (kind_of(word) == SEGMENT_LETTER)
+        return false;
+    if (kind_of(word) == SEGMENT_ACTION)
+        return !takes_values(place);
     if (kind_of(word) != SEGMENT_WORD)
         return is_top || place->variety <= VARIETY_MAX || word->count >= BUSY_SIGHTINGS;
     if (takes_values(place))
@@ -58,7 +62,7 @@ static struct sighting *see_word(struct sightings *seen, struct sighting *place,
     if (word)
         return word;
     enum segment_kind kind = segment_kind(segment);
-    if (kind == SEGMENT_ID)
+    if (kind == SEGMENT_ID || kind == SEGMENT_LETTER)
         place->flags |= TAKES_IDS;
     if (kind == SEGMENT_ID || kind == SEGMENT_FILE)
         return NULL;
@@ -80,7 +84,7 @@ static bool follow(struct sightings *seen, struct sighting **place, struct frame
         word->flags |= IS_SHOWN;
     bool is_shown = word && (word->flags & IS_SHOWN);
     /* What follows a word that may yet be shown is counted under it, so both are ready at once. */
-    if (is_shown || (word && !takes_values(*place))) {
+    if (is_shown || (word && (!takes_values(*place) || kind_of(word) == SEGMENT_LETTER))) {
         *place = word;
     } else {
         *place = sightings_add(seen, sighting_key((*place)->key, "*", 1), *place);

@@ -16,24 +16,34 @@ static const char holders[] =
     "people person photo post profile project queue redeem repo reset room search secret session "
     "share shared static tag team tenant token topic unsubscribe upload user username verify "
     "webhook wiki ";
+static const char verbs[] =
+    " add aggregate analyze approve archive backfill backup build calculate cancel check clean "
+    "cleanup clear close compact compile compress compute convert copy count crawl create decode "
+    "delete deploy dump edit encode encrypt evaluate execute expire export fetch find flush "
+    "generate get hash import ingest list load lookup merge migrate notify optimize parse "
+    "predict process prune publish purge rebuild recalculate recompute reconcile refresh reindex "
+    "reload remove render resize restart restore retry run save scan send settle sort start stop "
+    "submit sync train transcode transform translate update vacuum validate warm warmup ";
 static const char common[] =
-    " 2fa about action activity actuator add address admin alert alive all analytic app "
-    "application article auth authenticate authorize availability balance base64 basket batch "
-    "billing blog book booking bulk cache callback cancel cart catalog categories category "
-    "charge chat check checkout client cluster comment complete completion config contact "
-    "content count create css current dashboard data debug delete deployment detail ec2 echo "
-    "edit embedding entries error event execute export favicon feed find follow follower get "
-    "graphql health health-check healthcheck healthy healthz heartbeat hello help history home "
-    "http2 i18n import index info ingest inventory invoice ipv4 ipv6 item job js json k8s latest "
-    "list live liveness livez load log login logout lookup manifest me menu message meta "
-    "metadata metric model new node notification oauth oauth2 openapi order password payment "
-    "permission ping pod poll pprof predict preference price product publish push put queries "
-    "query quote rating read readiness ready readyz recommendation refresh refund register "
-    "remove report request reservation resource result review robot role run s3 save schema "
-    "self send service set setting sha256 shipment shipping shop sign-in sign-up signin signup "
-    "sitemap start stat state status stock stop store stream submit subscribe subscription "
-    "summary swagger sync system task test ticket time trace transaction transfer update "
-    "userinfo validate version video view wait watch work write ws .well-known ";
+    " .well-known 2fa about action activity actuator address admin alert alive all analytic "
+    "annual app application article audit auth authenticate authorize availability balance "
+    "base64 basket batch bill billing blog book booking bulk cache callback cart catalog "
+    "categories category charge chat checkout client cluster comment complete completion config "
+    "contact content cpu css csv current daily dashboard data debug deployment detail digest ec2 "
+    "echo embedding entries error event fast favicon feed follow follower full gc graph graphql "
+    "health health-check healthcheck healthy healthz heap heartbeat heavy hello help history "
+    "home hourly http2 i18n index info inventory invoice ipv4 ipv6 item job js json k8s large "
+    "latest ledger light live liveness livez log login logout mail maintenance manifest me menu "
+    "message meta metadata metric model monthly new node notification oauth oauth2 offer openapi "
+    "order overview password payment payout pdf permission ping plan pod poll pprof preference "
+    "preview price pricing product push put queries query quick quote rating read readiness "
+    "ready readyz receipt recent recommendation record refund register report request "
+    "reservation resource result review robot role route s3 sale schema self service set setting "
+    "settlement sha256 shipment shipping shop sign-in sign-up signin signup sitemap sleep slow "
+    "small snapshot stat state statement statistic status stock store stream subscribe "
+    "subscription suggest summary swagger system table task test thumbnail ticket time timeline "
+    "top total trace transaction transfer tree trending usage userinfo version video view wait "
+    "watch weekly work write ws ";
 /* Pages and scripts are routes. Other files are data, unless they have a common name. */
 static const char page_endings[] = " html htm php asp aspx jsp cgi do ";
 static const char file_endings[] = " json xml txt ico js css yaml csv ";
@@ -64,10 +74,10 @@ static bool is_listed(const char *list, struct frame_text word)
 
 static enum segment_kind listed_kind(struct frame_text word)
 {
-    return is_listed(common, word)     ? SEGMENT_COMMON
-           : is_listed(holders, word)  ? SEGMENT_HOLDER
-           : is_listed(prefixes, word) ? SEGMENT_PREFIX
-                                       : SEGMENT_WORD;
+    return is_listed(common, word) || is_listed(verbs, word) ? SEGMENT_COMMON
+           : is_listed(holders, word)                        ? SEGMENT_HOLDER
+           : is_listed(prefixes, word)                       ? SEGMENT_PREFIX
+                                                             : SEGMENT_WORD;
 }
 
 static enum segment_kind word_kind(struct frame_text word)
@@ -76,6 +86,25 @@ static enum segment_kind word_kind(struct frame_text word)
     if (kind == SEGMENT_WORD && word.length > 3 && word.start[word.length - 1] == 's')
         return listed_kind((struct frame_text){word.start, word.length - 1});
     return kind;
+}
+
+/* Listed words that begin or end with a verb, as export-orders, cache_flush and rebuildIndex. */
+static bool is_action(struct frame_text text)
+{
+    bool has_verb = false;
+    for (size_t at = 0; at < text.length;) {
+        char letters[SEGMENT_MAX];
+        struct frame_text part = {letters, 0};
+        bool is_first = at == 0;
+        do
+            letters[part.length++] = (char)(text.start[at++] | 0x20);
+        while (at < text.length && is_lower(text.start[at]));
+        if (word_kind(part) == SEGMENT_WORD)
+            return false;
+        has_verb |= (is_first || at == text.length) && is_listed(verbs, part);
+        at += at < text.length && !is_upper(text.start[at]);
+    }
+    return has_verb;
 }
 
 /* As v2, v1.41 and v1beta2. */
@@ -221,6 +250,8 @@ enum segment_kind segment_kind(struct frame_text segment)
     }
     if (is_version(segment))
         return SEGMENT_PREFIX;
+    if (segment.length == 1 && !digits && !dot)
+        return SEGMENT_LETTER;
     /* Most ids end here, before any list is searched. */
     if (digits > 3 || digits == segment.length)
         return dot ? SEGMENT_FILE : SEGMENT_ID;
@@ -229,5 +260,7 @@ enum segment_kind segment_kind(struct frame_text segment)
         return kind;
     if (dot)
         return dotted_kind(segment, dot);
-    return reads_as_words(segment) ? SEGMENT_WORD : SEGMENT_ID;
+    if (!reads_as_words(segment))
+        return SEGMENT_ID;
+    return is_action(segment) ? SEGMENT_ACTION : SEGMENT_WORD;
 }

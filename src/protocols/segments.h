@@ -6,6 +6,8 @@
 enum segment_kind {
     SEGMENT_ID,     /* a number, a token, an address, or anything else that is not words */
     SEGMENT_FILE,   /* a file's name */
+    SEGMENT_ACTION, /* listed words with a verb, as export-orders */
+    SEGMENT_LETTER, /* an id, or short for a holder, as in /u/ann */
     SEGMENT_WORD,   /* a part of a route, or else a value that reads like one */
     SEGMENT_COMMON, /* a word that routes are often made of */
     SEGMENT_HOLDER, /* a common one that a value follows, as in /users/alice */

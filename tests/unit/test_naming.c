@@ -72,12 +72,23 @@ TEST(ordinary_routes_are_named_at_once)
     assert_string_equal(call("/aws.s3.v1.XMLStore/GetV2ByID"), "/aws.s3.v1.XMLStore/GetV2ByID");
 }
 
+TEST(a_rare_chore_is_named_at_its_first_call)
+{
+    static const char *const paths[] = {"/admin/export", "/admin/reindex", "/rebuild-ledger",
+                                        "/api/generateMonthlyReport", "/internal/cache_flush"};
+    for (size_t i = 0; i < ARRAY_SIZE(paths); i++)
+        assert_string_equal(get(paths[i]) + strlen("GET "), paths[i]);
+    assert_string_equal(get("/admin/export-canary"), "GET /admin/*");
+    assert_string_equal(get("/admin/secret-token"), "GET /admin/*");
+    HIDDEN("/users/test-run", "/users/*");
+}
+
 TEST(other_words_are_named_within_a_few_requests)
 {
     static const char *const paths[] = {
-        "/slow",         "/fast/lane/ahead",           "/api/exchange-rates", "/api/getHTTPStatus",
-        "/wp-login.php", "/twirp/shop.v1.Cart/AddItem"};
-    assert_string_equal(get("/slow"), "GET /*");
+        "/widgets",           "/fast/lane/ahead", "/api/exchange-rates",
+        "/api/getHTTPStatus", "/wp-login.php",    "/twirp/shop.v1.Cart/AddItem"};
+    assert_string_equal(get("/widgets"), "GET /*");
     for (int round = 0; round < 8; round++)
         for (size_t i = 0; i < ARRAY_SIZE(paths); i++)
             get(paths[i]);
@@ -120,6 +131,8 @@ TEST(what_looks_like_an_id_is_hidden_however_often_it_comes)
 TEST(a_busy_word_is_hidden_where_values_stand)
 {
     HIDDEN("/users/canary", "/users/*");
+    HIDDEN("/u/canary", "/*");
+    HIDDEN("/app/s/canary/items", "/app/*/*/items");
     get("/cart/8f3a9c");
     HIDDEN("/cart/canary/items", "/cart/*/items");
     for (int i = 0; i < 1000; i++) {
@@ -191,6 +204,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(ordinary_routes_are_named_at_once, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_rare_chore_is_named_at_its_first_call, set_up, tear_down),
         cmocka_unit_test_setup_teardown(other_words_are_named_within_a_few_requests, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(what_looks_like_an_id_is_hidden_however_often_it_comes,

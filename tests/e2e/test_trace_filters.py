@@ -258,6 +258,18 @@ class Sockets(FilterCase):
         exchange(*self.bystander, 5)
         self.assertEqual(tally(self.messages(trace)), turns(10))
 
+    def test_port_selects_an_unconnected_udp_client(self):
+        client, server, other_client, other_server = ends = [
+            self.keep(socket.socket(type=socket.SOCK_DGRAM)) for _ in range(4)]
+        for end in ends[1::2]:
+            end.bind((LOOPBACK, 0))
+        trace = self.trace("--port", server.getsockname()[1])
+        for asker, answerer in [(client, server), (other_client, other_server)] * 10:
+            asker.sendto(bytes(REQUEST), answerer.getsockname())
+            answerer.sendto(*answerer.recvfrom(REQUEST))
+            asker.recv(REQUEST)
+        self.assertEqual(tally(self.messages(trace), "kind"), {("called",): 10, ("served",): 10})
+
     def test_filters_combine(self):
         listener = self.listen()
         (both, _), (pid_only, _), _ = ends = [

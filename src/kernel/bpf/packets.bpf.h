@@ -336,6 +336,17 @@ int tcp_transmits(uint64_t *arguments)
     return 0;
 }
 
+/* Only the datagram shows where an unconnected socket sends. */
+INLINE void note_port_caller(struct sock *sk, struct sk_buff *skb)
+{
+    struct udp_header udp;
+    uint32_t inode = config.port && !sk->__sk_common.skc_dport ? socket_inode(sk) : 0;
+    if (inode && !bpf_probe_read_kernel(&udp, sizeof(udp), skb->head + skb->transport_header) &&
+        bpf_ntohs(udp.destination) == config.port &&
+        bpf_ntohs(udp.source) == sk->__sk_common.skc_num)
+        *port_caller(inode) = inode;
+}
+
 SEC("tp_btf/net_dev_queue")
 int packet_queued(uint64_t *arguments)
 {
@@ -355,6 +366,8 @@ int packet_queued(uint64_t *arguments)
         return 0;
     struct ids ids = in_softirq ? (struct ids){0} : current_ids();
     bool by_owner = process_selected(ids);
+    if (protocol == IPPROTO_UDP)
+        note_port_caller(sk, skb);
     if (!socket_selected(sk, by_owner ? sending_use(sk, ids) : 0))
         return 0;
     uint64_t address = as_number(skb);

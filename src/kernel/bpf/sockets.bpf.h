@@ -18,6 +18,7 @@
 #define SOCK_DGRAM 2
 #define TCP_TIME_WAIT 6
 #define TCP_NEW_SYN_RECV 12
+#define PORT_CALLER_SLOTS 16384
 
 /* IPPROTO_TCP, IPPROTO_UDP, or 0 for any other socket. */
 INLINE int socket_protocol(struct sock *sk)
@@ -60,10 +61,21 @@ INLINE uint32_t socket_inode(struct sock *sk)
     return file ? file->f_inode->i_ino : 0;
 }
 
+/* The inodes of unconnected UDP sockets that have sent to the filter's port. */
+static uint32_t port_callers[PORT_CALLER_SLOTS];
+
+INLINE uint32_t *port_caller(uint32_t inode)
+{
+    return &port_callers[inode % PORT_CALLER_SLOTS];
+}
+
 /* An unconnected UDP socket's ports do not show where it sends, so reactions look at all. */
 INLINE bool port_matches(struct sock *sk, uint16_t port, uint16_t remote_port)
 {
     if (!config.port || port == config.port || remote_port == config.port)
+        return true;
+    uint32_t inode = !remote_port && sk->sk_protocol == IPPROTO_UDP ? socket_inode(sk) : 0;
+    if (inode && *port_caller(inode) == inode)
         return true;
     return config.output_port && (port == config.output_port || remote_port == config.output_port ||
                                   sk->sk_protocol == IPPROTO_UDP);

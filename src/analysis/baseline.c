@@ -175,7 +175,7 @@ static bool is_slow(const struct baseline *baseline, const struct message *messa
 void baseline_learn_slowness(const struct baseline *baseline, struct sleeps *sleeps,
                              const struct message *message)
 {
-    if (!is_slow(baseline, message))
+    if (!is_slow(baseline, message) || (message->flags & MESSAGE_EVIDENCE_SKIPPED))
         return;
     struct delays delays = delays_of(baseline, sleeps, message);
     if (!delays.unattributed && delays.outside_ns < baseline->margin_ns)
@@ -193,4 +193,12 @@ bool baseline_is_spike(const struct baseline *baseline, const struct rule *rule,
     struct delays delays = delays_of(baseline, sleeps, message);
     return delays.outside_ns + delays.asleep_ns >= baseline->margin_ns ||
            (delays.unattributed && sleeps_explain_slowness(sleeps));
+}
+
+bool baseline_may_be_spike(const struct baseline *baseline, const struct rule *rule,
+                           const struct sleeps *sleeps, const struct message *message)
+{
+    return ((message->flags & MESSAGE_EVIDENCE_SKIPPED) && rule->kind == RULE_AUTO &&
+            is_slow(baseline, message)) ||
+           baseline_is_spike(baseline, rule, sleeps, message);
 }

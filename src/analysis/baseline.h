@@ -38,5 +38,8 @@ bool baseline_end_block(struct baseline *baseline, const struct rule *rule);
 /* Notes whether a slow message had slept, to judge those that no thread provably held. */
 void baseline_learn_slowness(const struct baseline *baseline, struct sleeps *sleeps,
                              const struct message *message);
+/* As baseline_is_spike(), or whether it could be, given the evidence that was skipped. */
+bool baseline_may_be_spike(const struct baseline *baseline, const struct rule *rule,
+                           const struct sleeps *sleeps, const struct message *message);
 bool baseline_is_spike(const struct baseline *baseline, const struct rule *rule,
                        const struct sleeps *sleeps, const struct message *message);

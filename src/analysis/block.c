@@ -42,9 +42,26 @@ static struct series *find_series(struct block *block, uint32_t key)
     return values ? series : NULL;
 }
 
+static bool is_picked(const struct picks *picks, size_t message)
+{
+    return picks->bits[message / 64] >> message % 64 & 1;
+}
+
+static void pick(struct picks *picks, size_t message)
+{
+    picks->bits[message / 64] |= UINT64_C(1) << message % 64;
+}
+
+static void vote_for_flags(struct series *series, uint8_t flags)
+{
+    if (series->flags_lead == 0)
+        series->stage_flags = flags;
+    series->flags_lead = (uint16_t)(series->flags_lead + (series->stage_flags == flags ? 1 : -1));
+}
+
 /* Parts come in the same order in most messages, so this returns where the next is likely to be. */
-static inline size_t add_part(struct block *block, size_t likely, uint32_t key, uint8_t stage_flags,
-                              int64_t ns)
+static inline size_t add_part(struct block *block, size_t likely, uint32_t key, int64_t ns,
+                              const uint8_t *stage_flags)
 {
     struct series *series = &block->series[likely];
     if (likely >= block->series_count || series->key != key) {
@@ -56,10 +73,8 @@ static inline size_t add_part(struct block *block, size_t likely, uint32_t key, 
     /* One cause can come twice in a message, with two culprits; the message still counts once. */
     if (series->latest != block->count) {
         series->latest = (uint16_t)block->count;
-        if (series->flags_lead == 0)
-            series->stage_flags = stage_flags;
-        series->flags_lead =
-            (uint16_t)(series->flags_lead + (series->stage_flags == stage_flags ? 1 : -1));
+        if (stage_flags)
+            vote_for_flags(series, *stage_flags);
         series->values->message[series->count] = (uint16_t)(block->count - 1);
         series->values->ns[series->count++] = (float)ns;
     }
@@ -78,14 +93,19 @@ void block_add(struct block *block, const struct message *message)
     block->starts[block->count] = message->start_ns;
     block->totals[block->count++] = message->total_ns;
 
+    bool is_sampled = !(message->flags & MESSAGE_UNSAMPLED);
     size_t likely = 0;
     for (size_t i = 0; i < message->stage_count; i++) {
         const struct stage *stage = &message->stages[i];
-        likely = add_part(block, likely, stage_key(stage), stage->flags, stage->ns);
+        likely =
+            add_part(block, likely, stage_key(stage), stage->ns, is_sampled ? &stage->flags : NULL);
     }
+    if (!is_sampled)
+        return;
+    pick(&block->sampled, block->count - 1);
     for (size_t i = 0; i < message->evidence_count; i++) {
         const struct evidence *evidence = &message->evidence[i];
-        likely = add_part(block, likely, evidence_key(message, evidence), 0, evidence->ns);
+        likely = add_part(block, likely, evidence_key(message, evidence), evidence->ns, NULL);
     }
 }
 
@@ -93,19 +113,10 @@ void block_clear(struct block *block)
 {
     block->count = block->series_count = 0;
     block->busy_ns = 0;
+    block->sampled = (struct picks){0};
 }
 
-static bool is_picked(const struct picks *picks, size_t message)
-{
-    return picks->bits[message / 64] >> message % 64 & 1;
-}
-
-static void pick(struct picks *picks, size_t message)
-{
-    picks->bits[message / 64] |= UINT64_C(1) << message % 64;
-}
-
-/* `count` is the number of messages that are profiled. */
+/* `count` is the number of profiled messages that could have the part. */
 static void profile_series(const struct series *series, const struct picks *picks, size_t count,
                            struct profile *profile)
 {
@@ -114,7 +125,7 @@ static void profile_series(const struct series *series, const struct picks *pick
     for (size_t i = 0; picks && i < series->count; i++)
         if (is_picked(picks, series->values->message[i]))
             picked[seen++] = series->values->ns[i];
-    if (seen * 4 < count)
+    if (seen == 0 || seen * 4 < count)
         return;
     profile->parts[profile->part_count++] = (struct part){
         .key = series->key,
@@ -139,8 +150,12 @@ void block_profile(const struct block *block, const struct picks *picks, struct 
     /* Among fewer than ten, p90 is the maximum, and no message could be a spike. */
     profile->p90 = count < 10 ? profile->p50 : percentile_of_times(totals, count, 90);
     profile->part_count = 0;
-    for (size_t i = 0; i < block->series_count; i++)
-        profile_series(&block->series[i], picks, count, profile);
+    size_t sampled = 0;
+    for (size_t i = 0; i < block->count; i++)
+        sampled += is_picked(&block->sampled, i) && (!picks || is_picked(picks, i));
+    for (const struct series *each = block->series; each < block->series + block->series_count;
+         each++)
+        profile_series(each, picks, key_is_evidence(each->key) ? sampled : count, profile);
 }
 
 void block_pick_last(const struct block *block, size_t count, struct picks *picks)

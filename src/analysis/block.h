@@ -28,6 +28,7 @@ struct block {
     int64_t start_ns;
     int64_t busy_ns; /* how long its traffic has gone on, without silences */
     int64_t latest_end_ns;
+    struct picks sampled; /* the messages whose evidence it has */
     size_t series_count;
     struct series series[PROFILE_PARTS_MAX];
     int64_t starts[BLOCK_MESSAGES], totals[BLOCK_MESSAGES];

@@ -205,6 +205,7 @@ void findings_add(struct findings *findings, const struct judged *judged)
     leaders_add(&finding->operations, root->operation, excess_ns);
     leaders_add(&finding->blocked, judged->message->operation.name, is_victim ? excess_ns : 0);
     finding->unexplained += (judged->message->flags & MESSAGE_EVIDENCE_LOST) != 0;
+    finding->unrecorded += (judged->message->flags & MESSAGE_EVIDENCE_SKIPPED) != 0;
     if (!is_victim && !repeats)
         add_own_spike(finding, judged);
     finding->excess_ns = add_saturating(finding->excess_ns, excess_ns);

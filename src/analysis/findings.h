@@ -17,6 +17,7 @@ struct finding {
     uint64_t victims;      /* those that waited behind it, not counted again at earlier tiers */
     uint64_t lock_waiters; /* of those, the ones that waited for a lock that was held meanwhile */
     uint64_t unexplained;  /* those whose evidence was lost */
+    uint64_t unrecorded;   /* those whose evidence was skipped */
     uint64_t episodes, last_episode;
     uint64_t example;
     int64_t excess_ns, longest_ns;

@@ -150,6 +150,7 @@ void join_call(struct message *joined, const struct message *call, const struct 
     /* One end may have seen only encrypted bytes, or none. */
     if (!call->operation.name && served->operation.name)
         joined->operation = served->operation;
+    joined->flags |= served->flags & MESSAGE_UNSAMPLED;
     joined->total_ns = joined->stage_count = joined->evidence_count = 0;
     joined->bound_ns += traced_drift(length_of(&stay));
     add_own_stages(joined, call, 0, away.first);

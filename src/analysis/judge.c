@@ -420,7 +420,10 @@ bool judge_may_be_spike(struct judge *judge, const struct message *message)
     const struct rule *rule = &judge->learning.rule;
     if (!is_comparable(message))
         return !message_is_guessed(message) && !waits_by_design(message) &&
-               baseline_is_spike(&judge->instant, rule, &(struct sleeps){0}, message);
+               baseline_may_be_spike(&judge->instant, rule, &(struct sleeps){0}, message);
+    /* Those that wait ahead of it may yet change its baseline. */
+    if (judge->waiting_count && (message->flags & MESSAGE_EVIDENCE_SKIPPED))
+        return true;
     const struct service *service =
         services_find(judge->services, message->origin.service, message->origin.kind, false);
     struct known_service *known = service ? service_attached(service, &norms_state) : NULL;

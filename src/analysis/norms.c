@@ -77,7 +77,8 @@ void norms_inherit(struct norms *norms, const struct norms *from, struct learnin
 bool norms_learn(struct norms *norms, struct learning *learning, const struct message *message,
                  bool spike)
 {
-    sleeps_learn(&norms->sleeps, message);
+    if (!(message->flags & MESSAGE_UNSAMPLED))
+        sleeps_learn(&norms->sleeps, message);
     bool ends_block = baseline_learn(&norms->baseline, &learning->rule, message, spike);
     learn_class(norms, learning, message, spike);
     return ends_block;
@@ -98,6 +99,7 @@ bool norms_may_be_spike(const struct norms *norms, const struct rule *rule,
 {
     const struct baseline *sized = norms->classes[size_class(message)];
     return !norms->baseline.settled ||
-           baseline_is_spike(&norms->baseline, rule, &norms->sleeps, message) ||
-           (sized && (!sized->settled || baseline_is_spike(sized, rule, &norms->sleeps, message)));
+           baseline_may_be_spike(&norms->baseline, rule, &norms->sleeps, message) ||
+           (sized &&
+            (!sized->settled || baseline_may_be_spike(sized, rule, &norms->sleeps, message)));
 }

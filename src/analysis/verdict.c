@@ -203,7 +203,7 @@ static struct blame blame_stage(const struct excesses *excesses, size_t at, stag
     const struct message *message = excesses->message;
     struct blame blame = {.stage = message->stages[at], .side = side, .cpu = -1};
     blame.stage.ns = excesses->stage_excess[at];
-    if (message->flags & MESSAGE_EVIDENCE_LOST)
+    if (message->flags & (MESSAGE_EVIDENCE_LOST | MESSAGE_EVIDENCE_SKIPPED))
         return blame;
 
     int64_t explained;

@@ -111,6 +111,10 @@ enum message_flag {
     /* Events that could explain it were lost, so it gets no cause. */
     MESSAGE_EVIDENCE_LOST = 1 << 0,
     MESSAGE_HAS_ID = 1 << 1,
+    /* Whether it has evidence depended on its time, so baselines learn only its stages. */
+    MESSAGE_UNSAMPLED = 1 << 2,
+    /* It was also on time when it was recorded, so no evidence was looked for. */
+    MESSAGE_EVIDENCE_SKIPPED = 1 << 3,
 };
 
 /* Strings are borrowed, and live as long as the run. */

@@ -50,6 +50,9 @@ void explain_particulars(struct buffer *out, const struct message *message)
         buffer_printf(out, "%sid %" PRIu64, joiner(out, start), message->id);
     if (message->flags & MESSAGE_EVIDENCE_LOST)
         buffer_printf(out, "%sevents that could explain it were lost", joiner(out, start));
+    if (message->flags & MESSAGE_EVIDENCE_SKIPPED)
+        buffer_printf(out, "%sno evidence was recorded, as it was on time then",
+                      joiner(out, start));
 }
 
 void explain_request(struct buffer *out, const struct message *message)

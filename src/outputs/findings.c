@@ -104,6 +104,9 @@ static void put_unknown(struct buffer *out, const struct finding *finding,
     if (finding->unexplained)
         buffer_printf(out, "; events that could explain %s were lost",
                       finding->unexplained < count ? "some" : plural(count, "it", "them"));
+    if (finding->unrecorded)
+        buffer_printf(out, "; no evidence was recorded for %s, so give this --spike when tracing",
+                      finding->unrecorded < count ? "some" : plural(count, "it", "them"));
 }
 
 static bool is_call_path(const char *culprit)

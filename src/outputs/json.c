@@ -307,6 +307,8 @@ void json_message(struct buffer *out, const struct judged *judged, const struct 
     for (size_t i = 0; i < message->evidence_count; i++)
         evidence(out, judged, &message->evidence[i]);
     buffer_puts(out, "]");
+    if (message->flags & MESSAGE_EVIDENCE_SKIPPED)
+        json_boolean(out, "evidence_skipped", true);
     verdict(out, judged->verdict);
     buffer_puts(out, "}\n");
 }

@@ -57,6 +57,8 @@ void references_free(struct references *references)
 
 static struct entry *find(const struct references *references, uint64_t serial)
 {
+    if (!references->entries.count)
+        return NULL;
     struct entry *entry = hash_table_first(&references->entries, (uint32_t)serial);
     while (entry && entry->serial != serial)
         entry = hash_table_next(&entry->link);
@@ -79,6 +81,11 @@ uint64_t references_add(struct references *references, struct request_ref reques
     if (entry)
         entry->request = request;
     return request.serial;
+}
+
+bool references_include(const struct references *references, uint64_t serial)
+{
+    return find(references, serial) != NULL;
 }
 
 static bool is_unsent(const struct entry *entry)
@@ -145,7 +152,7 @@ void references_send(struct references *references, uint64_t serial, struct mess
         release(references, oldest, true, 0);
         unlist_if_sent(references, oldest);
     }
-    struct entry *entry = references->entries.count ? find(references, serial) : NULL;
+    struct entry *entry = find(references, serial);
     if (entry) {
         message->serial = serial;
         entry->request = (struct request_ref){0};

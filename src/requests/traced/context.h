@@ -31,6 +31,7 @@ struct traffic_context {
     struct calls *calls;
     struct packets *packets;
     struct payloads *payloads;
+    struct sampling *sampling;
     struct reactions *reactions; /* NULL unless they are timed */
     struct tls_sessions *tls;    /* NULL without --tls */
     struct tcp *tcp;

@@ -4,6 +4,7 @@
 
 #include "requests/holders/references.h"
 #include "requests/traced/consumer.h"
+#include "requests/traced/sampling.h"
 #include "requests/traced/stages.h"
 
 /* A message may be gone before another refers to it, so those that could matter have serials. */
@@ -16,8 +17,20 @@ static bool has_references(const struct traffic_context *context,
     return context->holders->references && traced->request.is_paired;
 }
 
-static void explain(const struct traffic_context *context, const struct traced_request *traced,
-                    struct message *message)
+/* Makes a message with no evidence. Returns false if a verdict may need some. */
+static bool make_ordinary(const struct traffic_context *context,
+                          const struct traced_request *traced, struct message *message)
+{
+    const struct source_context *source = context->source;
+    if (references_include(context->holders->references, traced->request.serial) ||
+        !stages_time(context->holders, traced, message) || message->total_ns >= SERIAL_MIN_NS)
+        return false;
+    message->flags |= MESSAGE_EVIDENCE_SKIPPED;
+    return !source->may_be_spike(source->sink.context, message);
+}
+
+static void make_explained(const struct traffic_context *context,
+                           const struct traced_request *traced, struct message *message)
 {
     const struct source_context *source = context->source;
     bool is_detailed =
@@ -27,6 +40,18 @@ static void explain(const struct traffic_context *context, const struct traced_r
         stages_explain(context->holders, traced, true, message);
     if (has_references(context, traced) && (is_detailed || message->total_ns >= SERIAL_MIN_NS))
         message->serial = traced->request.serial;
+}
+
+/* One that `is_early` is judged later, against a baseline that may have changed by then. */
+static void explain(const struct traffic_context *context, const struct traced_request *traced,
+                    bool is_early, struct message *message)
+{
+    /* A feed's packets and ping's stamps become parts of other messages. */
+    bool is_sampled = traced->in.first.ticket || !context->holders->references ||
+                      sampling_takes(context->sampling, traced);
+    if (is_sampled || is_early || !make_ordinary(context, traced, message))
+        make_explained(context, traced, message);
+    message->flags |= is_sampled ? 0 : MESSAGE_UNSAMPLED;
     message->origin.service = request_service(&traced->request, context->names);
     message_shift(message, context->clock_offset_ns);
 }
@@ -36,7 +61,7 @@ void messages_prepare(const struct traffic_context *context, struct traced_reque
     if (traced->request.is_explained || traced->request.is_withdrawn || traced->request.is_hidden)
         return;
     struct message message;
-    explain(context, traced, &message);
+    explain(context, traced, true, &message);
     free(traced->explained);
     traced->explained = message_duplicate(&message);
     traced->request.is_explained = traced->explained != NULL;
@@ -47,7 +72,7 @@ static bool emit(const struct traffic_context *context, const struct traced_requ
     const struct arrival *first = &traced->in.first;
     struct message fresh, *message = traced->request.is_explained ? traced->explained : &fresh;
     if (!traced->request.is_explained)
-        explain(context, traced, message);
+        explain(context, traced, false, message);
     if (message->stage_count == 0)
         return false;
     if (first->ticket)

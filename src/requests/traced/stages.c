@@ -19,6 +19,7 @@ struct build {
     const struct traced_request *traced;
     struct charges charges;
     struct held_request request;
+    int64_t explained_min_ns;
     int64_t now_ns;       /* the last stamp; 0 before the first */
     uint8_t merged_first; /* where the stage under way began, if stamps were missing; else 0 */
     uint8_t merged_side;
@@ -51,7 +52,7 @@ static bool stamp(struct build *build, enum stage_id id, enum side side, int64_t
                                                   build->merged_side, 0, time_ns - build->now_ns});
     build->now_ns = time_ns;
     build->merged_first = 0;
-    return span_length(build->window) >= EXPLAINED_MIN_NS;
+    return span_length(build->window) >= build->explained_min_ns;
 }
 
 static bool local_stamp(struct build *build, enum stage_id id, int64_t time_ns)
@@ -448,11 +449,12 @@ static uint64_t bytes_left(const struct traced_request *traced)
                                                                              : 0;
 }
 
-bool stages_explain(const struct holders *holders, const struct traced_request *traced,
-                    bool name_symbols, struct message *message)
+static bool build_message(const struct holders *holders, const struct traced_request *traced,
+                          int64_t explained_min_ns, bool name_symbols, struct message *message)
 {
     struct build build = {
         .traced = traced,
+        .explained_min_ns = explained_min_ns,
         .request = {holders, serial_of(traced), traced->waits,
                     traced->serves && (traced->opening || traced->is_shared ||
                                        traced->flow.transport == TRANSPORT_UDP)},
@@ -502,4 +504,19 @@ bool stages_explain(const struct holders *holders, const struct traced_request *
     if (activity_lost_events(holders->activity, message->start_ns, message_end(message)))
         void_verdict(message);
     return build.charges.wants_symbols;
+}
+
+bool stages_time(const struct holders *holders, const struct traced_request *traced,
+                 struct message *message)
+{
+    if (traced->in.bytes >= WINDOW_BYTES_MIN)
+        return false;
+    build_message(holders, traced, INT64_MAX, false, message);
+    return true;
+}
+
+bool stages_explain(const struct holders *holders, const struct traced_request *traced,
+                    bool name_symbols, struct message *message)
+{
+    return build_message(holders, traced, EXPLAINED_MIN_NS, name_symbols, message);
 }

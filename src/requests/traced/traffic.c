@@ -11,6 +11,7 @@
 #include "requests/traced/packets.h"
 #include "requests/traced/payloads.h"
 #include "requests/traced/reaction.h"
+#include "requests/traced/sampling.h"
 #include "requests/traced/sockets.h"
 #include "requests/traced/tcp.h"
 #include "requests/traced/tls_sessions.h"
@@ -35,6 +36,7 @@ struct traffic_context *traffic_new(const struct traffic_context *given)
         !(traffic->packets = packets_new()) || !(traffic->tcp = tcp_new(traffic)) ||
         !(traffic->udp = udp_new(traffic)) || !(traffic->payloads = payloads_new()) ||
         (given->settings->reads_tls && !(traffic->tls = tls_sessions_new())) ||
+        !(traffic->sampling = sampling_new()) ||
         (reacts && !(traffic->reactions = reactions_new(given->settings, traffic->names)))) {
         traffic_free(traffic);
         return NULL;
@@ -58,6 +60,7 @@ void traffic_free(struct traffic_context *traffic)
     free(traffic->reactions);
     free(traffic->packets);
     payloads_free(traffic->payloads);
+    free(traffic->sampling);
     free(traffic->calls);
     free(traffic->connections);
     if (traffic->holders) {

@@ -6,6 +6,8 @@
 #define IDLE_EXIT_MAX_NS (2 * MILLISECOND)
 /* An interrupt that ends this soon before a thread loses its CPU brought in the other task. */
 #define IRQ_TO_SWITCH_NS (10 * MICROSECOND)
+/* A shorter wait has too few runs in it to be worth remembering. */
+#define REMEMBERED_MIN_NS (100 * MICROSECOND)
 
 static struct culprit culprit_of(struct activity *activity, const struct cpu_run *run)
 {
@@ -57,7 +59,7 @@ static struct culprit move_of(struct activity *activity, const struct interval *
 }
 
 /* Shares a wait among the tasks, and the idleness, that had the CPU. */
-static void add_runs(const struct slice *slice, const struct interval *wait)
+static void add_each_run(const struct slice *slice, const struct interval *wait)
 {
     struct activity *activity = slice->activity;
     bool moved = !wait->was_woken && wait->cpu != wait->from_cpu;
@@ -85,6 +87,47 @@ static void add_runs(const struct slice *slice, const struct interval *wait)
             if (part.left_ns <= IDLE_EXIT_MAX_NS)
                 add_rest(&part, CAUSE_IDLE_EXIT, named(idle_state_name(activity, run->idle_state)));
         }
+    }
+}
+
+static const struct known_wait *know_wait(const struct slice *slice, const struct interval *wait)
+{
+    struct charges apart = *slice->charges;
+    struct wait_question question = {slice->span, slice->cpu, apart.placed_steal,
+                                     slice->thread->tid,
+                                     apart.name_symbols + 2U * apart.ignores_steals};
+    uint64_t key = (uint64_t)(slice->span.start_ns + 31 * slice->span.end_ns) + question.options;
+    struct known_wait *known =
+        &slice->activity->known_waits[hash_u64(key) % ARRAY_SIZE(slice->activity->known_waits)];
+    if (memcmp(&known->question, &question, sizeof(question)) == 0)
+        return known;
+    struct slice whole = *slice;
+    whole.charges = &apart;
+    apart.message = &known->answer;
+    apart.stage = 0;
+    apart.wants_symbols = false;
+    message_set_span(&known->answer, NULL, 0, 0, slice->span.start_ns, span_length(slice->span));
+    add_each_run(&whole, wait);
+    known->question = question;
+    known->placed_steal = apart.placed_steal;
+    known->wants_symbols = apart.wants_symbols;
+    return known;
+}
+
+static void add_runs(const struct slice *slice, const struct interval *wait)
+{
+    if (span_length(slice->span) < REMEMBERED_MIN_NS) {
+        add_each_run(slice, wait);
+        return;
+    }
+    const struct known_wait *known = know_wait(slice, wait);
+    struct charges *charges = slice->charges;
+    charges->placed_steal = known->placed_steal;
+    charges->wants_symbols |= known->wants_symbols;
+    for (size_t i = 0; i < known->answer.evidence_count; i++) {
+        struct evidence piece = known->answer.evidence[i];
+        piece.stage = charges->stage;
+        message_add_evidence(charges->message, &piece);
     }
 }
 

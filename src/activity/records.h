@@ -178,6 +178,18 @@ struct activity {
         struct lock_holder holder;
         uint64_t serial;
     } gil_holder;
+    /* Long waits for a CPU, by hash. Each request that was open meanwhile needs the same answer. */
+    struct known_wait {
+        struct wait_question {
+            struct span span;
+            const struct cpu_record *cpu;
+            const struct steal *placed_steal;
+            uint32_t tid, options;
+        } question;
+        const struct steal *placed_steal; /* afterwards */
+        bool wants_symbols;
+        struct message answer;
+    } known_waits[128];
     struct hash_table threads;
     struct timeline losses;
     size_t stack_bytes, threads_with_stacks;

@@ -14,7 +14,7 @@
 bool roots_begin(struct holders *holders, const struct sink *sink)
 {
     return (holders->references = references_new(sink)) != NULL &&
-           (holders->stint_work = calloc(1, sizeof(*holders->stint_work))) != NULL &&
+           (holders->stint_work = calloc(STINT_WORKS, sizeof(*holders->stint_work))) != NULL &&
            (holders->background = calloc(1, sizeof(*holders->background))) != NULL &&
            (holders->usual_times = usual_times_new()) != NULL &&
            (holders->workers = calloc(1, sizeof(*holders->workers))) != NULL;

@@ -19,7 +19,8 @@ static void look_at(const struct charges *charges, struct task task, struct span
 const struct stint_work *work_of_stint(const struct inheritance *inheritance, struct task task,
                                        struct span stint)
 {
-    struct stint_work *known = inheritance->holders->stint_work;
+    struct stint_work *known =
+        &inheritance->holders->stint_work[hash_u64((uint64_t)stint.start_ns) % STINT_WORKS];
     if (known->task == task.id && known->span.start_ns == stint.start_ns &&
         known->span.end_ns == stint.end_ns)
         return known;

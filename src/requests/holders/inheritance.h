@@ -16,7 +16,8 @@ struct inheritance {
     } pieces[MESSAGE_EVIDENCE_MAX];
 };
 
-/* The work of the last stint that was looked at. Many requests wait behind the same one. */
+/* The work of a stint that was looked at. Many requests wait behind the same ones. */
+#define STINT_WORKS 64
 struct stint_work {
     uint64_t task;
     struct span span;

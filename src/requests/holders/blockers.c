@@ -45,9 +45,20 @@ static bool cut_idleness(const struct search *search, struct task task, struct s
     return busy_ns != 0;
 }
 
+static int64_t unusual_ns(const struct search *search)
+{
+    return search->usual_ns ? max_i64(UNUSUAL_MIN_NS, USUAL_TIMES * search->usual_ns) : INT64_MAX;
+}
+
 static bool is_unusual(const struct search *search, int64_t ns)
 {
-    return search->usual_ns && ns >= max_i64(UNUSUAL_MIN_NS, USUAL_TIMES * search->usual_ns);
+    return ns >= unusual_ns(search);
+}
+
+/* No shorter stint is long. */
+static int64_t long_ns(const struct search *search)
+{
+    return max_i64(BLOCKED_MIN_NS, min_i64(search->stage_ns / WAIT_PART, unusual_ns(search)));
 }
 
 bool is_long_stint(const struct search *search, const struct stint *stint)
@@ -256,7 +267,8 @@ void charge_behind_task(struct search *search, struct task task, enum charge_mod
     }
     struct stint stint;
     for (bool more = stint_at(task, false, search->wait.start_ns, &stint);
-         more && stint.span.start_ns < left.end_ns; more = stint_next(task, false, &stint)) {
+         more && stint.span.start_ns < left.end_ns;
+         more = stint_next_long(task, long_ns(search), &stint)) {
         if (!is_blocker(search, task, &stint))
             continue;
         struct span part = span_shared(stint.span, search->wait);

@@ -93,6 +93,14 @@ bool stint_next(struct task task, bool fed, struct stint *stint)
     return stint_from(task, fed, stint->last, stint);
 }
 
+bool stint_next_long(struct task task, int64_t least_ns, struct stint *stint)
+{
+    uint64_t next = stint->last;
+    return stint->span.end_ns != STILL_GOING &&
+           stint_at(task, false, stint->span.end_ns + least_ns - 1, stint) &&
+           (stint->first >= next || stint_from(task, false, next, stint));
+}
+
 /* Whether data that the task read afterwards had been ready for much of the sleep. */
 static bool left_data_unread(struct task task, const struct wakeup *woken)
 {

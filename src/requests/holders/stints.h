@@ -47,6 +47,8 @@ static inline const struct socket_call *call_at(struct task task, uint64_t posit
 /* The stint under way at that time, or else the first after it. Both return false for none. */
 bool stint_at(struct task task, bool fed, int64_t time_ns, struct stint *stint);
 bool stint_next(struct task task, bool fed, struct stint *stint);
+/* The same, for a task that is not fed, but it may pass over stints that are shorter than that. */
+bool stint_next_long(struct task task, int64_t least_ns, struct stint *stint);
 /* The request that the thread served for most of the window; none if there is no such one. */
 struct request_ref served_in(const struct holders *holders, uint32_t tid, struct span window);
 

@@ -241,6 +241,9 @@ static void finish(struct request_table *table, struct request *request)
 {
     unlist(table, request);
     request_pool_finish(table->pool, request);
+    /* It will have left the cache by the time that a stale reference would be followed. */
+    for (struct request_ref *latest = table->latest; latest < table->latest + 2; latest++)
+        latest->serial = latest->request == request ? 0 : latest->serial;
     if (table->is_multiplexed)
         withdraw(table, request);
     if (!table->held_until_ns || request->is_hidden)
@@ -339,8 +342,7 @@ uint64_t request_table_skips_until(const struct request_table *table, enum party
 
 struct request *request_table_latest(const struct request_table *table, enum party party)
 {
-    struct request *request = request_of(table->latest[party]);
-    return request && !request->is_finished ? request : NULL;
+    return request_of(table->latest[party]);
 }
 
 struct request *request_table_next(const struct request_table *table, const struct request *after)

@@ -11,6 +11,7 @@
 
 struct calls {
     bool has_served; /* until then, no call can be for a request */
+    bool has_called; /* until then, no request can have a traced caller */
     /* By thread: the call whose reply it last read, if that was not surely some request's. */
     struct request_ref orphans[ORPHAN_SLOTS];
     struct request_ref served[UINT16_MAX + 1];      /* the latest, by its client's port */
@@ -24,6 +25,11 @@ struct calls {
 struct calls *calls_new(void)
 {
     return calloc(1, sizeof(struct calls));
+}
+
+bool calls_were_made(const struct calls *calls)
+{
+    return calls->has_called;
 }
 
 struct request_view calls_look_up(struct request_ref ref)
@@ -147,7 +153,7 @@ static void note_served(struct calls *calls, struct traced_request *traced)
     struct request_ref whole = whole_of(traced);
     calls->served[traced->flow.remote.port] = whole;
     note_trace(calls, traced);
-    if (traced->flow.transport != TRANSPORT_TCP && !is_exact(traced))
+    if (!calls->has_called || (traced->flow.transport != TRANSPORT_TCP && !is_exact(traced)))
         return;
     /* Many requests share a slot, and a late one must keep it. */
     struct request_ref *slot = &calls->by_sequence[sequence_slot(traced)];
@@ -357,6 +363,7 @@ static void add_reply(const struct traffic_context *context, struct traced_reque
 void calls_send(const struct traffic_context *context, struct socket_calls *socket,
                 const struct outbound *send, struct traced_request *traced, bool has_several)
 {
+    context->calls->has_called |= !socket->serves;
     if (send->cpu == NO_CPU)
         return;
     enum message_kind kind = traced ? kind_of(traced) : KIND_UNKNOWN;

@@ -19,6 +19,7 @@ struct socket_calls {
 
 /* NULL when memory runs out. Free it with free(). */
 struct calls *calls_new(void);
+bool calls_were_made(const struct calls *calls);
 /* For struct holders. */
 struct request_view calls_look_up(struct request_ref ref);
 /* The server's address. */

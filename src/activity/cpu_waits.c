@@ -96,9 +96,9 @@ static const struct known_wait *know_wait(const struct slice *slice, const struc
     struct wait_question question = {slice->span, slice->cpu, apart.placed_steal,
                                      slice->thread->tid,
                                      apart.name_symbols + 2U * apart.ignores_steals};
-    uint64_t key = (uint64_t)(slice->span.start_ns + 31 * slice->span.end_ns) + question.options;
+    uint32_t hash = span_hash(slice->span) + question.options;
     struct known_wait *known =
-        &slice->activity->known_waits[hash_u64(key) % ARRAY_SIZE(slice->activity->known_waits)];
+        &slice->activity->known_waits[hash % ARRAY_SIZE(slice->activity->known_waits)];
     if (memcmp(&known->question, &question, sizeof(question)) == 0)
         return known;
     struct slice whole = *slice;

@@ -190,11 +190,26 @@ struct activity {
         bool wants_symbols;
         struct message answer;
     } known_waits[128];
+    /* The same for stacks. */
+    struct known_stack {
+        struct stack_question {
+            struct span window;
+            uint64_t sample_count;
+            uint32_t tid, asleep;
+        } question;
+        const char *frames, *line;
+        uint8_t call;
+    } known_stacks[256];
     struct hash_table threads;
     struct timeline losses;
     size_t stack_bytes, threads_with_stacks;
     struct line_count lines[256]; /* by hash */
 };
+
+static inline uint32_t span_hash(struct span span)
+{
+    return hash_u64((uint64_t)span.start_ns + 31 * (uint64_t)span.end_ns);
+}
 
 /* A tid is its own hash, so the first entry that has it is the thread. */
 static inline struct thread_record *find_thread(const struct activity *activity, uint32_t tid)

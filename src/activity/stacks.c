@@ -347,8 +347,9 @@ static struct found_name choose_line(struct activity *activity, const struct cou
     return best;
 }
 
-struct thread_stack thread_stack(struct activity *activity, const struct thread_record *thread,
-                                 struct span window, bool asleep)
+static struct thread_stack elect_stack(struct activity *activity,
+                                       const struct thread_record *thread, struct span window,
+                                       bool asleep)
 {
     struct thread_stack stack = {0};
     struct poll poll = take_poll(thread, window, asleep);
@@ -378,6 +379,19 @@ struct thread_stack thread_stack(struct activity *activity, const struct thread_
     stack.frames = names_keep_passing(activity->names, frames.text);
     stack.line = names_keep_passing(activity->names, line.text);
     return stack;
+}
+
+struct thread_stack thread_stack(struct activity *activity, const struct thread_record *thread,
+                                 struct span window, bool asleep)
+{
+    struct stack_question question = {window, thread->stacks.count, thread->tid, asleep};
+    struct known_stack *known =
+        &activity->known_stacks[span_hash(window) % ARRAY_SIZE(activity->known_stacks)];
+    if (memcmp(&known->question, &question, sizeof(question)) != 0) {
+        struct thread_stack stack = elect_stack(activity, thread, window, asleep);
+        *known = (struct known_stack){question, stack.frames, stack.line, (uint8_t)stack.call};
+    }
+    return (struct thread_stack){known->frames, known->line, known->call};
 }
 
 bool sleep_was_sampled(const struct thread_record *thread, int64_t slept_ns)

@@ -100,9 +100,9 @@ void block_add(struct block *block, const struct message *message)
         likely =
             add_part(block, likely, stage_key(stage), stage->ns, is_sampled ? &stage->flags : NULL);
     }
-    if (!is_sampled)
-        return;
-    pick(&block->sampled, block->count - 1);
+    if (is_sampled)
+        pick(&block->sampled, block->count - 1);
+    block->has_skipped |= (message->flags & MESSAGE_EVIDENCE_SKIPPED) != 0;
     for (size_t i = 0; i < message->evidence_count; i++) {
         const struct evidence *evidence = &message->evidence[i];
         likely = add_part(block, likely, evidence_key(message, evidence), evidence->ns, NULL);
@@ -113,10 +113,11 @@ void block_clear(struct block *block)
 {
     block->count = block->series_count = 0;
     block->busy_ns = 0;
+    block->has_skipped = false;
     block->sampled = (struct picks){0};
 }
 
-/* `count` is the number of profiled messages that could have the part. */
+/* `count` is the number of messages that are profiled. */
 static void profile_series(const struct series *series, const struct picks *picks, size_t count,
                            struct profile *profile)
 {
@@ -150,12 +151,20 @@ void block_profile(const struct block *block, const struct picks *picks, struct 
     /* Among fewer than ten, p90 is the maximum, and no message could be a spike. */
     profile->p90 = count < 10 ? profile->p50 : percentile_of_times(totals, count, 90);
     profile->part_count = 0;
-    size_t sampled = 0;
-    for (size_t i = 0; i < block->count; i++)
-        sampled += is_picked(&block->sampled, i) && (!picks || is_picked(picks, i));
-    for (const struct series *each = block->series; each < block->series + block->series_count;
-         each++)
-        profile_series(each, picks, key_is_evidence(each->key) ? sampled : count, profile);
+    struct picks sampled = {0};
+    size_t sampled_count = 0;
+    for (size_t i = 0; block->has_skipped && i < block->count; i++) {
+        if (is_picked(&block->sampled, i) && (!picks || is_picked(picks, i))) {
+            pick(&sampled, i);
+            sampled_count++;
+        }
+    }
+    for (size_t i = 0; i < block->series_count; i++) {
+        if (block->has_skipped && key_is_evidence(block->series[i].key))
+            profile_series(&block->series[i], &sampled, sampled_count, profile);
+        else
+            profile_series(&block->series[i], picks, count, profile);
+    }
 }
 
 void block_pick_last(const struct block *block, size_t count, struct picks *picks)

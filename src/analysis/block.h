@@ -28,7 +28,9 @@ struct block {
     int64_t start_ns;
     int64_t busy_ns; /* how long its traffic has gone on, without silences */
     int64_t latest_end_ns;
-    struct picks sampled; /* the messages whose evidence it has */
+    /* Where some messages' evidence was skipped, only the sample's shows what is usual. */
+    bool has_skipped;
+    struct picks sampled;
     size_t series_count;
     struct series series[PROFILE_PARTS_MAX];
     int64_t starts[BLOCK_MESSAGES], totals[BLOCK_MESSAGES];

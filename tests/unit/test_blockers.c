@@ -111,6 +111,35 @@ TEST(in_a_batch_the_blocker_keeps_its_work_and_its_neighbours_inherit_it)
     assert_behind(third, CAUSE_APP_WORK, 4905, second);
 }
 
+TEST(a_busy_service_has_evidence_for_a_sample_and_for_all_that_matter)
+{
+    struct end regular = client(998);
+    for (int64_t us = 0; us < 60000; us += 20)
+        exchange(&regular, us);
+    arrives(second, BYTES, 60000);
+    takes(first, MAIN, 60010);
+    sends(first, MAIN, 60450); /* on time, but it makes the other late */
+    reads(second, MAIN, BYTES, 60460);
+    sends(second, MAIN, 60520);
+    struct end again = *second;
+    exchange(&again, 61000);
+    pass_time(74000);
+    finish(200000);
+    int64_t sampled = 0;
+    for (const struct message *each = emitted; each < emitted + emitted_count; each++) {
+        if (each->origin.flow.remote.port != 998)
+            continue;
+        bool is_sampled = !(each->flags & MESSAGE_UNSAMPLED);
+        sampled += is_sampled;
+        assert_true(!is_sampled || each->evidence_count);
+        assert_int_equal(!each->evidence_count, !!(each->flags & MESSAGE_EVIDENCE_SKIPPED));
+        assert_int_equal(each->total_ns, 12 * US);
+    }
+    assert_near(sampled, 1024 + 2000 / 16, 40);
+    assert_near(piece_of(first, CAUSE_APP_WORK, false).ns / US, 440, 1);
+    assert_true(emitted[place_of(first)].serial != 0);
+}
+
 TEST(work_between_one_s_read_and_another_s_reply_is_named_but_is_neither_s)
 {
     takes(first, MAIN, 0);
@@ -648,6 +677,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         WITH_ENDS(a_request_in_the_socket_inherits_the_work_ahead_and_comes_after_it),
         WITH_ENDS(in_a_batch_the_blocker_keeps_its_work_and_its_neighbours_inherit_it),
+        WITH_ENDS(a_busy_service_has_evidence_for_a_sample_and_for_all_that_matter),
         WITH_ENDS(work_between_one_s_read_and_another_s_reply_is_named_but_is_neither_s),
         WITH_ENDS(work_after_an_idle_sleep_is_not_the_last_request_s),
         WITH_ENDS(a_wait_for_the_disk_in_a_batch_is_inherited),

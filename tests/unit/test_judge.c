@@ -155,6 +155,69 @@ TEST(a_common_fault_is_caught_by_its_evidence)
     }
 }
 
+/* Offers the draft as a tracer does. Only one that is sampled, or may be late, gets its evidence.
+ */
+static bool skips_evidence(struct trial *trial, bool is_sampled)
+{
+    struct message *message = &trial->message;
+    message->flags = is_sampled ? 0 : MESSAGE_UNSAMPLED | MESSAGE_EVIDENCE_SKIPPED;
+    if (!is_sampled && !judge_may_be_spike(trial->judge, message))
+        return true;
+    message->flags &= MESSAGE_UNSAMPLED;
+    return false;
+}
+
+TEST(a_common_fault_is_caught_though_most_evidence_is_skipped)
+{
+    struct trial trial;
+    begin(&trial, "auto", 2);
+    int skipped = 0;
+    for (int i = 0; i < 10000; i++) {
+        int64_t extra = random_chance(&trial.seed, 28) ? 50 * US : 0;
+        struct message *message = draft(&trial, 20 * US, AT_RECEIVE, extra);
+        if (skips_evidence(&trial, i % 16 == 0))
+            skipped++;
+        else if (extra)
+            add_cause(message, AT_RECEIVE, CAUSE_PREEMPTED, extra);
+        submit(&trial, 0);
+    }
+    finish_with_all_caught(&trial);
+    assert_int_equal(trial.blame.cause, CAUSE_PREEMPTED);
+    assert_true(skipped > 5000);
+}
+
+TEST(usual_evidence_is_learned_from_the_sample_alone)
+{
+    struct baseline baseline = {0};
+    struct trial trial = {0};
+    for (int i = 0; i < BLOCK_MESSAGES; i++) {
+        bool is_sampled = i % 16 == 0, is_slow = i % 4 == 1;
+        struct message *message = draft(&trial, 100 * US, AT_PEER, is_slow ? 200 * US : 0);
+        message->flags = is_sampled ? 0 : MESSAGE_UNSAMPLED;
+        if (is_sampled || is_slow)
+            add_cause(message, AT_PEER, CAUSE_APP_WORK, is_slow ? 200 * US : 5 * US);
+        else
+            message->flags |= MESSAGE_EVIDENCE_SKIPPED;
+        baseline_learn(&baseline, &RULE_DEFAULT, message, false);
+    }
+    struct message *late = draft(&trial, 100 * US, AT_PEER, 200 * US);
+    add_cause(late, AT_PEER, CAUSE_APP_WORK, 205 * US);
+    assert_int_equal(profile_evidence_excess(&baseline.profile, late, late->evidence), 200 * US);
+    baseline_free(&baseline);
+}
+
+TEST(a_stricter_rule_names_no_cause_where_evidence_was_skipped)
+{
+    struct trial trial;
+    begin(&trial, "+10us", 2);
+    run(&trial, 2000, 20 * US, 0, 0);
+    draft(&trial, 20 * US, AT_PEER, 50 * US)->flags = MESSAGE_UNSAMPLED | MESSAGE_EVIDENCE_SKIPPED;
+    submit(&trial, 0);
+    finish_with_all_caught(&trial);
+    assert_int_equal(trial.blame.side, SIDE_PEER);
+    assert_int_equal(trial.blame.cause, CAUSE_UNKNOWN);
+}
+
 TEST(slow_requests_of_no_known_thread_are_judged_like_those_of_known_ones)
 {
     static const enum cause causes[] = {CAUSE_APP_WORK, CAUSE_APP_SLEEP};
@@ -614,6 +677,9 @@ int main(void)
         cmocka_unit_test(two_harmless_modes_are_neither_spikes_nor_shifts),
         cmocka_unit_test(a_small_delay_on_a_steady_path_is_caught),
         cmocka_unit_test(a_common_fault_is_caught_by_its_evidence),
+        cmocka_unit_test(a_common_fault_is_caught_though_most_evidence_is_skipped),
+        cmocka_unit_test(usual_evidence_is_learned_from_the_sample_alone),
+        cmocka_unit_test(a_stricter_rule_names_no_cause_where_evidence_was_skipped),
         cmocka_unit_test(slow_requests_of_no_known_thread_are_judged_like_those_of_known_ones),
         cmocka_unit_test(a_lasting_change_is_one_shift_wherever_it_begins),
         cmocka_unit_test(a_shift_is_not_dated_from_an_earlier_small_change),

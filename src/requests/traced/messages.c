@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "requests/holders/references.h"
+#include "requests/traced/calls.h"
 #include "requests/traced/consumer.h"
 #include "requests/traced/sampling.h"
 #include "requests/traced/stages.h"
@@ -17,27 +18,43 @@ static bool has_references(const struct traffic_context *context,
     return context->holders->references && traced->request.is_paired;
 }
 
-/* Makes a message with no evidence. Returns false if a verdict may need some. */
-static bool make_ordinary(const struct traffic_context *context,
-                          const struct traced_request *traced, struct message *message)
+/* While a request lies unread, it holds up none but its caller. */
+static int64_t time_holding_others(const struct traffic_context *context,
+                                   const struct traced_request *traced,
+                                   const struct message *message)
 {
-    const struct source_context *source = context->source;
-    if (references_include(context->holders->references, traced->request.serial) ||
-        !stages_time(context->holders, traced, message) || message->total_ns >= SERIAL_MIN_NS)
-        return false;
-    message->flags |= MESSAGE_EVIDENCE_SKIPPED;
-    return !source->may_be_spike(source->sink.context, message);
+    if (kind_of(traced) != KIND_SERVED || calls_were_made(context->calls))
+        return message->total_ns;
+    return message_end(message) - traced->in.first_read_ns;
 }
 
-static void make_explained(const struct traffic_context *context,
-                           const struct traced_request *traced, struct message *message)
+static bool may_be_spike(const struct traffic_context *context, const struct message *message)
 {
-    const struct source_context *source = context->source;
-    bool is_detailed =
-        stages_explain(context->holders, traced, false, message) &&
-        (traced->in.first.ticket || source->may_be_spike(source->sink.context, message));
-    if (is_detailed)
-        stages_explain(context->holders, traced, true, message);
+    return context->source->may_be_spike(context->source->sink.context, message);
+}
+
+/* For a message that has only its stages. Returns false if a verdict may need its evidence. */
+static bool skip_evidence(const struct traffic_context *context,
+                          const struct traced_request *traced, struct message *message)
+{
+    if (time_holding_others(context, traced, message) >= SERIAL_MIN_NS ||
+        references_include(context->holders->references, traced->request.serial))
+        return false;
+    message->flags |= MESSAGE_EVIDENCE_SKIPPED;
+    if (!may_be_spike(context, message))
+        return true;
+    message->flags &= (uint8_t)~MESSAGE_EVIDENCE_SKIPPED;
+    return false;
+}
+
+/* Stacks and roots cost most. Unless its time alone says so, its evidence shows if it needs them.
+ */
+static void add_evidence(const struct traffic_context *context, const struct traced_request *traced,
+                         bool is_late, struct message *message)
+{
+    bool is_detailed = is_late || (stages_explain(context->holders, traced, false, message) &&
+                                   (traced->in.first.ticket || may_be_spike(context, message)));
+    is_detailed = is_detailed && stages_explain(context->holders, traced, true, message);
     if (has_references(context, traced) && (is_detailed || message->total_ns >= SERIAL_MIN_NS))
         message->serial = traced->request.serial;
 }
@@ -47,10 +64,11 @@ static void explain(const struct traffic_context *context, const struct traced_r
                     bool is_early, struct message *message)
 {
     /* A feed's packets and ping's stamps become parts of other messages. */
-    bool is_sampled = traced->in.first.ticket || !context->holders->references ||
-                      sampling_takes(context->sampling, traced);
-    if (is_sampled || is_early || !make_ordinary(context, traced, message))
-        make_explained(context, traced, message);
+    bool is_part = traced->in.first.ticket || context->settings->has_plain_stages;
+    bool is_sampled = is_part || sampling_takes(context->sampling, traced);
+    bool is_timed = !is_part && stages_time(context->holders, traced, message);
+    if (!is_timed || is_sampled || is_early || !skip_evidence(context, traced, message))
+        add_evidence(context, traced, is_timed && may_be_spike(context, message), message);
     message->flags |= is_sampled ? 0 : MESSAGE_UNSAMPLED;
     message->origin.service = request_service(&traced->request, context->names);
     message_shift(message, context->clock_offset_ns);

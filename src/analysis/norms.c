@@ -77,7 +77,9 @@ void norms_inherit(struct norms *norms, const struct norms *from, struct learnin
 bool norms_learn(struct norms *norms, struct learning *learning, const struct message *message,
                  bool spike)
 {
-    if (!(message->flags & MESSAGE_UNSAMPLED))
+    bool has_skipped =
+        norms->baseline.block.has_skipped || (message->flags & MESSAGE_EVIDENCE_SKIPPED);
+    if (!has_skipped || !(message->flags & MESSAGE_UNSAMPLED))
         sleeps_learn(&norms->sleeps, message);
     bool ends_block = baseline_learn(&norms->baseline, &learning->rule, message, spike);
     learn_class(norms, learning, message, spike);

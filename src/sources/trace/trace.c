@@ -107,7 +107,7 @@ static bool follow(struct trace_run *run)
     struct timebase clock = *run->context->timebase;
     struct run_loop loop = run_loop_new(run->context, &clock, run->settings->duration_ns);
     for (int64_t checked = loop.start_ns; run_loop_next(&loop);
-         run_loop_wait(&loop, TRACER_DRAIN_NS)) {
+         run_loop_wait(&loop, tracer_drain_period_ns(run->tracer))) {
         if (child_has_ended(&run->child))
             return !stop_requested();
         if (loop.now_ns - checked >= LIVENESS_NS) {

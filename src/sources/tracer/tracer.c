@@ -20,6 +20,10 @@
 /* The reader no longer gives way to anybody when it is so far behind, or a ring so full. */
 #define URGENT_LAG_NS (500 * MILLISECOND)
 #define URGENT_FULLNESS 0.6
+/* Bulk transfers can fill a ring within a usual rest, so for a while after one it rests less. */
+#define BULK_FULLNESS 0.1
+#define BULK_DRAIN_NS (2 * MILLISECOND)
+#define BULK_KEPT_NS SECOND
 /* A CPU is left to the traced threads for so long after they last used it. */
 #define CPU_KEPT_NS SECOND
 
@@ -38,7 +42,7 @@ struct tracer {
     struct skips skips_told;
     int64_t skips_read_ns;
     int64_t drained_ns, rest_ns; /* when the last drain ended, and the time from then to the next */
-    int64_t taken_ns, reached_ns, swept_ns, refreshed_ns, bypass_due_ns;
+    int64_t taken_ns, reached_ns, swept_ns, refreshed_ns, bypass_due_ns, bulk_until_ns;
 };
 
 static const struct tracer_tap *tap;
@@ -201,6 +205,9 @@ static void begin_drain(struct tracer *tracer, int64_t now_ns, bool is_last)
     count_drops(tracer, &step);
     count_skips(tracer, &step);
     step.fullness = rings_fullness(&tracer->probes.rings);
+    double fullness_per_ns = step.fullness / (double)max_i64(now_ns - tracer->reached_ns, 1);
+    if (fullness_per_ns * TRACER_DRAIN_NS > BULK_FULLNESS)
+        tracer->bulk_until_ns = now_ns + BULK_KEPT_NS;
     if (tracer->settings->feed.format)
         pace_long_step();
     take_step(tracer, step);
@@ -244,6 +251,11 @@ static void probe_for_tls(struct tracer *tracer)
     for (uint32_t pid; (pid = correlator_take_unprobed(tracer->correlator)) != 0;)
         tls_prober_want(tracer->tls, pid);
     tls_prober_tick(tracer->tls, &tracer->context->sink);
+}
+
+int64_t tracer_drain_period_ns(const struct tracer *tracer)
+{
+    return tracer->drained_ns < tracer->bulk_until_ns ? BULK_DRAIN_NS : TRACER_DRAIN_NS;
 }
 
 void tracer_drain(struct tracer *tracer)

@@ -33,6 +33,8 @@ void tracer_select(struct tracer *tracer, uint32_t pid);
 void tracer_drain(struct tracer *tracer);
 /* The same, for an owner whose own evidence reaches only to `horizon_ns`, which is in the past. */
 void tracer_drain_before(struct tracer *tracer, int64_t horizon_ns);
+/* How soon after the last drain began the next one should. */
+int64_t tracer_drain_period_ns(const struct tracer *tracer);
 /* Gives the sink every message that is still open. Only tracer_close() may follow. */
 struct tracer_counts tracer_finish(struct tracer *tracer);
 /* With --feed, this follows it too. */

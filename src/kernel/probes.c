@@ -259,7 +259,7 @@ static int try_load(struct probes *probes, struct trace_config *config,
     loader_resize(&probes->loader, "stack_timers", probes->cpu_count);
     loader_resize(&probes->loader, "lanes", max_size(config->lane_pages * probes->cpu_count, 1));
     loader_resize(&probes->loader, "cache_counters", probes->cpu_count);
-    static const char *const tls_maps[] = {"tls_calls", "tls_threads", "tls_writers"};
+    static const char *const tls_maps[] = {"tls_calls", "tls_threads", "tls_writers", "tls_bios"};
     for (size_t i = 0; i < ARRAY_SIZE(tls_maps) && probes->reads_tls; i++)
         loader_resize(&probes->loader, tls_maps[i], TLS_MAP_ENTRIES);
     code = has_vital_hooks(probes) ? create_rings(probes, config) : NO_VITAL_HOOK;

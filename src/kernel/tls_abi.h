@@ -20,6 +20,7 @@ enum tls_step {
     TLS_GREETED, /* the same for a hello, so the session is a new one */
     TLS_OPENED,  /* a read has returned; with no bytes if no whole record was left */
     TLS_FREED,
+    TLS_MISSED, /* a write has made a record whose plaintext is not known */
 };
 
 struct trace_tls {
@@ -56,8 +57,8 @@ static inline uint64_t tls_fingerprint(const uint8_t *head)
     uint64_t fingerprint;
     __builtin_memcpy(&fingerprint, head + TLS_HEAD_BYTES - sizeof(fingerprint),
                      sizeof(fingerprint));
-    uint8_t message = head[TLS_HEADER_BYTES];
-    return head[0] == TLS_DATA || (head[0] == TLS_HANDSHAKE && (message == 1 || message == 2) &&
+    uint8_t kind = head[TLS_HEADER_BYTES];
+    return head[0] == TLS_DATA || (head[0] == TLS_HANDSHAKE && (kind == 1 || kind == 2) &&
                                    head[9] == 3 && head[6] == 0)
                ? fingerprint
                : 0;

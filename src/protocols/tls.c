@@ -9,6 +9,9 @@
 /* TLS 1.3's Finished alone in a record, with SHA-256 and SHA-384. */
 #define FINISHED_256 53
 #define FINISHED_384 69
+/* Its EncryptedExtensions alone in a record, choosing "h2", without and with a server name. */
+#define CHOOSES_HTTP2 32
+#define CHOOSES_HTTP2_NAMED 36
 /* A client's certificate, its proof, and Finished. */
 #define LAST_FLIGHT_RECORDS 3
 
@@ -32,7 +35,8 @@ struct tls {
         EXCHANGES_KEYS,
         FINISHES,
     } step;
-    bool is_1_3, is_http2;
+    bool is_1_3, is_http2, offers_http2;
+    bool has_encrypted;      /* the server */
     bool has_changed_cipher; /* the server */
     int last_records;
 };
@@ -52,16 +56,18 @@ static struct cursor offered_protocols(struct cursor hello)
     return cursor_over("", 0);
 }
 
+static bool has_protocol(struct cursor protocols, const char *name)
+{
+    while (cursor_left(&protocols) && !protocols.failed)
+        if (cursor_is(cursor_take(&protocols, cursor_be(&protocols, 1)), name))
+            return true;
+    return false;
+}
+
 static bool leaves_only_http2(struct cursor protocols)
 {
-    bool has_http2 = false;
-    while (cursor_left(&protocols) && !protocols.failed) {
-        struct cursor name = cursor_take(&protocols, cursor_be(&protocols, 1));
-        if (cursor_is(name, "http/1.1") || cursor_is(name, "http/1.0"))
-            return false;
-        has_http2 |= cursor_is(name, "h2");
-    }
-    return has_http2;
+    return has_protocol(protocols, "h2") && !has_protocol(protocols, "http/1.1") &&
+           !has_protocol(protocols, "http/1.0");
 }
 
 /* From its random bytes on. */
@@ -79,6 +85,7 @@ static void read_client_hello(struct tls *tls, struct cursor hello)
     cursor_skip(&hello, cursor_be(&hello, 2));
     cursor_skip(&hello, cursor_be(&hello, 1));
     tls->is_http2 = leaves_only_http2(offered_protocols(hello));
+    tls->offers_http2 = has_protocol(offered_protocols(hello), "h2");
     tls->step = SAID_HELLO;
 }
 
@@ -90,7 +97,7 @@ static void read_server_hello(struct tls *tls, struct cursor hello)
     cursor_skip(&hello, RANDOM_SIZE);
     cursor_skip(&hello, cursor_be(&hello, 1));
     tls->is_1_3 = cursor_be(&hello, 3) >> 16 == 0x13; /* by its cipher suite */
-    /* TLS 1.3 encrypts the server's choice. */
+    /* TLS 1.3 encrypts the server's choice, and only its length shows. */
     if (!tls->is_1_3)
         tls->is_http2 = leaves_only_http2(offered_protocols(hello));
     tls->step = asks_again ? AWAITS_HELLO : WAS_GREETED;
@@ -140,6 +147,12 @@ static void parse_client(struct tls *tls, const struct frame_input *input, struc
 static void parse_server(struct tls *tls, const struct frame_input *input, struct frame *frame)
 {
     uint8_t type = *input->bytes;
+    uint64_t length = frame->size - RECORD_HEADER;
+    if (type == ENCRYPTED && tls->is_1_3 && !tls->has_encrypted) {
+        tls->has_encrypted = true;
+        tls->is_http2 |=
+            tls->offers_http2 && (length == CHOOSES_HTTP2 || length == CHOOSES_HTTP2_NAMED);
+    }
     if (type == ALERT) {
         frame->status = (struct frame_text){"alert", 5};
         frame->operation_flags = OPERATION_FAILED;
@@ -193,6 +206,12 @@ static enum parsed resume(void *state, const struct frame_input *input)
 {
     *(struct tls *)state = (struct tls){0};
     return recognise(input);
+}
+
+bool tls_is_alert_size(uint64_t bytes)
+{
+    uint64_t overhead = bytes - RECORD_HEADER - 2;
+    return overhead == 16 || overhead == 17 || overhead == 24;
 }
 
 const struct parser tls_parser = {

@@ -6,4 +6,7 @@
 
 #include "protocols/parser.h"
 
+/* Whether an encrypted alert, such as a goodbye, takes so many bytes under some AEAD cipher. */
+bool tls_is_alert_size(uint64_t bytes);
+
 extern const struct parser tls_parser;

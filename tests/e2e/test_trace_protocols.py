@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import os
 import sys
 from pathlib import Path
 from unittest import mock
@@ -18,16 +19,17 @@ with mock.patch.dict(sys.modules), mock.patch.object(sys, "path", [BENCH, *sys.p
     del sys.modules["harness"]
     protocols = importlib.import_module("protocols")
     web = importlib.import_module("protocols.web")
+    encrypted = importlib.import_module("protocols.encrypted")
 rig = protocols.rig
 
 
 class Protocols(TraceCase):
-    def play(self, play, *arguments):
+    def play(self, play, *arguments, options=None):
         """Returns what `play` does, and the messages."""
         traces = []
 
         def watching(port):
-            traces.append(self.trace("--port", port))
+            traces.append(self.trace(*(options or ("--port", port))))
             return contextlib.nullcontext()
         try:
             played = play(*arguments, watching)
@@ -47,6 +49,24 @@ class Protocols(TraceCase):
         (_, calls), messages = self.play(web.play, scenario, CALLS, age)
         self.assertEqual(web.compare_with_callers(scenario, age, calls, messages),
                          {"right": 2 * CALLS})
+
+    def check_encrypted(self, name, age):
+        scenario = encrypted.SCENARIOS[name]
+        calls, messages = self.play(encrypted.play, scenario, CALLS, age,
+                                    options=("--tls", "--pid", os.getpid()))
+        requests = [message for message in messages if message["protocol"] != "tls"]
+        self.assertEqual(web.compare_with_callers(scenario, age, calls, requests),
+                         {"right": 2 * CALLS})
+
+    def test_tls_between_node_and_openssl(self):
+        self.check_encrypted("tls_http2_nginx", "new")
+
+    def test_tls_of_go_on_old_channels(self):
+        self.check_encrypted("tls_grpc_separate", "old")
+
+    def test_tls_needs_payloads(self):
+        self.assertIn("--tls reads payloads",
+                      self.whylate("trace", "--tls", "--no-payloads", code=2).err)
 
     def test_pipelined_http(self):
         self.check_web("http1_pipeline", "new")

@@ -75,6 +75,25 @@ TEST(a_connection_that_negotiates_http2_is_never_paired_by_turns)
     assert_requests(chosen, 0, "tls TLS hello [sets up]\n? ? [unpaired]\n");
 }
 
+TEST(version_1_3_shows_its_choice_of_http2_by_a_length)
+{
+    static const struct step chosen[] = {ASKS(HELLO(H2_OR_H1)),
+                                         ANSWERS(GREETING_1_3(RANDOM) "\x17\3\3\0\x20" RANDOM DATA),
+                                         ASKS(FINISHED DATA), ANSWERS(DATA)};
+    assert_requests(chosen, 0, "tls TLS hello [sets up]\n? ? [unpaired]\n");
+}
+
+TEST(tickets_before_the_first_request_are_no_messages)
+{
+    static const struct step steps[] = {ASKS(HELLO(H2_OR_H1)),
+                                        ANSWERS(GREETING_1_3(RANDOM) DATA),
+                                        ASKS(FINISHED),
+                                        ANSWERS(DATA DATA),
+                                        ASKS(DATA),
+                                        ANSWERS(DATA)};
+    assert_requests(steps, WIRE_SHOWS_BYTES, "tls TLS hello [sets up] 70/58\n? ? [turn] 9/9\n");
+}
+
 TEST(a_refused_handshake_has_failed)
 {
     static const struct step steps[] = {ASKS(HELLO(H2_OR_H1)), ANSWERS("\x15\3\3\0\2\2\x28")};
@@ -88,6 +107,8 @@ int main(void)
         cmocka_unit_test(a_second_hello_and_a_client_s_certificate_are_no_requests),
         cmocka_unit_test(version_1_2_takes_two_round_trips_or_one_if_it_resumes),
         cmocka_unit_test(a_connection_that_negotiates_http2_is_never_paired_by_turns),
+        cmocka_unit_test(version_1_3_shows_its_choice_of_http2_by_a_length),
+        cmocka_unit_test(tickets_before_the_first_request_are_no_messages),
         cmocka_unit_test(a_refused_handshake_has_failed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

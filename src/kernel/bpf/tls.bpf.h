@@ -63,7 +63,6 @@ struct tls_key {
 };
 
 enum tls_call_kind {
-    TLS_SHAKES_HANDS,
     TLS_READS,
     TLS_WRITES,
     TLS_ONLY_WRAPS, /* another probed call, which does the work */
@@ -76,7 +75,8 @@ struct tls_call {
 };
 
 struct tls_writer {
-    uint64_t last_fingerprint;
+    uint64_t bio;
+    uint64_t hello, last_fingerprint;
     uint64_t sealed; /* of a write's bytes. One that is tried again starts with the same buffer */
 };
 
@@ -92,6 +92,7 @@ struct tls_writer {
 TLS_MAP(tls_calls, struct tls_call);     /* by stack pointer, or by goroutine */
 TLS_MAP(tls_threads, uint64_t);          /* by tid: the stack pointer of its innermost call */
 TLS_MAP(tls_writers, struct tls_writer); /* by session */
+TLS_MAP(tls_bios, uint64_t);             /* the session that writes to each */
 
 #define TLS_KEY(ids, address) (&(struct tls_key){(ids).pid, address})
 
@@ -108,17 +109,16 @@ INLINE void tls_emit(struct trace_tls *event, struct ids ids, uint64_t plaintext
     emit(cpu, &event->header, sizeof(*event));
 }
 
-/* False unless the bytes are one record, and it has a fingerprint. */
+/* False unless the bytes begin with a whole record that has a fingerprint. */
 INLINE bool tls_read_record(struct trace_tls *event, uint64_t address, uint32_t size)
 {
     uint8_t head[TLS_HEAD_BYTES];
-    if (size < sizeof(head) || bpf_probe_read_user(head, sizeof(head), (void *)address) ||
-        tls_record_bytes(head) != size)
+    if (size < sizeof(head) || bpf_probe_read_user(head, sizeof(head), (void *)address))
         return false;
     event->step = head[0] == TLS_HANDSHAKE ? TLS_GREETED : TLS_SEALED;
-    event->record_bytes = size;
+    event->record_bytes = tls_record_bytes(head);
     event->fingerprint = tls_fingerprint(head);
-    return event->fingerprint;
+    return event->fingerprint && event->record_bytes && event->record_bytes <= size;
 }
 
 INLINE int ssl_enter(uint64_t *registers, enum tls_call_kind kind, uint64_t size, uint64_t count)
@@ -140,12 +140,6 @@ INLINE int ssl_enter(uint64_t *registers, enum tls_call_kind kind, uint64_t size
         outer->kind = TLS_ONLY_WRAPS;
     bpf_map_update_elem(&tls_calls, TLS_KEY(ids, sp), &call, BPF_ANY);
     return 0;
-}
-
-SEC("uprobe")
-int tls_ssl_shakes_hands(uint64_t *registers)
-{
-    return ssl_enter(registers, TLS_SHAKES_HANDS, 0, 0);
 }
 
 SEC("uprobe")
@@ -215,38 +209,79 @@ INLINE uint32_t ssl_plaintext_in(uint32_t record_bytes, uint64_t left)
     return fragment < left && tls_is_overhead(body - fragment) ? fragment : 0;
 }
 
-/* Each record is written to a BIO, whether a socket or memory is behind that. */
+INLINE struct tls_writer *ssl_writer(struct ids ids, uint64_t session)
+{
+    struct tls_writer *writer = bpf_map_lookup_elem(&tls_writers, TLS_KEY(ids, session));
+    if (writer)
+        return writer;
+    bpf_map_update_elem(&tls_writers, TLS_KEY(ids, session), &(struct tls_writer){0}, BPF_NOEXIST);
+    return bpf_map_lookup_elem(&tls_writers, TLS_KEY(ids, session));
+}
+
+INLINE void ssl_set_bio(struct ids ids, uint64_t session, uint64_t bio)
+{
+    struct tls_writer *writer = ssl_writer(ids, session);
+    if (!writer)
+        return;
+    bpf_map_delete_elem(&tls_bios, TLS_KEY(ids, writer->bio));
+    writer->bio = bio;
+    if (bio)
+        bpf_map_update_elem(&tls_bios, TLS_KEY(ids, bio), &session, BPF_ANY);
+}
+
+SEC("uprobe")
+int tls_ssl_gets_bios(uint64_t *registers)
+{
+    ssl_set_bio(current_ids(), registers[C_0], registers[C_2]);
+    return 0;
+}
+
+SEC("uprobe")
+int tls_ssl_gets_write_bio(uint64_t *registers)
+{
+    ssl_set_bio(current_ids(), registers[C_0], registers[C_1]);
+    return 0;
+}
+
+/*
+ * Each record is written to a BIO, whether a socket or memory is behind that. SSL_do_handshake()
+ * leaves by a jump, so it cannot be probed, and its hello is known by the BIO alone.
+ */
 SEC("uprobe")
 int tls_bio_writes(uint64_t *registers)
 {
     struct ids ids = current_ids();
     uint64_t *innermost = bpf_map_lookup_elem(&tls_threads, TLS_KEY(ids, ids.tid));
-    if (!innermost || *innermost - registers[AT_STACK] > TLS_CALL_DEPTH)
+    struct tls_call *call = innermost && *innermost - registers[AT_STACK] <= TLS_CALL_DEPTH
+                                ? bpf_map_lookup_elem(&tls_calls, TLS_KEY(ids, *innermost))
+                                : 0;
+    uint64_t *owner = bpf_map_lookup_elem(&tls_bios, TLS_KEY(ids, registers[C_0]));
+    struct trace_tls event = {.session = owner ? *owner : call ? call->session : 0};
+    if (!event.session || !tls_read_record(&event, registers[C_1], registers[C_2]))
         return 0;
-    struct tls_call *call = bpf_map_lookup_elem(&tls_calls, TLS_KEY(ids, *innermost));
-    struct trace_tls event = {0};
-    if (!call || !tls_read_record(&event, registers[C_1], registers[C_2]))
+    if (call && call->session != event.session)
+        call = 0;
+    if (event.step != TLS_GREETED && (!call || event.record_bytes != (uint32_t)registers[C_2]))
         return 0;
-    struct tls_key key = {ids.pid, event.session = call->session};
-    struct tls_writer *writer = bpf_map_lookup_elem(&tls_writers, &key);
-    if (!writer) {
-        bpf_map_update_elem(&tls_writers, &key, &(struct tls_writer){0}, BPF_NOEXIST);
-        writer = bpf_map_lookup_elem(&tls_writers, &key);
-    }
+    struct tls_writer *writer = ssl_writer(ids, event.session);
     /* It comes again after a write that failed, and on its way through a chain of BIOs. */
     if (!writer || writer->last_fingerprint == event.fingerprint)
         return 0;
-    writer->last_fingerprint = event.fingerprint;
-    uint64_t offset = writer->sealed;
+    uint64_t plaintext = 0;
     if (event.step == TLS_GREETED) {
-        writer->sealed = 0;
-    } else if (call->kind == TLS_WRITES) {
-        if (offset >= call->size ||
-            !(event.bytes = ssl_plaintext_in(event.record_bytes, call->size - offset)))
+        if (writer->hello == event.fingerprint)
             return 0;
-        writer->sealed = offset + event.bytes;
+        writer->hello = event.fingerprint;
+        writer->sealed = 0;
+    } else if (call && call->kind == TLS_WRITES) {
+        plaintext = call->buffer + writer->sealed;
+        if (writer->sealed < call->size)
+            event.bytes = ssl_plaintext_in(event.record_bytes, call->size - writer->sealed);
+        writer->sealed += event.bytes;
+        event.step = event.bytes ? TLS_SEALED : TLS_MISSED;
     }
-    tls_emit(&event, ids, call->buffer + offset);
+    writer->last_fingerprint = event.fingerprint;
+    tls_emit(&event, ids, plaintext);
     return 0;
 }
 
@@ -255,6 +290,7 @@ int tls_ssl_freed(uint64_t *registers)
 {
     struct ids ids = current_ids();
     struct trace_tls event = {.session = registers[C_0], .step = TLS_FREED};
+    ssl_set_bio(ids, event.session, 0);
     bpf_map_delete_elem(&tls_writers, TLS_KEY(ids, event.session));
     tls_emit(&event, ids, 0);
     return 0;

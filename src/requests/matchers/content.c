@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "protocols/tls.h"
 #include "requests/matchers/framed.h"
 #include "requests/matchers/pairing.h"
 #include "requests/matchers/turns.h"
@@ -10,6 +11,8 @@
 /* A connection gets this many tries. Any write may begin a request, but a turn is likelier to. */
 #define TRIES 512
 #define TRIES_FOR_TURN 32
+/* What a server sends between a TLS handshake and the first request: tickets, or a greeting. */
+#define TICKET_BYTES_MAX (2 * KIB)
 
 struct shared {
     struct naming *naming;
@@ -23,8 +26,10 @@ struct content {
     struct framed *framed; /* it is kept while the framing is lost */
     struct turns *turns;   /* NULL while there is framing, and before the first chunk */
     bool is_framed;
-    bool is_multiplexed; /* as the last protocol said */
-    bool is_decrypted;   /* so it is plaintext that is matched */
+    bool is_multiplexed;   /* as the last protocol said */
+    bool is_decrypted;     /* so it is plaintext that is matched */
+    bool is_encrypted;     /* a handshake was seen to end */
+    uint64_t ticket_bytes; /* that may yet come */
 
     /* For recognising: */
     struct frame_reader reader;
@@ -142,8 +147,14 @@ static void start_turns(struct content *content, bool is_under_way)
 
 static void add_turn(struct content *content, const struct chunk *chunk)
 {
+    uint64_t size = chunk->range.end - chunk->range.start;
     if (!content->turns)
         start_turns(content, false);
+    if (chunk->from == SERVER && size <= content->ticket_bytes) {
+        content->ticket_bytes -= size;
+        return;
+    }
+    content->ticket_bytes = 0;
     if (content->turns)
         turns_add(content->turns, chunk);
 }
@@ -213,6 +224,8 @@ static void add_frames(struct content *content, const struct chunk *chunk)
             change_layer(content, true, true);
             return;
         }
+        content->is_encrypted = framing == FRAMING_ENCRYPTED;
+        content->ticket_bytes = content->is_encrypted ? TICKET_BYTES_MAX : 0;
         content->is_multiplexed = framed_is_multiplexed(content->framed);
         bool has_left = framing == FRAMING_LEFT || framing == FRAMING_ENCRYPTED;
         if (framing != FRAMING_MISTAKEN)
@@ -268,12 +281,24 @@ static uint64_t skips_until(void *state, enum party party)
     return content->is_framed ? framed_skips_until(content->framed, party) : 0;
 }
 
+/* As a connection closes, either party may send an alert, which is no request. */
+static void hide_goodbye(struct content *content)
+{
+    struct request *last = request_table_newest(content->table);
+    if (last &&
+        tls_is_alert_size(last->halves[last->halves[CLIENT].has_data ? CLIENT : SERVER].bytes) &&
+        (!last->halves[SERVER].has_data || tls_is_alert_size(last->halves[SERVER].bytes)))
+        last->is_hidden = true;
+}
+
 static void end(void *state, const struct ending *ending)
 {
     struct content *content = state;
     frame_reader_move_to(&content->reader, 0);
     if (ending->outcome == OUTCOME_OK)
         content->is_first[CLIENT] = content->is_first[SERVER] = false;
+    if (content->is_encrypted && ending->closed_ns)
+        hide_goodbye(content);
     if (content->is_framed)
         framed_end(content->framed, ending);
     else if (content->turns)

@@ -7,7 +7,8 @@
 #define FINISHED_BYTES 16
 #define FINISHED_BODY_MAX 96
 /* An alert or a key update, which may be made outside the probed calls. */
-#define CONTROL_BODY_MAX (5 + OVERHEAD_IN_1_3)
+#define CONTROL_BYTES_MAX (TLS_HEADER_BYTES + 5 + OVERHEAD_IN_1_3)
+#define SET_UP_RECORDS_MAX 16
 #define RECORDS_MAX 4096
 
 /* Follows the records that go one way. */
@@ -35,10 +36,10 @@ struct tls_stream {
     TAILQ_HEAD(read_records, read_record) records;
     size_t record_count;
     struct inbound last_read;
-    int64_t tied_ns;
+    int64_t tied_ns; /* until the reads from before then have been given; else 0 */
     struct tls_pieces sent;
     struct tls_piece *given;
-    uint32_t overhead;
+    uint32_t overhead, set_up_records;
     bool has_other_cipher, was_read;
 };
 
@@ -248,8 +249,10 @@ static struct tls_piece *find_sent(struct tls_stream *stream, uint32_t pid)
             : NULL;
     if (piece && !was_tied)
         stream->tied_ns = (int64_t)piece->event.header.time_ns;
-    if (!piece && out->head[0] == TLS_DATA &&
-        tls_record_bytes(out->head) > TLS_HEADER_BYTES + CONTROL_BODY_MAX)
+    /* In TLS 1.3, the rest of a handshake and its tickets look like data. */
+    if (!piece && out->head[0] == TLS_DATA && tls_record_bytes(out->head) > CONTROL_BYTES_MAX &&
+        (out->plaintext_end || !TAILQ_EMPTY(&stream->sent) ||
+         ++stream->set_up_records > SET_UP_RECORDS_MAX))
         cut(stream);
     note_record(stream, out, pid);
     return piece;
@@ -274,6 +277,8 @@ static bool add_sent_record(struct tls_stream *stream, const struct chunk *chunk
     }
     uint64_t position =
         pass(out, piece ? piece->event.record_bytes : tls_record_bytes(out->head)).start;
+    if (piece && piece->event.step == TLS_MISSED && piece->event.record_bytes > CONTROL_BYTES_MAX)
+        cut(stream);
     if (!piece || !piece->event.bytes) {
         free(piece);
         return true;
@@ -291,8 +296,10 @@ void tls_stream_add_send(struct tls_stream *stream, struct chunk *chunk, uint32_
     while (add_sent_record(stream, chunk, pid))
         continue;
     /* What was read before this belongs to a turn that is now answered. */
-    if (!stream->tie.session || stream->tie.was_cut)
+    if (!stream->tie.session || stream->tie.was_cut) {
         drop_records_until(stream, INT64_MAX);
+        stream->last_read.tid = 0;
+    }
     set_layer(stream, chunk);
 }
 
@@ -378,5 +385,8 @@ bool tls_stream_next_read(struct tls_stream *stream, struct plaintext *out)
             return true;
         }
     }
+    /* Any other records from before were read with no probe in place. */
+    drop_records_until(stream, stream->tied_ns);
+    stream->tied_ns = 0;
     return false;
 }

@@ -19,7 +19,8 @@ static const struct probed_function openssl[] = {
     /* From OpenSSL 3.3, the first may only jump to the second. */
     {"SSL_write_ex", "tls_ssl_writes_ex", "tls_ssl_returns", false, false},
     {"SSL_write_ex2", "tls_ssl_writes_ex", "tls_ssl_returns", false, false},
-    {"SSL_do_handshake", "tls_ssl_shakes_hands", "tls_ssl_returns", false, false},
+    {"SSL_set_bio", "tls_ssl_gets_bios", NULL, false, false},
+    {"SSL_set0_wbio", "tls_ssl_gets_write_bio", NULL, false, false},
     {"BIO_write", "tls_bio_writes", NULL, true, true},
 };
 

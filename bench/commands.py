@@ -22,7 +22,7 @@ def seconds(*arguments: object) -> float:
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise Failure(f"{process.args!r} exited with {process.returncode}")
-    return usage.ru_utime + usage.ru_stime
+    return float(usage.ru_utime + usage.ru_stime)
 
 
 class Long:

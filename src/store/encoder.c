@@ -6,6 +6,7 @@
 #include "store/packing.h"
 
 #define OPERATIONS_CACHED 64
+#define ORIGINS_CACHED 256
 #define SLOTS ((size_t)DEFINITIONS_MAX * 2)
 /* More than one message can define or add. */
 #define DEFINITIONS_SPARE (3 * MESSAGE_EVIDENCE_MAX + 4)
@@ -44,7 +45,10 @@ struct encoder {
         uint8_t protocol, flags;
         size_t number;
     } known_operations[OPERATIONS_CACHED]; /* by the addresses of their strings */
-    struct origin latest_origin;
+    struct known_origin {
+        struct origin origin;
+        size_t number; /* an index plus one, or 0 for none */
+    } known_origins[ORIGINS_CACHED];
     struct expected expected[DEFINITIONS_MAX];
 };
 
@@ -88,6 +92,7 @@ void encoder_reset(struct encoder *encoder)
     dictionary_reset(&encoder->operations);
     dictionary_reset(&encoder->forms);
     memset(&encoder->forecasts, 0, sizeof(encoder->forecasts));
+    memset(encoder->known_origins, 0, sizeof(encoder->known_origins));
     memset(encoder->known_operations, 0, sizeof(encoder->known_operations));
     encoder->previous_serial = encoder->previous_behalf = 0;
     encoder->payload.size = encoder->definition_bytes = 0;
@@ -204,9 +209,11 @@ static void add_endpoint(struct buffer *buffer, const struct endpoint *endpoint)
 
 static size_t define_origin(struct encoder *encoder, const struct origin *origin)
 {
-    if (encoder->origins.count > 0 && memcmp(origin, &encoder->latest_origin, sizeof(*origin)) == 0)
-        return encoder->origins.latest;
-    encoder->latest_origin = *origin;
+    uint64_t key = (uintptr_t)origin->service + origin->tid + origin->flow.remote.port +
+                   ((uint64_t)origin->flow.local.port << 16);
+    struct known_origin *known = &encoder->known_origins[hash_u64(key) % ORIGINS_CACHED];
+    if (known->number && memcmp(origin, &known->origin, sizeof(*origin)) == 0)
+        return known->number - 1;
     size_t service = define_string(encoder, origin->service);
     struct buffer *definition = &encoder->definition;
     buffer_varint(definition, origin->kind);
@@ -216,7 +223,9 @@ static size_t define_origin(struct encoder *encoder, const struct origin *origin
     buffer_varint(definition, origin->flow.transport);
     add_endpoint(definition, &origin->flow.local);
     add_endpoint(definition, &origin->flow.remote);
-    return define(encoder, &encoder->origins, STORED_ORIGIN);
+    memcpy(&known->origin, origin, sizeof(*origin));
+    known->number = define(encoder, &encoder->origins, STORED_ORIGIN) + 1;
+    return known->number - 1;
 }
 
 static size_t define_shape(struct encoder *encoder, const struct message *message)

@@ -1,5 +1,7 @@
 #include "analysis/verdict.h"
 
+#include <string.h>
+
 #include "model/slowed_work.h"
 
 struct excesses {
@@ -65,40 +67,61 @@ static int64_t time_of_root(const struct message *message, stage_set stages,
     return ns;
 }
 
-static bool outweighs(const struct message *message, stage_set stages, const struct evidence *a,
-                      const struct evidence *b)
-{
-    return same_root(a, b) ? a->ns > b->ns
-                           : time_of_root(message, stages, a) > time_of_root(message, stages, b);
-}
-
-/*
- * Of the cause that explains the most, the largest piece of the culprit that took longest. Any
- * cause will do if `only` is unknown.
- */
-static const struct evidence *best_evidence(const struct excesses *excesses, stage_set stages,
-                                            enum cause only, int64_t *explained)
-{
-    const struct evidence *best = NULL;
+/* The suspects within some stages, and what they explain there. */
+struct lineup {
+    stage_set stages;
+    size_t count;
     const struct evidence *pieces[MESSAGE_EVIDENCE_MAX];
-    int64_t shares[CAUSE_COUNT][2] = {{0}}; /* here, and on the peer */
-    size_t count = 0;
+    int64_t explained[CAUSE_COUNT][2]; /* here, and on the peer */
+};
+
+static void line_up(const struct excesses *excesses, stage_set stages, struct lineup *lineup)
+{
+    lineup->stages = stages;
+    lineup->count = 0;
+    memset(lineup->explained, 0, sizeof(lineup->explained));
     for (size_t i = 0; i < excesses->message->evidence_count; i++) {
         const struct evidence *evidence = &excesses->message->evidence[i];
-        if (!has_stage(stages, evidence->stage) || evidence->cause == CAUSE_UNKNOWN ||
-            (only != CAUSE_UNKNOWN && evidence->cause != only))
+        if (!has_stage(stages, evidence->stage) || evidence->cause == CAUSE_UNKNOWN)
             continue;
-        shares[evidence->cause][is_on_peer(evidence)] += excesses->explained[i];
-        pieces[count++] = evidence;
+        lineup->explained[evidence->cause][is_on_peer(evidence)] += excesses->explained[i];
+        lineup->pieces[lineup->count++] = evidence;
     }
-    *explained = 0;
-    for (size_t i = 0; i < count; i++) {
-        const struct evidence *evidence = pieces[i];
-        int64_t share = shares[evidence->cause][is_on_peer(evidence)];
-        if (share > *explained ||
-            (best && share == *explained && outweighs(excesses->message, stages, evidence, best))) {
+}
+
+/* The most that the cause explains on one host. Any cause will do if it is unknown. */
+static int64_t most_explained(const struct lineup *lineup, enum cause only)
+{
+    if (only != CAUSE_UNKNOWN)
+        return max_i64(lineup->explained[only][0], lineup->explained[only][1]);
+    int64_t most = 0;
+    for (size_t i = 0; i < lineup->count; i++)
+        most = max_i64(most,
+                       lineup->explained[lineup->pieces[i]->cause][is_on_peer(lineup->pieces[i])]);
+    return most;
+}
+
+/* Of the suspect that explains that most, the largest piece of the culprit that took longest. */
+static const struct evidence *best_evidence(const struct message *message,
+                                            const struct lineup *lineup, enum cause only,
+                                            int64_t *explained)
+{
+    const struct evidence *best = NULL;
+    int64_t best_root_ns = 0;
+    *explained = most_explained(lineup, only);
+    for (size_t i = 0; i<lineup->count && * explained> 0; i++) {
+        const struct evidence *evidence = lineup->pieces[i];
+        if ((only != CAUSE_UNKNOWN && evidence->cause != only) ||
+            lineup->explained[evidence->cause][is_on_peer(evidence)] != *explained)
+            continue;
+        if (best && same_root(evidence, best)) {
+            best = evidence->ns > best->ns ? evidence : best;
+            continue;
+        }
+        int64_t root_ns = time_of_root(message, lineup->stages, evidence);
+        if (!best || root_ns > best_root_ns) {
             best = evidence;
-            *explained = share;
+            best_root_ns = root_ns;
         }
     }
     return best;
@@ -179,21 +202,21 @@ static bool has_accomplices(const struct message *message, stage_set stages,
 static const struct evidence *deciding_evidence(const struct excesses *excesses, stage_set stages,
                                                 int64_t excess, int64_t *explained)
 {
+    const struct message *message = excesses->message;
+    struct lineup lineup;
+    line_up(excesses, stages, &lineup);
     if (excess >= SLOWED_WORK_MIN_NS) {
-        int64_t preempted_ns;
-        const struct evidence *work = best_evidence(excesses, stages, CAUSE_APP_WORK, explained);
-        best_evidence(excesses, stages, CAUSE_PREEMPTED, &preempted_ns);
-        if (is_slowed_work(*explained, preempted_ns, excess, excesses->usual_ns))
-            return work;
-        /* A thread that is short of memory sleeps again and again, and each time needs a CPU anew.
-         */
-        const struct evidence *stall =
-            best_evidence(excesses, stages, CAUSE_MEMORY_PRESSURE, explained);
-        if (stall && *explained >= excesses->usual_ns &&
-            outweighs_preemption(*explained, preempted_ns, excess))
-            return stall;
+        int64_t preempted_ns = most_explained(&lineup, CAUSE_PREEMPTED);
+        int64_t stall_ns = most_explained(&lineup, CAUSE_MEMORY_PRESSURE);
+        if (is_slowed_work(most_explained(&lineup, CAUSE_APP_WORK), preempted_ns, excess,
+                           excesses->usual_ns))
+            return best_evidence(message, &lineup, CAUSE_APP_WORK, explained);
+        /* A thread that is short of memory sleeps often, and each time needs a CPU anew. */
+        if (stall_ns > 0 && stall_ns >= excesses->usual_ns &&
+            outweighs_preemption(stall_ns, preempted_ns, excess))
+            return best_evidence(message, &lineup, CAUSE_MEMORY_PRESSURE, explained);
     }
-    const struct evidence *best = best_evidence(excesses, stages, CAUSE_UNKNOWN, explained);
+    const struct evidence *best = best_evidence(message, &lineup, CAUSE_UNKNOWN, explained);
     return *explained * 2 >= excess ? best : NULL;
 }
 
@@ -252,10 +275,10 @@ static bool ends_are_tied(const struct excesses *excesses, const int64_t side_ex
     enum side other = worst == SIDE_LOCAL ? SIDE_PEER : SIDE_LOCAL;
     if ((worst != SIDE_LOCAL && worst != SIDE_PEER) || side_excess[other] * 3 <= side_excess[worst])
         return false;
-    int64_t at_worst, at_other;
-    best_evidence(excesses, side_stages[worst], CAUSE_UNKNOWN, &at_worst);
-    best_evidence(excesses, side_stages[other], CAUSE_UNKNOWN, &at_other);
-    return at_worst <= at_other;
+    struct lineup at_worst, at_other;
+    line_up(excesses, side_stages[worst], &at_worst);
+    line_up(excesses, side_stages[other], &at_other);
+    return most_explained(&at_worst, CAUSE_UNKNOWN) <= most_explained(&at_other, CAUSE_UNKNOWN);
 }
 
 void verdict_make(struct verdict *verdict, const struct message *message,

@@ -159,7 +159,8 @@ static bool cache_counters_work(void)
 
 static int create_rings(struct probes *probes, const struct trace_config *config)
 {
-    size_t size = RING_BYTES_MAX;
+    /* With --tls, bytes come twice, and no long body is skipped. */
+    size_t size = probes->reads_tls ? 4 * RING_BYTES_MAX : RING_BYTES_MAX;
     while (size * config->ring_count > ALL_RINGS_BYTES_MAX)
         size /= 2;
     for (size_t i = 0; i < config->ring_count; i++) {

@@ -224,6 +224,7 @@ void tls_stream_add_read(struct tls_stream *stream, struct chunk *chunk, const s
     if (record && record->wire.end > chunk->range.start)
         stamp(record, read, unread, TAKING_MORE);
     stream->last_read = *read;
+    unread_stamp(unread, chunk->range, true, &stream->last_read);
     begin_scan(in, chunk);
     enum scanned scanned;
     while ((scanned = scan(in, chunk, false)) == SCANNED_RECORD) {
@@ -362,7 +363,10 @@ static bool place_read(struct tls_stream *stream, const struct trace_tls *event,
     }
     struct read_record *record = find_read(stream, event);
     if (!record) {
+        /* Its record was not seen, but had come by the last packet of the last read. */
         out->read = *last;
+        out->read.first = last->last;
+        out->read.starved_ns = out->read.repair_ns = 0;
         out->wire = (struct byte_range){last->position, last->position + last->bytes};
         return last->tid && now_ns >= stream->tied_ns;
     }

@@ -9,6 +9,8 @@
 #define FRAMES_IN_LINE 5
 /* Between two of the program's own frames, as a decorator puts them. */
 #define LIBRARY_FRAMES_SHOWN 2
+/* Of a sleep: the innermost, a gap, and the two that are nearest to the program. */
+#define SLEEP_FRAMES_KEPT 4
 
 struct path_frame {
     uint32_t hash;
@@ -203,6 +205,18 @@ static size_t next_own(struct shared_path shared, size_t from)
     return from;
 }
 
+void write_sleep_frames(struct shared_path shared, struct found_stack *out)
+{
+    size_t own = next_own(shared, shared.first);
+    if (own == shared.end || own - shared.first <= SLEEP_FRAMES_KEPT) {
+        write_frames(shared, out);
+        return;
+    }
+    char *end = stpcpy(stpcpy(out->text, name_of(shared.path, shared.first)), "\n...");
+    for (size_t i = own - 2; i < shared.end; i++)
+        end = stpcpy(stpcpy(end, "\n"), name_of(shared.path, i));
+}
+
 /* The two ends of the way through libraries, or one if two would crowd out the frame at `own`. */
 static void add_libraries(struct line *line, struct shared_path shared, size_t own)
 {
@@ -231,7 +245,7 @@ static size_t end_of_own(struct shared_path shared, size_t at)
     return at + 1;
 }
 
-static bool has_library(struct shared_path shared)
+bool has_library(struct shared_path shared)
 {
     for (size_t i = shared.first; i < shared.end; i++)
         if (shared.path->frames[i].in_library)

@@ -40,6 +40,36 @@ void charge_estimate(struct charges *charges, enum cause cause, struct span wind
     add(&slice, cause, window, ns, named(culprit), true);
 }
 
+/* A socket with a timeout is polled first. */
+static bool is_blocking_read(enum system_call call)
+{
+    return call_sort(call) == SORT_READS || call == SYSCALL_recvfrom || call == SYSCALL_recvmsg ||
+           call == SYSCALL_poll || call == SYSCALL_ppoll;
+}
+
+void charge_call(struct charges *charges, struct span window, const char *address,
+                 const char *stack)
+{
+    struct slice slice = slice_of(charges, window);
+    slice.stack = stack;
+    add_rest(&slice, CAUSE_UPSTREAM, named(address));
+}
+
+const char *blocked_stack(struct charges *charges, uint32_t tid, struct span window)
+{
+    const struct thread_record *thread = activity_thread(charges->activity, tid);
+    if (!thread || !may_name(charges, span_length(window)))
+        return NULL;
+    struct walk walk = walk_over(&thread->intervals, window);
+    int64_t blocked_ns = 0;
+    for (const struct interval *interval; (interval = walk_next(&walk)) != NULL;)
+        if (interval->state == THREAD_ASLEEP && is_blocking_read(interval->call))
+            blocked_ns += span_length(walk.shared);
+    return blocked_ns * 2 > span_length(window)
+               ? thread_stack(charges->activity, thread, window, true).frames
+               : NULL;
+}
+
 void charge_packet(struct charges *charges, uint16_t cpu, struct span window)
 {
     struct slice slice = slice_of(charges, window);
@@ -287,9 +317,16 @@ static void describe_holder(const struct charges *sleepers, struct found_holder 
     holder->reason = chief->reason;
     holder->culprit = chief->culprit;
     holder->stack = chief->stack;
-    if (chief->cause == CAUSE_APP_SLEEP && chief->reason == REASON_NONE && !found->serial &&
-        time_awaiting_sockets(thread, window) * 2 >= span_length(window))
+    if (chief->cause != CAUSE_APP_SLEEP || chief->reason != REASON_NONE)
+        return;
+    const char *called =
+        others->awaited_by ? others->awaited_by(others->context, thread->tid, window) : NULL;
+    if (called) {
+        holder->cause = CAUSE_UPSTREAM;
+        holder->culprit = named(called);
+    } else if (!found->serial && time_awaiting_sockets(thread, window) * 2 >= span_length(window)) {
         holder->culprit = (struct culprit){"idle, waiting on a socket", thread->pid};
+    }
 }
 
 /* To the kernel, both are waits that may time out: a JVM checks a monitor again now and then. */

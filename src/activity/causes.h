@@ -7,6 +7,11 @@ void charge(struct charges *charges, enum cause cause, struct span window, const
 /* For `ns` somewhere within the window. */
 void charge_estimate(struct charges *charges, enum cause cause, struct span window, int64_t ns,
                      const char *culprit);
+/* For a wait for that service. `stack` is the caller's, or NULL. */
+void charge_call(struct charges *charges, struct span window, const char *address,
+                 const char *stack);
+/* Where the thread was blocked on a socket for most of the window. NULL if it was in its loop. */
+const char *blocked_stack(struct charges *charges, uint32_t tid, struct span window);
 /* For a packet on its way up the stack on that CPU. */
 void charge_packet(struct charges *charges, uint16_t cpu, struct span window);
 void charge_thread(struct charges *charges, uint32_t tid, enum charge_mode mode,

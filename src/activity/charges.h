@@ -12,6 +12,8 @@ struct other_messages {
     const char *(*name_ahead)(const void *context, uint32_t tid, int64_t time_ns);
     /* For an evidence's `other`: the one that took most of the window, or 0. May be NULL. */
     uint64_t (*served_by)(const void *context, uint32_t tid, struct span window);
+    /* The service that it had called, and awaited for most of the window; or NULL. May be NULL. */
+    const char *(*awaited_by)(const void *context, uint32_t tid, struct span window);
     const void *context;
 };
 

@@ -371,7 +371,10 @@ static struct thread_stack elect_stack(struct activity *activity,
         return stack;
     struct found_stack frames;
     struct found_name line;
-    write_frames(count.most, &frames);
+    if (asleep && has_library(count.most))
+        write_sleep_frames(count.most, &frames);
+    else
+        write_frames(count.most, &frames);
     if (asleep)
         write_line(count.most, true, &line);
     else

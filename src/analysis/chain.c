@@ -138,9 +138,11 @@ static void follow_holder(const struct message *message, const struct chain_link
     blame->holder_operation = link->operation;
     /* In a queue for a lock, each is woken by the one ahead. The holder is who held up them all. */
     int64_t shared_ns = min_i64(link->end_ns - message->start_ns, next->explained_ns);
+    /* Goroutines share their threads. */
+    bool is_own_thread = next->holder.tid == message->origin.tid && blame->reason != REASON_CHANNEL;
     bool same_clock = link->number || message_is_only_link(message);
-    if (waited_too && same_clock && blame->holder.reason == REASON_LOCK &&
-        shared_ns * 2 > blame->explained_ns && next->holder.tid != message->origin.tid) {
+    if (waited_too && same_clock && is_queue(blame->holder.reason) &&
+        shared_ns * 2 > blame->explained_ns && !is_own_thread) {
         blame->holder = next->holder;
         blame->holder_number = next->holder_number;
         blame->holder_operation = next->holder_operation;
@@ -184,7 +186,7 @@ static void follow_blame(const struct message *message, const struct chain_link 
 {
     if (link && blame->inherited)
         follow_blocker(link, blame);
-    if (link && (blame->holder.tid || blame->reason == REASON_LOCK))
+    if (link && (blame->holder.tid || is_queue(blame->reason)))
         follow_holder(message, link, blame);
 }
 
@@ -200,7 +202,7 @@ void chains_follow(const struct chains *chains, const struct message *message,
         join_episode(verdict, link);
     /* A holder that only waited too, or did nothing that is known, is not the end of it. */
     verdict->chain_is_broken = blame->holder.tid && (blame->holder.cause == CAUSE_UNKNOWN ||
-                                                     blame->holder.reason == REASON_LOCK);
+                                                     is_queue(blame->holder.reason));
     if (link && blame->inherited && blame->cause == CAUSE_APP_BACKLOG)
         follow_line(link, verdict);
     else if (blame->cause == CAUSE_UPSTREAM)

@@ -79,7 +79,7 @@ static struct deed deed_of_holder(const struct blame *blame)
 static bool is_same_deed(struct deed a, struct deed b)
 {
     return a.cause == b.cause && a.reason == b.reason && a.cause != CAUSE_UNKNOWN &&
-           a.reason != REASON_LOCK &&
+           !is_queue(a.reason) &&
            (same_name(a.culprit, b.culprit) ||
             (a.cause == CAUSE_APP_WORK && stacks_are_alike(a.stack, b.stack)));
 }
@@ -148,6 +148,13 @@ static bool is_repeat(struct findings *findings, const struct judged *judged)
     return repeats;
 }
 
+/* 0 for no holder, 1 for who it was, and 2 for what it did too, unless it only queued as well. */
+static int known_of_holder(const struct blame *blame)
+{
+    const struct lock_holder *holder = &blame->holder;
+    return holder->tid ? 1 + (holder->cause != CAUSE_UNKNOWN && !is_queue(holder->reason)) : 0;
+}
+
 static void add_example(struct findings *findings, struct finding *finding,
                         const struct judged *judged, const char *service)
 {
@@ -157,8 +164,8 @@ static void add_example(struct findings *findings, struct finding *finding,
     bool is_first = finding->spikes == 0;
     uint32_t pid = is_first || known->culprit.pid == root->culprit.pid ? root->culprit.pid : 0;
     finding->has_other_services |= !is_first && !same_name(finding->service, service);
-    bool tells_more = root->holder.tid && !known->holder.tid;
-    bool tells_less = !root->holder.tid && known->holder.tid;
+    bool tells_more = known_of_holder(root) > known_of_holder(known);
+    bool tells_less = known_of_holder(root) < known_of_holder(known);
     if (is_first || tells_more || (ns > finding->longest_ns && !tells_less)) {
         if (!is_same_deed(deed_of_holder(known), deed_of_holder(root)))
             finding->held_ns = 0;
@@ -250,14 +257,19 @@ static bool is_same_work(const struct finding *a, const struct finding *b)
 {
     bool is_named_by_path = a->blame.cause == CAUSE_APP_WORK ||
                             (a->blame.cause == CAUSE_APP_SLEEP && a->blame.reason != REASON_DISK);
+    /* A JIT's inlining takes callers out of a stack as it goes. */
+    bool is_one_operation = a->operations.each[0].weight &&
+                            same_name(a->operations.each[0].name, b->operations.each[0].name);
     return is_named_by_path && same_kind(&a->blame, &b->blame) &&
-           a->blame.reason == b->blame.reason && stacks_are_alike(a->blame.stack, b->blame.stack);
+           a->blame.reason == b->blame.reason &&
+           (stacks_are_alike(a->blame.stack, b->blame.stack) ||
+            (is_one_operation && stack_is_abridged(a->blame.stack, b->blame.stack)));
 }
 
 /* Whether most of its time was a wait for a lock whose holder did that. */
 static bool was_held_for(const struct finding *lock, struct deed deed)
 {
-    return lock->blame.reason == REASON_LOCK && lock->held_ns > lock->excess_ns / 2 &&
+    return is_queue(lock->blame.reason) && lock->held_ns > lock->excess_ns / 2 &&
            is_same_deed(deed_of_holder(&lock->blame), deed);
 }
 

@@ -19,15 +19,19 @@ size_t stack_depth(const char *stack)
     return depth;
 }
 
+static bool same_frame(const char *a, const char *b)
+{
+    size_t length = strcspn(a, "\n");
+    return length == strcspn(b, "\n") && memcmp(a, b, length) == 0;
+}
+
 /* How many frames they have, if they agree until one of them ends; else 0. */
 static size_t frames_agreeing(const char *a, const char *b)
 {
     size_t count = 0;
-    for (; a && b; a = stack_callers(a), b = stack_callers(b), count++) {
-        size_t length = strcspn(a, "\n");
-        if (length != strcspn(b, "\n") || memcmp(a, b, length) != 0)
+    for (; a && b; a = stack_callers(a), b = stack_callers(b), count++)
+        if (!same_frame(a, b))
             return 0;
-    }
     return count;
 }
 
@@ -49,4 +53,22 @@ static bool goes_deeper(const char *deep, const char *shallow)
 bool stacks_are_alike(const char *a, const char *b)
 {
     return a && b && *a && *b && (goes_deeper(a, b) || goes_deeper(b, a));
+}
+
+static bool only_lacks(const char *part, const char *whole)
+{
+    size_t found = 0, lacked = 0;
+    for (; part && whole; whole = stack_callers(whole)) {
+        bool is_same = same_frame(part, whole);
+        part = is_same ? stack_callers(part) : part;
+        found += is_same;
+        lacked += !is_same;
+    }
+    /* A deep stack is cut short, so one with fewer frames can reach further out. */
+    return lacked <= DEPTH_SLACK && found > DEPTH_SLACK && stack_depth(part) <= lacked;
+}
+
+bool stack_is_abridged(const char *a, const char *b)
+{
+    return a && b && same_frame(a, b) && (only_lacks(a, b) || only_lacks(b, a));
 }

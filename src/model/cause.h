@@ -86,3 +86,9 @@ struct reason_info {
 
 const struct cause_info *cause_info(enum cause cause);
 const struct reason_info *reason_info(enum reason reason);
+
+/* Whether such waiters form a queue, in which each may be woken by the one ahead. */
+static inline bool is_queue(enum reason reason)
+{
+    return reason == REASON_LOCK || reason == REASON_CHANNEL;
+}

@@ -123,6 +123,7 @@ void message_add_evidence(struct message *message, const struct evidence *eviden
             held->reason == evidence->reason && held->flags == evidence->flags &&
             held->other == evidence->other && held->holder.tid == evidence->holder.tid &&
             same_culprit(&held->culprit, &evidence->culprit)) {
+            held->stack = held->stack ? held->stack : evidence->stack;
             held->ns = min_i64(held->ns + evidence->ns, stage_ns);
             held->start_ns = min_i64(held->start_ns, evidence->start_ns);
             held->end_ns = max_i64(held->end_ns, evidence->end_ns);

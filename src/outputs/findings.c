@@ -126,13 +126,17 @@ static void put_lock_wait(struct buffer *out, const struct finding *finding,
         buffer_puts(out, "the thread");
     finding_put_names(out, &finding->operations);
     bool is_gil = same_name(blame->culprit.name, CULPRIT_GIL);
-    buffer_printf(out, " waited %s%s for %s", count == 1 ? "" : "up to ",
-                  format_duration(finding->longest_ns).text, is_gil ? CULPRIT_GIL : "a lock");
+    buffer_printf(out, " waited %s%s %s", count == 1 ? "" : "up to ",
+                  format_duration(finding->longest_ns).text,
+                  is_gil                            ? "for " CULPRIT_GIL
+                  : blame->reason == REASON_CHANNEL ? "on a channel"
+                                                    : "for a lock");
     if (!is_gil && blame->culprit.name && !(blame->stack && is_call_path(blame->culprit.name)))
         buffer_printf(out, " in %s", blame->culprit.name);
 }
 
-static void put_repeated_deed(struct buffer *out, const struct finding *finding)
+static void put_repeated_deed(struct buffer *out, const struct finding *finding,
+                              const struct summary *summary)
 {
     const struct blame *blame = &finding->blame;
     /* Work that is no request falls inside one now and then, which does not make it that one's. */
@@ -145,7 +149,10 @@ static void put_repeated_deed(struct buffer *out, const struct finding *finding)
     }
     buffer_printf(out, " for %s%s", times > 1 ? "up to " : "",
                   format_duration(finding->longest_ns).text);
-    if (times > 1)
+    /* One collection hits many messages, and how many there were is not known here. */
+    if (times > 1 && is_of_requests && blame->cause == CAUSE_GC_PAUSE)
+        buffer_printf(out, ", in %s %s", format_count(times).text, noun(summary, times));
+    else if (times > 1)
         buffer_printf(out, ", %s times", format_count(times).text);
     if (!has_worker && is_of_requests && finding->from.ip_version && finding->victims &&
         blame->cause == CAUSE_APP_WORK)
@@ -156,10 +163,10 @@ static void put_known(struct buffer *out, const struct finding *finding,
                       const struct summary *summary)
 {
     struct lock_holder holder = finding->blame.holder;
-    if (finding->blame.reason == REASON_LOCK)
+    if (is_queue(finding->blame.reason))
         put_lock_wait(out, finding, summary);
     else
-        put_repeated_deed(out, finding);
+        put_repeated_deed(out, finding, summary);
     if (holder.stack && is_call_path(holder.culprit.name))
         holder.culprit.name = NULL;
     if (holder.tid) {
@@ -249,12 +256,35 @@ static void put_command(struct buffer *out, const struct summary *summary, uint6
     buffer_printf(out, " --explain %" PRIu64, number);
 }
 
+/* A culprit ends in the program's own frames. Whether the start of the stack has none of those. */
+static bool hides_program(const char *stack, const char *culprit)
+{
+    const char *gap = culprit ? strstr(culprit, " < ... < ") : NULL;
+    const char *own = culprit;
+    for (; gap; gap = strstr(gap + 1, " < ... < "))
+        own = strstr(gap + strlen(" < ... < "), " < ");
+    if (!stack || !is_call_path(own))
+        return false;
+    size_t count = 0;
+    for (struct frame_text frame; count < FRAMES_SHOWN && next_frame(&stack, &frame);) {
+        if (strstr(own, frame.text) && strcmp(frame.text, "...") != 0)
+            return false;
+        count += !strstr(frame.text, "+0x");
+    }
+    return count == FRAMES_SHOWN;
+}
+
 /* Frames that are only an offset in a file are left to --explain, unless all are. */
-static void put_path(const struct terminal *terminal, const char *lead, const char *stack)
+static void put_path(const struct terminal *terminal, const char *lead, const char *stack,
+                     const char *culprit)
 {
     struct buffer line = {0};
     struct frame_text frame;
     size_t count = 0;
+    if (hides_program(stack, culprit)) {
+        buffer_printf(&line, "%s%s", lead, culprit);
+        stack = NULL;
+    }
     for (const char *rest = stack; count <= FRAMES_SHOWN && next_frame(&rest, &frame);) {
         if (strstr(frame.text, "+0x"))
             continue;
@@ -280,8 +310,9 @@ static void put_finding(const struct terminal *terminal, const struct summary *s
     finding_text(&line, finding, summary);
     terminal_words(terminal, lead.text, &line);
     terminal_ink(terminal, INK_FAINT);
-    put_path(terminal, "in ", blame->stack);
-    put_path(terminal, "the holder was in ", blame->holder.stack);
+    put_path(terminal, "in ", blame->stack, blame->culprit.name);
+    put_path(terminal, blame->reason == REASON_CHANNEL ? "that one was in " : "the holder was in ",
+             blame->holder.stack, blame->holder.culprit.name);
     if (blame->cause != CAUSE_UNKNOWN || same_name(blame->culprit.name, CULPRIT_UNATTRIBUTED))
         terminal_paragraph(terminal, INDENT "→ ", next_step(blame, summary));
     if (summary->file_count) {

@@ -43,9 +43,10 @@ struct label line_all(uint32_t count)
 void line_holder(struct buffer *out, enum reason waited, const struct lock_holder *holder,
                  uint64_t number)
 {
-    buffer_puts(out, waited == REASON_CHILD  ? "the child was "
-                     : waited == REASON_PIPE ? "the other end was "
-                                             : "held by ");
+    buffer_puts(out, waited == REASON_CHILD     ? "the child was "
+                     : waited == REASON_CHANNEL ? "kept waiting by "
+                     : waited == REASON_PIPE    ? "the other end was "
+                                                : "held by ");
     put_plain(out, holder->comm && holder->comm[0] ? holder->comm : "a task");
     if (holder->tid == holder->pid)
         buffer_printf(out, " (pid %u)", (unsigned)holder->pid);

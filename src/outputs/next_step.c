@@ -5,6 +5,9 @@
 
 #define TICK_WORK "it follows the timer tick: isolate the CPU (isolcpus and nohz_full)"
 #define STEER_IRQ "steer that interrupt to another CPU (/proc/irq/N/smp_affinity_list)"
+#define ASKED_FOR_GC                                                                      \
+    "such a collection is asked for, as a rule by System.gc(): remove that call, or use " \
+    "-XX:+DisableExplicitGC; -Xlog:gc gives each one's cause"
 
 /* The first match wins. A NULL culprit matches any named one. */
 static const struct {
@@ -33,6 +36,9 @@ static const struct {
     {CAUSE_GC_PAUSE, "Go",
      "allocate less, or keep fewer pointers on the heap; a higher GOGC, within a GOMEMLIMIT, makes "
      "collections rarer"},
+    {CAUSE_GC_PAUSE, "Java (HotSpot): G1CollectFull", ASKED_FOR_GC},
+    {CAUSE_GC_PAUSE, "Java (HotSpot): ParallelGCSystemGC", ASKED_FOR_GC},
+    {CAUSE_GC_PAUSE, "Java (HotSpot): GenCollectFull", ASKED_FOR_GC},
     {CAUSE_THROTTLED, CULPRIT_REALTIME,
      "let the thread sleep, or spin at normal priority on an isolated CPU; 'whylate doctor' shows "
      "the limit and how to lift it"},
@@ -97,6 +103,13 @@ static const char *step_to_names(const struct blame *blame)
     return NULL;
 }
 
+static bool blocks_asyncio(const struct blame *blame)
+{
+    bool waits = blame->cause == CAUSE_UPSTREAM ||
+                 (blame->cause == CAUSE_APP_SLEEP && !is_queue(blame->reason));
+    return waits && blame->stack && strstr(blame->stack, FRAME_ASYNCIO_CALLBACK);
+}
+
 const char *next_step(const struct blame *blame, const struct summary *summary)
 {
     const struct lock_holder *holder = &blame->holder;
@@ -118,6 +131,14 @@ const char *next_step(const struct blame *blame, const struct summary *summary)
     bool is_in_code = blame->cause == CAUSE_APP_WORK || blame->cause == CAUSE_APP_SLEEP;
     if (is_in_code && blame->reason != REASON_DISK && step_to_names(blame))
         return step_to_names(blame);
+    if (holder->cause == CAUSE_UPSTREAM && is_queue(blame->reason))
+        return blame->reason == REASON_LOCK ? "make that call without holding the lock, or look at "
+                                              "the service that it called"
+                                            : "look at the service that was called, or enlarge the "
+                                              "pool that its calls emptied";
+    if (blocks_asyncio(blame))
+        return "that call blocks asyncio's loop: await an asynchronous one, or use "
+               "asyncio.to_thread";
     if (reason_info(blame->reason)->next_step)
         return reason_info(blame->reason)->next_step;
     for (size_t i = 0; i < ARRAY_SIZE(by_culprit) && culprit; i++)

@@ -9,6 +9,7 @@ import time
 
 HEAP = [[number] for number in range(300_000)]
 CHORES = []
+LOCK = threading.Lock()
 
 
 def spin():
@@ -59,8 +60,29 @@ def await_chore():
         time.sleep(0.002)
 
 
+def fetch():
+    with socket.create_connection(("127.0.0.1", int(sys.argv[-1])), timeout=10) as service:
+        service.send(b"?")
+        service.recv(1)
+
+
+def fetch_under_lock():
+    with LOCK:
+        fetch()
+
+
+def await_lock():
+    CHORES.append(fetch_under_lock)
+    while CHORES and not LOCK.locked():
+        time.sleep(0.002)
+    with LOCK:
+        pass
+    while CHORES:
+        time.sleep(0.002)
+
+
 WORK = {b"-": lambda: None, b"s": spin, b"z": Shelf, b"e": short_lived, b"c": collect,
-        b"g": await_chore}
+        b"g": await_chore, b"f": fetch, b"l": await_lock}
 
 
 def serve():

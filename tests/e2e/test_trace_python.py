@@ -2,6 +2,8 @@
 
 import os
 import sys
+import socket
+import threading
 import time
 from pathlib import Path
 
@@ -70,3 +72,21 @@ class Python(TraceCase):
         self.assertEqual(time_of(found[:4], "gc_pause"), 0)
         self.assertLess(time_of(found[4:], "app_work"),
                         max(time_of(found[4:], "gc_pause"), time_of(found[4:], "preempted") / 3))
+
+    def test_a_blocking_call_has_its_caller_and_is_what_a_lock_s_holder_did(self):
+        listener = self.enterContext(socket.create_server(("127.0.0.1", 0)))
+        port, requests = listener.getsockname()[1], "fffflll"
+
+        def answer_slowly():
+            for _ in requests:
+                with listener.accept()[0] as caller:
+                    caller.recv(1)
+                    time.sleep(0.1)
+                    caller.send(b".")
+        threading.Thread(target=answer_slowly, daemon=True).start()
+        found = self.traced(requests, "thread", port)
+        self.assertIn(own("fetch")[0],
+                      [frame for stack in self.stacks(found, "upstream") for frame in stack])
+        self.assertIn(("upstream", f"127.0.0.1:{port}"),
+                      [(piece["holder"]["cause"], piece["holder"]["culprit"])
+                       for evidence in found for piece in evidence if piece["holder"]])

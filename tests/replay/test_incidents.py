@@ -27,7 +27,7 @@ class Incidents(ReplayCase):
     def check_digest(self, now):
         """There is none: with so many processes and stacks, it would be too long to read."""
 
-    def check(self):
+    def graded(self):
         # The incident that the test is named after.
         incident = incidents.INCIDENTS[self.stem.name]
 
@@ -47,6 +47,17 @@ class Incidents(ReplayCase):
             self.assertGreaterEqual(result.counts["right"], incident.target * len(result.victims),
                                     result.counts)
             self.assertTrue(result.is_first, result.first_finding)
+        return run
+
+    def check(self):
+        self.graded()
+
+    def test_go_mutex(self):
+        holder = self.graded().summary["findings"][0]["holder"]
+        self.assertEqual(holder["cause"], "upstream")
+        # Of the many frames of net/http, only the ends come before the program's.
+        self.assertEqual(holder["stack"][1], "...")
+        self.assertEqual(holder["stack"][4:6], ["main.askBackend", "main.(*stock).save"])
 
     test_redis_keys = test_redis_fork = test_redis_expiry = test_redis_fsync = check
     test_redis_burst = test_redis_pipelined = test_node_loop = test_node_crypto = check
@@ -54,5 +65,5 @@ class Incidents(ReplayCase):
     test_java_spell_hands_back = test_java_monitor_replies = test_java_pool_reads = check
     test_pg_row_lock = test_pg_long_lock = test_pg_no_index = test_pg_memory = check
     test_aiohttp_sleep = test_flask_work = check
-    test_go_mutex = test_grpc_sleep = check
+    test_grpc_sleep = check
     test_pg_healthy = test_tiers = test_maria_table_lock = check

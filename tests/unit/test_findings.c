@@ -6,6 +6,8 @@
 #include "analysis/excerpts.h"
 #include "base/names.h"
 #include "cli/recordings.h"
+#include "model/call_stack.h"
+#include "model/frames.h"
 #include "outputs/csv.h"
 #include "outputs/explain.h"
 #include "outputs/findings.h"
@@ -575,6 +577,75 @@ TEST(a_join_of_three_recordings_in_any_order_leads_to_the_last)
 
 #define WITH_RUN(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
+static const char *report(void)
+{
+    finish();
+    findings_report(&(struct terminal){&run->out, false, 1000}, &run->summary);
+    return take_text(&run->out);
+}
+
+TEST(a_stack_that_is_deep_in_libraries_gives_way_to_the_programs_own_frames)
+{
+    struct evidence waiter = lock(40 * MS, 100, REASON_USER, 0);
+    waiter.holder.stack = "put\nwrite\nfield\nobject\nlist\nvalue\nencode\nsave\nmain";
+    waiter.holder.culprit.name = "put < ... < encode < save < main";
+    waiter.stack = "park\nlock\nsell\nmain";
+    waiter.culprit.name = "lock < sell < main";
+    calm("db", CALM);
+    late("db", 0, waiter);
+    const char *text = report();
+    assert_contains(text, "in park < lock < sell < main\n");
+    assert_contains(text, "the holder was in put < ... < encode < save < main\n");
+}
+
+TEST(a_lock_that_is_held_across_a_call_is_one_finding_with_that_call)
+{
+    struct evidence waiter = lock(40 * MS, 100, REASON_NONE, 1);
+    waiter.holder.cause = CAUSE_UPSTREAM;
+    waiter.holder.culprit.name = "10.0.0.7:80";
+    calm("db", CALM);
+    late("db", 1, call(50 * MS, "10.0.0.7:80", 0));
+    late("db", 0, waiter);
+    late("db", 0, waiter);
+    assert_contains(report(), "make that call without holding the lock");
+    assert_int_equal(run->summary.findings.count, 1);
+}
+
+TEST(a_queue_for_a_pool_names_the_one_that_emptied_it)
+{
+    struct evidence first = lock(40 * MS, 7, REASON_USER, 1),
+                    second = lock(41 * MS, 8, REASON_CHANNEL, 2),
+                    lost = lock(45 * MS, 9, REASON_CHANNEL, 0);
+    first.reason = second.reason = lost.reason = REASON_CHANNEL;
+    calm("db", CALM);
+    late("db", 1, work(50 * MS, "update", NULL));
+    late("db", 2, first);
+    assert_int_equal(late("db", 0, second)->main.holder_number, CALM + 1);
+    assert_true(late("db", 0, lost)->chain_is_broken);
+    assert_contains(text_of(finish()), "on a channel in futex, in the worst case kept waiting by "
+                                       "db (pid 7) for #1201 during app_work");
+}
+
+TEST(a_call_that_blocks_asyncio_is_said_to)
+{
+    struct evidence blocked = call(50 * MS, "10.0.0.7:80", 0);
+    blocked.stack = "recv\nrates (app.py)\n" FRAME_ASYNCIO_CALLBACK;
+    calm("shop", CALM);
+    late("shop", 0, blocked);
+    const char *text = report();
+    assert_contains(text, "in recv < rates (app.py)");
+    assert_contains(text, "blocks asyncio's loop");
+}
+
+TEST(inlining_abridges_a_stack_but_other_callers_make_another)
+{
+    const char *whole = "sort\nbuild\nhandle\nserve\nemit\nparse\nread\nloop";
+    assert_true(stack_is_abridged("sort\nbuild\nserve\nparse\nread\nloop", whole));
+    assert_true(stack_is_abridged(whole, "sort\nbuild\nserve\nparse\nread\nloop\nmain"));
+    assert_false(stack_is_abridged("sort\nrank\nhandle\nserve\nemit\nparse\nread\nloop", whole));
+    assert_false(stack_is_abridged("build\nhandle\nserve\nemit\nparse\nread\nloop", whole));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -598,6 +669,11 @@ int main(void)
         WITH_RUN(a_flight_recording_keeps_a_root_with_its_worst_victim),
         WITH_RUN(a_recording_gives_the_live_verdicts_with_their_whole_stacks),
         WITH_RUN(a_join_of_three_recordings_in_any_order_leads_to_the_last),
+        WITH_RUN(a_stack_that_is_deep_in_libraries_gives_way_to_the_programs_own_frames),
+        WITH_RUN(a_lock_that_is_held_across_a_call_is_one_finding_with_that_call),
+        WITH_RUN(a_queue_for_a_pool_names_the_one_that_emptied_it),
+        WITH_RUN(a_call_that_blocks_asyncio_is_said_to),
+        WITH_RUN(inlining_abridges_a_stack_but_other_callers_make_another),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -124,6 +124,53 @@ static const struct release *chief_release(const struct go_account *account, uin
     return NULL;
 }
 
+/* The last socket call before the release, if its goroutine read a call's reply in it; or NULL. */
+static const struct socket_call *reply_before(const struct holders *holders,
+                                              const struct release *release)
+{
+    struct task task = task_of(holders, release->tid);
+    const struct socket_call *call =
+        task.calls ? timeline_before(task.calls, release->span.end_ns + 1) : NULL;
+    const struct tenant *reader = call ? tenant_at_call(task.thread, call->span.start_ns) : NULL;
+    return reader && reader->id == release->id && call->made_as == CALL_READ && !call->is_served
+               ? call
+               : NULL;
+}
+
+/* Whether the call that it answers was under way for most of the span. Any thread may have sent it.
+ */
+static bool was_awaited(const struct holders *holders, const struct go_program *program,
+                        const struct socket_call *reply, struct span span)
+{
+    int64_t sent_ns = 0;
+    for (size_t i = 0; i < min_size(program->thread_count, GO_THREADS_MAX); i++) {
+        struct task task = task_of(holders, program->tids[i]);
+        if (!task.calls)
+            continue;
+        struct walk walk =
+            walk_over(task.calls, (struct span){span.start_ns - span_length(span), span.end_ns});
+        for (const struct socket_call *call; (call = walk_next(&walk)) != NULL;)
+            if (call->made_as == CALL_SEND && call->serial == reply->serial)
+                sent_ns = max_i64(sent_ns, call->span.start_ns);
+    }
+    return sent_ns &&
+           span_length(span_shared(span, (struct span){sent_ns, ready_time(reply)})) * 2 >
+               span_length(span);
+}
+
+/*
+ * A goroutine that only reads replies, as http.Client's does, wakes the caller, which can release
+ * a lock before it is seen. So the caller is the holder: the request's own goroutine, or else NULL.
+ */
+static const struct goroutine *releaser_of(const struct holders *holders, uint32_t pid,
+                                           const struct release *release)
+{
+    const struct goroutine *seen = find_goroutine(holders->goroutines, pid, release->id);
+    if (!reply_before(holders, release) || (seen && seen->has_sent))
+        return seen;
+    return find_reader(holders->goroutines, pid, release->request.serial);
+}
+
 /* `wait` lasts until the waiter was next seen. */
 /* NOLINTNEXTLINE(misc-no-recursion): a holder's own waits are followed no further. */
 static void add_holder(const struct go_account *account, uint64_t object, struct span wait,
@@ -135,8 +182,12 @@ static void add_holder(const struct go_account *account, uint64_t object, struct
     if (!release)
         return;
     uint32_t pid = account->goroutine->pid;
-    char name[32];
-    snprintf(name, sizeof(name), "goroutine %llu", (unsigned long long)release->id);
+    const struct goroutine *releaser = releaser_of(holders, pid, release);
+    const struct socket_call *reply = reply_before(holders, release);
+    char name[32] = "a goroutine";
+    if (releaser || !reply)
+        snprintf(name, sizeof(name), "goroutine %llu",
+                 (unsigned long long)(releaser ? releaser->id : release->id));
     piece->holder = (struct lock_holder){
         keep_text(holders->goroutines, name),
         name_stack(holders->goroutines, pid, release->stack).frames, pid, .tid = release->tid};
@@ -150,16 +201,20 @@ static void add_holder(const struct go_account *account, uint64_t object, struct
     charges.stage = 0;
     charges.is_for_holder = true;
     struct waits **waits = holders->look_up(release->request).waits;
-    struct go_account own = {&charges,
-                             holders,
-                             find_goroutine(holders->goroutines, pid, release->id),
-                             release->request.serial,
-                             waits ? *waits : NULL,
-                             .window = held};
+    struct go_account own = {
+        &charges,      holders, releaser, release->request.serial, waits ? *waits : NULL,
+        .window = held};
     if (own.goroutine)
         charge_goroutine(&own, 0);
     go_review(&charges, holders);
     const struct evidence *chief = chief_piece(&meanwhile);
+    if (!is_own && reply && (!chief || (chief->cause == CAUSE_APP_SLEEP && !chief->reason)) &&
+        was_awaited(holders, find_program(holders->goroutines, pid), reply, held)) {
+        piece->holder.cause = CAUSE_UPSTREAM;
+        piece->holder.culprit.name = reply->address;
+        piece->holder.stack = chief ? chief->stack : NULL;
+        return;
+    }
     if (!chief)
         return;
     /* What a request's own goroutines do is its own doing. */
@@ -199,7 +254,7 @@ static void add_away(struct go_account *account, struct span span, uint32_t tid,
                             clamp_i64(wait->span.end_ns, span.start_ns, after.start_ns)};
         charge_thread_wait(charges, account->holders, account->serial, wait->reader_tid,
                            (struct span){away.end_ns, after.start_ns});
-        charge(charges, CAUSE_UPSTREAM, away, wait->address);
+        charge_call(charges, away, wait->address, rest ? rest->stack : NULL);
         end_ns = away.start_ns;
     }
 }

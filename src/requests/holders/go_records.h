@@ -44,6 +44,7 @@ struct goroutine {
     int64_t born_ns; /* 0 unless it was seen to be started for a request */
     int64_t seen_ns;
     struct request_ref request; /* the latest that it held */
+    bool has_sent;              /* on any socket */
     struct timeline sightings;
     struct buffer opened; /* struct request_ref: the requests that began in its last read */
 };
@@ -57,6 +58,7 @@ struct release {
 };
 
 #define GO_THREADS_MAX 64
+#define GO_READERS_MAX 1024
 
 struct go_program {
     struct hash_link link;
@@ -65,7 +67,8 @@ struct go_program {
     uint64_t newest_serial; /* of the requests that it has read */
     struct timeline releases;
     size_t thread_count;
-    uint32_t tids[GO_THREADS_MAX]; /* the latest to have begun running goroutines */
+    uint32_t tids[GO_THREADS_MAX];    /* the latest to have begun running goroutines */
+    uint64_t readers[GO_READERS_MAX]; /* by a request's serial: the goroutine that read it */
 };
 
 struct goroutines {
@@ -80,5 +83,7 @@ struct go_program *find_program(const struct goroutines *goroutines, uint32_t pi
 struct goroutine *find_goroutine(const struct goroutines *goroutines, uint32_t pid, uint64_t id);
 /* The one that the request's reader started for it. */
 struct goroutine *find_handler(const struct goroutines *goroutines, uint64_t serial);
+/* Its handler, or else the one that read it and has read no other since. */
+struct goroutine *find_reader(const struct goroutines *goroutines, uint32_t pid, uint64_t serial);
 /* The one that made the thread's socket call at that time. */
 struct tenant *tenant_at_call(struct thread_record *thread, int64_t time_ns);

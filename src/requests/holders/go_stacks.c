@@ -67,7 +67,7 @@ static char *write_texts(const struct found_stack *found)
         runtime_count += runtime_count == library_count && starts_with(own + 1, "runtime.");
     if (path) {
         struct shared_path whole = whole_path(path);
-        write_frames(whole, &frames);
+        write_sleep_frames(whole, &frames);
         /* The line starts with what the program called, or else with the runtime's caller. */
         whole.first =
             *own ? library_count - (library_count > 0) : min_size(runtime_count, whole.end - 1);

@@ -90,6 +90,15 @@ struct goroutine *find_handler(const struct goroutines *goroutines, uint64_t ser
     return found ? find_goroutine(goroutines, found->pid, found->id) : NULL;
 }
 
+struct goroutine *find_reader(const struct goroutines *goroutines, uint32_t pid, uint64_t serial)
+{
+    const struct go_program *program = find_program(goroutines, pid);
+    struct goroutine *found = find_handler(goroutines, serial);
+    if (!found && program)
+        found = find_goroutine(goroutines, pid, program->readers[serial % GO_READERS_MAX]);
+    return serial && found && found->request.serial == serial ? found : NULL;
+}
+
 /* What was seen just before a socket call; or NULL. */
 static void *seen_at_call(const struct timeline *timeline, int64_t time_ns)
 {
@@ -303,6 +312,7 @@ static void note_served(struct go_program *program, struct goroutine *goroutine,
     if (goroutine->request.serial != serial)
         goroutine->sightings.needed_ns = call->span.start_ns - 1;
     goroutine->request = call->request;
+    program->readers[serial % GO_READERS_MAX] = goroutine->id;
     if (serial > program->newest_serial &&
         goroutine->opened.size < OPENED_MAX * sizeof(call->request))
         buffer_add(&goroutine->opened, &call->request, sizeof(call->request));
@@ -313,11 +323,15 @@ void goroutines_add_call(const struct holders *holders, struct thread_record *th
                          const struct socket_call *call)
 {
     struct tenant *tenant = tenant_at_call(thread, call->span.start_ns);
-    if (!tenant || !call->request.serial)
+    if (!tenant)
         return;
     uint32_t pid = thread_culprit(thread).pid;
     struct go_program *program = find_program(holders->goroutines, pid);
     struct goroutine *goroutine = find_goroutine(holders->goroutines, pid, tenant->id);
+    if (goroutine && call->made_as != CALL_READ)
+        goroutine->has_sent = true;
+    if (!call->request.serial)
+        return;
     tenant->request = call->request;
     tenant->has_replied = call->kind == CALL_REPLY;
     if (program && goroutine && call->is_served)

@@ -5,6 +5,7 @@
 #include "requests/holders/account.h"
 #include "requests/holders/background.h"
 #include "requests/holders/batches.h"
+#include "requests/holders/call_waits.h"
 #include "requests/holders/full_pools.h"
 #include "requests/holders/go_causes.h"
 #include "requests/holders/references.h"
@@ -48,6 +49,13 @@ static uint64_t served_by(const void *context, uint32_t tid, struct span window)
     struct request_ref served = served_in(request->holders, tid, window);
     return served.serial == request->serial ? 0
                                             : references_add(request->holders->references, served);
+}
+
+static const char *awaited_by(const void *context, uint32_t tid, struct span window)
+{
+    const struct held_request *request = context;
+    struct task task = task_of(request->holders, tid);
+    return task.calls ? service_awaited(task, window) : NULL;
 }
 
 void link_upstream(struct charges *charges, const struct holders *holders, const char *address,
@@ -140,7 +148,8 @@ static void charge_holding(void *context, const struct holding *found)
         [HELD_UNPROVEN] = CHARGE_PROCESS_STOPS,
     };
     if (holding->kind == HELD_UPSTREAM)
-        charge(charges, CAUSE_UPSTREAM, holding->span, holding->address);
+        charge_call(charges, holding->span, holding->address,
+                    blocked_stack(charges, (uint32_t)holding->task, holding->span));
     else if (holding->queue && span_length(holding->span) >= BLOCKED_MIN_NS &&
              looks_for_roots(charges, request->holders))
         charge_queued(charges, request, holding, modes[holding->kind]);
@@ -151,7 +160,7 @@ static void charge_holding(void *context, const struct holding *found)
 static struct account account_for(struct charges *charges, const struct held_request *request)
 {
     charges->others = (struct other_messages){
-        name_ahead, request->holders->references ? served_by : NULL, request};
+        name_ahead, request->holders->references ? served_by : NULL, awaited_by, request};
     return (struct account){request, charge_holding, charges};
 }
 

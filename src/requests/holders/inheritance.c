@@ -1,5 +1,6 @@
 #include "requests/holders/inheritance.h"
 
+#include "requests/holders/call_waits.h"
 #include "requests/holders/references.h"
 
 /* A smaller part of a stage is not worth keeping its message back for. */
@@ -85,9 +86,14 @@ static void add_span(struct inheritance *inheritance, struct task task, const st
     for (struct evidence *piece = own.evidence; piece < own.evidence + own.evidence_count;
          piece++) {
         if (called && piece->cause == CAUSE_APP_SLEEP)
-            *piece = (struct evidence){CAUSE_UPSTREAM,          .cpu = -1,
-                                       .ns = piece->ns,         .start_ns = piece->start_ns,
-                                       .end_ns = piece->end_ns, .culprit.name = called};
+            *piece = (struct evidence){
+                CAUSE_UPSTREAM,
+                .cpu = -1,
+                .ns = piece->ns,
+                .start_ns = piece->start_ns,
+                .end_ns = piece->end_ns,
+                .culprit.name = called,
+                .stack = blocked_stack(inheritance->charges, (uint32_t)task.id, span)};
         else if (piece->cause == CAUSE_APP_WORK && stint->span.end_ns != STILL_GOING)
             name_by_stint(inheritance, task, stint->span, piece);
         /* With no message in between, what kept the thread from running hit this one itself. */
@@ -102,22 +108,11 @@ static void add_span(struct inheritance *inheritance, struct task task, const st
 void inheritance_add(struct inheritance *inheritance, struct task task, const struct stint *stint,
                      struct span part, double share)
 {
-    uint64_t at = timeline_seek(task.calls, part.start_ns);
-    const struct socket_call *call;
-    for (at -= at > task.calls->first;
-         (call = call_at(task, at)) != NULL && call->span.start_ns < part.end_ns; at++) {
-        const struct socket_call *next = call_at(task, at + 1);
-        if (call->made_as != CALL_SEND || !call->address ||
-            (next && (next->made_as != CALL_READ || next->address != call->address)))
-            continue;
-        struct span away = span_shared(
-            part, (struct span){call->span.start_ns, next ? ready_time(next) : part.end_ns});
-        if (span_length(away) == 0)
-            continue;
-        add_span(inheritance, task, stint, (struct span){part.start_ns, away.start_ns}, share,
+    for (struct call_wait wait; (wait = first_call_wait(task, part)).address;
+         part.start_ns = wait.span.end_ns) {
+        add_span(inheritance, task, stint, (struct span){part.start_ns, wait.span.start_ns}, share,
                  NULL);
-        add_span(inheritance, task, stint, away, share, call->address);
-        part.start_ns = away.end_ns;
+        add_span(inheritance, task, stint, wait.span, share, wait.address);
     }
     add_span(inheritance, task, stint, part, share, NULL);
 }

@@ -12,6 +12,7 @@
 struct calls {
     bool has_served; /* until then, no call can be for a request */
     bool has_called; /* until then, no request can have a traced caller */
+    bool has_tiers;  /* some call was made for a request */
     /* By thread: the call whose reply it last read, if that was not surely some request's. */
     struct request_ref orphans[ORPHAN_SLOTS];
     struct request_ref served[UINT16_MAX + 1];      /* the latest, by its client's port */
@@ -30,6 +31,11 @@ struct calls *calls_new(void)
 bool calls_were_made(const struct calls *calls)
 {
     return calls->has_called;
+}
+
+bool calls_have_tiers(const struct calls *calls)
+{
+    return calls->has_tiers;
 }
 
 struct request_view calls_look_up(struct request_ref ref)
@@ -381,6 +387,7 @@ void calls_send(const struct traffic_context *context, struct socket_calls *sock
         call.request = call_by_datagram(context->holders, socket, send, kind == KIND_SERVED);
     else if (may_call && kind == KIND_CALLED)
         call.request = add_call(context, socket, traced, send, has_several);
+    context->calls->has_tiers |= call.request.serial != 0;
     if (kind == KIND_SERVED && !call.request.serial) {
         call.kind = CALL_REPLY;
         call.request = ref_to(&traced->request);

@@ -20,6 +20,8 @@ struct socket_calls {
 /* NULL when memory runs out. Free it with free(). */
 struct calls *calls_new(void);
 bool calls_were_made(const struct calls *calls);
+/* Whether any was made for a request. */
+bool calls_have_tiers(const struct calls *calls);
 /* For struct holders. */
 struct request_view calls_look_up(struct request_ref ref);
 /* The server's address. */

@@ -33,18 +33,29 @@ static bool may_be_spike(const struct traffic_context *context, const struct mes
     return context->source->may_be_spike(context->source->sink.context, message);
 }
 
+/* For a message whose evidence was skipped. */
+static bool needs_evidence(const struct traffic_context *context,
+                           const struct traced_request *traced, const struct message *message)
+{
+    return references_include(context->holders->references, traced->request.serial) ||
+           may_be_spike(context, message);
+}
+
 /* For a message that has only its stages. Returns false if a verdict may need its evidence. */
 static bool skip_evidence(const struct traffic_context *context,
                           const struct traced_request *traced, struct message *message)
 {
-    if (time_holding_others(context, traced, message) >= SERIAL_MIN_NS ||
-        references_include(context->holders->references, traced->request.serial))
-        return false;
+    bool may_matter = time_holding_others(context, traced, message) >= SERIAL_MIN_NS;
     message->flags |= MESSAGE_EVIDENCE_SKIPPED;
-    if (!may_be_spike(context, message))
-        return true;
-    message->flags &= (uint8_t)~MESSAGE_EVIDENCE_SKIPPED;
-    return false;
+    /* A call that is on time can still be the root of its parent's delay. */
+    if ((may_matter && calls_have_tiers(context->calls)) ||
+        needs_evidence(context, traced, message)) {
+        message->flags &= (uint8_t)~MESSAGE_EVIDENCE_SKIPPED;
+        return false;
+    }
+    if (may_matter && has_references(context, traced))
+        message->serial = traced->request.serial;
+    return true;
 }
 
 /* Stacks and roots cost most. Unless its time alone says so, its evidence shows if it needs them.
@@ -59,15 +70,14 @@ static void add_evidence(const struct traffic_context *context, const struct tra
         message->serial = traced->request.serial;
 }
 
-/* One that `is_early` is judged later, against a baseline that may have changed by then. */
 static void explain(const struct traffic_context *context, const struct traced_request *traced,
-                    bool is_early, struct message *message)
+                    bool may_skip, struct message *message)
 {
     /* A feed's packets and ping's stamps become parts of other messages. */
     bool is_part = traced->in.first.ticket || context->settings->has_plain_stages;
     bool is_sampled = is_part || sampling_takes(context->sampling, traced);
     bool is_timed = !is_part && stages_time(context->holders, traced, message);
-    if (!is_timed || is_sampled || is_early || !skip_evidence(context, traced, message))
+    if (!is_timed || is_sampled || !may_skip || !skip_evidence(context, traced, message))
         add_evidence(context, traced, is_timed && may_be_spike(context, message), message);
     message->flags |= is_sampled ? 0 : MESSAGE_UNSAMPLED;
     message->origin.service = request_service(&traced->request, context->names);
@@ -90,7 +100,11 @@ static bool emit(const struct traffic_context *context, const struct traced_requ
     const struct arrival *first = &traced->in.first;
     struct message fresh, *message = traced->request.is_explained ? traced->explained : &fresh;
     if (!traced->request.is_explained)
-        explain(context, traced, false, message);
+        explain(context, traced, true, message);
+    /* Since it was prepared, its baseline may have changed, or a spike may have referred to it. */
+    else if ((message->flags & MESSAGE_EVIDENCE_SKIPPED) &&
+             needs_evidence(context, traced, message))
+        explain(context, traced, false, message = &fresh);
     if (message->stage_count == 0)
         return false;
     if (first->ticket)

@@ -140,6 +140,24 @@ TEST(a_busy_service_has_evidence_for_a_sample_and_for_all_that_matter)
     assert_true(emitted[place_of(first)].serial != 0);
 }
 
+TEST(a_quiet_connection_s_request_gets_evidence_if_it_has_become_late)
+{
+    struct end regular = client(998);
+    for (int64_t us = 0; us < 30000; us += 20)
+        exchange(&regular, us);
+    for (size_t i = 0; i < 3; i++) {
+        ends[i].arrived = ends[i].read = (uint32_t)i + 1000;
+        takes(&ends[i], MAIN, 30000 + 500 * (int64_t)i);
+        sends(&ends[i], MAIN, 30100 + 650 * (int64_t)i);
+    }
+    pass_time(100000);
+    late_ns = 200 * US;
+    finish(200000);
+    assert_true(emitted[place_of(first)].flags & MESSAGE_EVIDENCE_SKIPPED);
+    assert_near(piece_of(second, CAUSE_APP_WORK, false).ns / US, 250, 1);
+    assert_near(piece_of(third, CAUSE_APP_WORK, false).ns / US, 400, 1);
+}
+
 TEST(work_between_one_s_read_and_another_s_reply_is_named_but_is_neither_s)
 {
     takes(first, MAIN, 0);
@@ -677,6 +695,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         WITH_ENDS(a_request_in_the_socket_inherits_the_work_ahead_and_comes_after_it),
         WITH_ENDS(in_a_batch_the_blocker_keeps_its_work_and_its_neighbours_inherit_it),
+        WITH_ENDS(a_quiet_connection_s_request_gets_evidence_if_it_has_become_late),
         WITH_ENDS(a_busy_service_has_evidence_for_a_sample_and_for_all_that_matter),
         WITH_ENDS(work_between_one_s_read_and_another_s_reply_is_named_but_is_neither_s),
         WITH_ENDS(work_after_an_idle_sleep_is_not_the_last_request_s),

@@ -3,6 +3,7 @@
 #include "activity/wakeups.h"
 #include "requests/holders/background.h"
 #include "requests/holders/batches.h"
+#include "requests/holders/pile_ups.h"
 
 /* A stint that fills one such part of a wait is a blocker, however usual it is. */
 #define WAIT_PART 3
@@ -10,7 +11,6 @@
 #define BATCH_CALLS_MIN 8
 /* A queue that outlasts its stall by this many times is overload. */
 #define DRAIN_TIMES 4
-#define DRAIN_CALLS_MAX 8192
 /* With more waiting than this for each turn, the CPU went to other threads than the workers. */
 #define TURNS_MAX 8
 
@@ -187,34 +187,13 @@ void charge_pool_wait(struct search *search, struct task task, uint32_t workers,
         backlog->workers = workers;
 }
 
-/* The longest time between two calls since the task last had nothing waiting. */
-static struct span longest_in_queue(struct task task, struct span wait)
-{
-    struct span longest = {0};
-    int64_t since_ns = wait.start_ns;
-    uint64_t end = timeline_seek(task.calls, wait.end_ns);
-    for (uint64_t at = end; at > task.calls->first && end - at < DRAIN_CALLS_MAX; at--) {
-        const struct socket_call *call = call_at(task, at), *before = call_at(task, at - 1);
-        if (!call)
-            continue;
-        if (call->span.start_ns < since_ns)
-            break;
-        if (call->kind == CALL_READ)
-            since_ns = min_i64(since_ns, ready_time(call));
-        struct span gap = {max_i64(before->span.start_ns, since_ns), call->span.start_ns};
-        if (gap.start_ns < wait.start_ns && span_length(gap) > span_length(longest))
-            longest = gap;
-    }
-    return longest;
-}
-
 /* The ordinary messages that piled up in a stall would not have been ahead without it. */
 static void blame_pile_up(struct search *search, struct task task)
 {
     struct evidence *backlog = backlog_of(search->inheritance.charges);
     if (!backlog || backlog->ns * 10 < search->stage_ns)
         return;
-    struct span stall = longest_in_queue(task, search->wait);
+    struct span stall = longest_in_queue(search->request->holders->pile_ups, task, search->wait);
     struct stint stint;
     if (!is_unusual(search, span_length(stall)) || !stint_at(task, false, stall.start_ns, &stint))
         return;

@@ -8,6 +8,7 @@
 #include "requests/holders/call_waits.h"
 #include "requests/holders/full_pools.h"
 #include "requests/holders/go_causes.h"
+#include "requests/holders/pile_ups.h"
 #include "requests/holders/references.h"
 #include "requests/holders/tasks.h"
 #include "requests/holders/usual_times.h"
@@ -17,6 +18,7 @@ bool roots_begin(struct holders *holders, const struct sink *sink)
     return (holders->references = references_new(sink)) != NULL &&
            (holders->stint_work = calloc(STINT_WORKS, sizeof(*holders->stint_work))) != NULL &&
            (holders->background = calloc(1, sizeof(*holders->background))) != NULL &&
+           (holders->pile_ups = pile_ups_new()) != NULL &&
            (holders->usual_times = usual_times_new()) != NULL &&
            (holders->workers = calloc(1, sizeof(*holders->workers))) != NULL;
 }
@@ -26,6 +28,7 @@ void roots_end(struct holders *holders)
     references_free(holders->references);
     free(holders->stint_work);
     free(holders->background);
+    free(holders->pile_ups);
     free(holders->workers);
     free(holders->usual_times);
 }

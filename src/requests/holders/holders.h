@@ -45,6 +45,7 @@ struct holders {
     struct references *references;
     struct stint_work *stint_work;
     struct background *background;
+    struct pile_ups *pile_ups;
     struct worker_list *workers;
     struct usual_times *usual_times;
 };

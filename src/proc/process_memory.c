@@ -1,5 +1,6 @@
 #include "proc/process_memory.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
@@ -14,8 +15,10 @@ static bool read_file(const struct process_memory *memory, uint64_t address, voi
 
 struct process_memory memory_open(uint32_t pid)
 {
+    int fd = open(process_path(pid, "mem").text, O_RDONLY | O_CLOEXEC);
     return (struct process_memory){.read = read_file,
-                                   .fd = open(process_path(pid, "mem").text, O_RDONLY | O_CLOEXEC),
+                                   .fd = fd,
+                                   .is_forbidden = fd < 0 && (errno == EACCES || errno == EPERM),
                                    .reads_left = MEMORY_READS_MAX};
 }
 

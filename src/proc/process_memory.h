@@ -11,6 +11,7 @@
 struct process_memory {
     bool (*read)(const struct process_memory *memory, uint64_t address, void *out, size_t size);
     int fd;              /* of a real process; else -1 */
+    bool is_forbidden;   /* why there is no fd; else the process has ended, or is ending */
     const void *context; /* for a test's own `read` */
     uint32_t reads_left; /* set it to MEMORY_READS_MAX before each piece of work */
 };

@@ -152,7 +152,7 @@ static bool ask_each(struct runtimes *runtimes, struct process *process, struct 
         else if (answer == RECOGNISED_NOT)
             continue;
         else if (seen->memory.fd < 0
-                     ? process_is_running(seen->pid)
+                     ? seen->memory.is_forbidden && process_is_running(seen->pid)
                      : answer == RECOGNISED_UNSUPPORTED && !memory_is_gone(&seen->memory))
             tell_unsupported(runtimes, *each, seen);
         is_final = false;

@@ -16,6 +16,7 @@
 #define MIDDLING_PIECE 1280
 #define BATCH_READER_SLOTS 1024
 #define LONG_SEND_SLOTS 4096
+#define TURN_SLOTS 8192
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -55,6 +56,9 @@ static struct long_send {
     uint32_t tag, copied_until;
 } long_sends[LONG_SEND_SLOTS];
 
+/* By flow and direction: where the other direction stood at the last long call. */
+static uint32_t long_turns[TURN_SLOTS];
+
 /*
  * The copying functions are global, so that the verifier checks each only once. On Linux 5.10
  * they can then take five numbers and no more, so these go above an event's key,
@@ -62,6 +66,7 @@ static struct long_send {
 #define FROM_PACKET (1ULL << 32)
 #define FROM_USERS_LIST (1ULL << 33)
 #define PAST_LANE (1ULL << 34)
+#define MID_TURN (1ULL << 35)
 /* and the offsets in a call's data at which to start and stop go together. */
 #define PART(start, end) ((uint64_t)(start) << 32 | (uint32_t)(end))
 
@@ -86,14 +91,15 @@ INLINE int piece_fill(struct trace_payload *piece, uint64_t now, uint64_t source
 }
 
 /*
- * `room` is a constant. Bytes leave some of the ring to other events, and those far into a call
- * leave some to the starts of calls, where most frames begin.
+ * `room` is a constant. Bytes leave some of the ring to other events. Those far into a call or a
+ * turn leave some to their starts, where most frames begin, and long starts to short calls.
  */
 INLINE int copy_to_ring(uint64_t now, uint64_t source, uint64_t address, uint32_t offset,
                         uint64_t size, uint32_t room)
 {
     void *ring = ring_of(bpf_get_smp_processor_id());
-    uint32_t sixteenths = offset < PAYLOAD_PIECE_MAX ? 14 : 11;
+    bool is_start = offset < PAYLOAD_PIECE_MAX && !(source & MID_TURN);
+    uint32_t sixteenths = !is_start ? 11 : room == PAYLOAD_PIECE_MAX ? 13 : 14;
     if (!ring || bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) >
                      bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) / 16 * sixteenths)
         return COPY_STOPPED;
@@ -207,6 +213,18 @@ INLINE uint64_t wanted_part(const struct trace_flow *flow, bool is_sent, uint32_
     return PART(skipped, bytes - skipped < most ? bytes : skipped + most);
 }
 
+/* MID_TURN for a long call that follows another, with no data the other way between them. */
+INLINE uint64_t turn_flag(const struct trace_call *call, bool is_sent, uint32_t other_position)
+{
+    if (call->bytes <= MIDDLING_PIECE)
+        return 0;
+    uint32_t *last = &long_turns[(limit_slot(flow_tag(&call->flow)) * 2 + is_sent) % TURN_SLOTS];
+    if (*last == other_position)
+        return MID_TURN;
+    *last = other_position;
+    return 0;
+}
+
 /* The event must be taken after its bytes, even from another queue. */
 INLINE void note_copied(struct trace_header *event, int copied)
 {
@@ -262,6 +280,7 @@ INLINE void copy_read(struct trace_call *call, struct sock *sk, struct tcp_sock 
     uint64_t address = 0;
     enum read_into into = read_destination(as_number(socket->file), &address);
     uint64_t now = call->header.time_ns, source = call_payload_key(call);
+    source |= tcp ? turn_flag(call, false, call->written) : 0;
     if (into == READ_INTO_BUFFER)
         note_copied(&call->header, copy_buffer(now, source, address, part));
     else if (into == READ_INTO_LIST)
@@ -292,7 +311,7 @@ INLINE int copy_iterator(uint64_t now, uint64_t source, struct iov_iter___any *i
 }
 
 /* TCP's. What is left of the call is about to be read from the program's memory. */
-INLINE void copy_send(struct trace_call *call, struct msghdr *message)
+INLINE void copy_send(struct trace_call *call, struct tcp_sock *tcp, struct msghdr *message)
 {
     uint64_t part = wanted_part(&call->flow, true, call->position, call->bytes);
     if (!part)
@@ -305,8 +324,9 @@ INLINE void copy_send(struct trace_call *call, struct msghdr *message)
         start = repeated;
     if (start >= end)
         return;
-    int copied = copy_iterator(call->header.time_ns, call_payload_key(call),
-                               (void *)&message->msg_iter, PART(start, end));
+    uint64_t source = call_payload_key(call) | turn_flag(call, true, tcp->copied_seq);
+    int copied =
+        copy_iterator(call->header.time_ns, source, (void *)&message->msg_iter, PART(start, end));
     note_copied(&call->header, copied);
     if (is_long && !(copied & COPY_STOPPED))
         *last = (struct long_send){tag, call->position + end};

@@ -330,7 +330,7 @@ INLINE int on_send(struct sock *sk, struct msghdr *message)
         call.unacknowledged = call.position - tcp->snd_una;
         call.hold = hold_reason(tcp, bytes, message->msg_flags);
         call.needless_retransmits = tcp->dsack_dups;
-        copy_send(&call, message);
+        copy_send(&call, tcp, message);
     }
     emit(cpu, &call.header, sizeof(call));
     note_sender(cpu, ids, socket_role(sk, protocol), call.header.time_ns);

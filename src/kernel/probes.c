@@ -11,6 +11,7 @@
 #include "base/names.h"
 #include "base/os.h"
 #include "kernel/hooks.h"
+#include "kernel/uprobes.h"
 
 #define RING_BYTES_MAX (16 * MIB)
 #define ALL_RINGS_BYTES_MAX (128 * MIB)
@@ -111,6 +112,8 @@ static void choose_programs(struct probes *probes, const struct refusals *refusa
     {
         const char *name = bpf_program__name(program);
         bool is_for_tls = starts_with(name, "tls_");
+        if (is_for_tls)
+            uprobes_prepare_program(program);
         probes->reads_tls &= !is_for_tls || !is_refused(refusals, name);
         bpf_program__set_autoload(program, probes_have_hook(probes, program) &&
                                                !is_refused(refusals, name) &&

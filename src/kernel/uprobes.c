@@ -14,7 +14,9 @@
 #include "proc/procfs.h"
 
 #define KERNEL_MINOR_BITS 20
-#define DETACHERS_MAX 15
+#define DETACHERS_MAX 127
+#define HAS_MULTI_LINKS (LIBBPF_MAJOR_VERSION * 100 + LIBBPF_MINOR_VERSION >= 103)
+#define ATTACH_UPROBE_MULTI 48 /* older headers lack it */
 
 EMBED_OBJECT(uprobes_object, "whylate_up");
 
@@ -104,6 +106,19 @@ void uprobes_close(struct uprobes *uprobes)
     free(uprobes);
 }
 
+static void *new_link(struct bpf_program *program, const char *path, const struct site *site,
+                      bool is_return, pid_t pid)
+{
+#if HAS_MULTI_LINKS
+    unsigned long offset = site->offset;
+    LIBBPF_OPTS(bpf_uprobe_multi_opts, multi, .offsets = &offset, .cnt = 1);
+    if (bpf_program__expected_attach_type(program) == ATTACH_UPROBE_MULTI)
+        return bpf_program__attach_uprobe_multi(program, pid, path, NULL, &multi);
+#endif
+    LIBBPF_OPTS(bpf_uprobe_opts, options, .ref_ctr_offset = site->semaphore, .retprobe = is_return);
+    return bpf_program__attach_uprobe_opts(program, pid, path, site->offset, &options);
+}
+
 static int attach(struct bpf_program *program, int fd, const struct site *site, bool is_return,
                   uint32_t pid, struct buffer *links)
 {
@@ -111,8 +126,7 @@ static int attach(struct bpf_program *program, int fd, const struct site *site, 
     snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
     if (!buffer_reserve(links, sizeof(void *)))
         return -ENOMEM;
-    LIBBPF_OPTS(bpf_uprobe_opts, options, .ref_ctr_offset = site->semaphore, .retprobe = is_return);
-    void *link = bpf_program__attach_uprobe_opts(program, (pid_t)pid, path, site->offset, &options);
+    void *link = new_link(program, path, site, is_return, (pid_t)pid);
     if (!link)
         return last_error();
     buffer_add(links, &link, sizeof(link));
@@ -151,6 +165,13 @@ int uprobes_attach(struct uprobes *uprobes, int fd, const struct site *site, uin
     if (!code && !only_ends)
         code = attach_one(uprobes, fd, site, false, pid, links);
     return explain(code, pid, err);
+}
+
+/* The kernel removes such links side by side, others one by one. Before 6.10 they miss threads. */
+void uprobes_prepare_program(struct bpf_program *program)
+{
+    if (HAS_MULTI_LINKS && os_kernel_at_least(6, 10))
+        bpf_program__set_expected_attach_type(program, ATTACH_UPROBE_MULTI);
 }
 
 int uprobes_attach_program(struct bpf_program *program, int fd, uint64_t offset, uint32_t pid,

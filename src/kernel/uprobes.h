@@ -41,7 +41,8 @@ void uprobes_close(struct uprobes *uprobes);
  */
 int uprobes_attach(struct uprobes *uprobes, int fd, const struct site *site, uint32_t pid,
                    struct buffer *links, struct error *err);
-/* The same, for a program of another object. */
+/* For a program of another object: before that is loaded, and then as uprobes_attach(). */
+void uprobes_prepare_program(struct bpf_program *program);
 int uprobes_attach_program(struct bpf_program *program, int fd, uint64_t offset, uint32_t pid,
                            struct buffer *links, struct error *err);
 /* Frees `links`. The kernel takes tens of milliseconds over each. */

@@ -16,6 +16,7 @@
 #define PROCESSES_MAX 256
 #define FILES_MAX 4096
 #define FILES_OF_PROCESS_MAX 8
+#define DESCRIPTORS_MAX 32768 /* a probe takes one or two */
 #define BATCH_MAX 64
 #define FIRST_WAIT_NS (50 * MILLISECOND)
 #define LONGEST_WAIT_NS (5 * SECOND)
@@ -194,6 +195,7 @@ int tls_prober_open(const struct probes *probes, uint8_t bits, struct tls_prober
     if (!prober)
         return fail_memory(err);
     prober->probes = probes;
+    os_raise_file_limit(DESCRIPTORS_MAX);
     DIR *processes = bits ? opendir("/proc") : NULL;
     for (uint32_t pid; (pid = next_pid(processes)) != 0 && !stop_requested();) {
         if ((probes->tasks[pid] & bits) != bits || pid == os_process_id())

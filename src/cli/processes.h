@@ -51,8 +51,8 @@ int take_trace_filters(const struct arguments *arguments, struct trace_settings 
     {0, "no-payloads", NULL, "read no bytes at all; otherwise they are parsed in memory for " \
      "operations' names, and dropped", \
      OPTION_FLAG, .target = &(no_payloads)}, \
-    {0, "tls", NULL, "read the plaintext of OpenSSL, Node and Go through uprobes, which add " \
-     "microseconds to each TLS read and write", OPTION_FLAG, .target = &(settings).reads_tls}, \
+    {0, "tls", NULL, "read the plaintext of OpenSSL, Node and Go through uprobes, which can add " \
+     "tens of microseconds to each request", OPTION_FLAG, .target = &(settings).reads_tls}, \
     {0, "in", "ADDR:PORT", "with --out: time each send there from the last input that its " \
      "thread read here", OPTION_CUSTOM, &(settings).input, .parse = option_endpoint}, \
     {0, "out", "ADDR:PORT", "where the reactions go; for both, :PORT means any address", \

@@ -80,8 +80,8 @@ static void describe_hooks(const struct trace_run *run)
             : "Messages start and end at the driver: time in the NIC and its rings is not seen.");
     if (run->settings->reads_tls)
         sink_note(run->sink, NOTE_WARNING,
-                  "--tls slows the traced program: its uprobes add some microseconds to every TLS "
-                  "read and write, and the times shown include them");
+                  "--tls slows the traced program: its uprobes can add tens of microseconds to "
+                  "each request, and the times shown include them");
     if (!support->has_cache_counters)
         sink_note(run->sink, NOTE_BLIND_SPOT,
                   "No hardware counters are in use, so 'app_work' may hide cache misses%s.",

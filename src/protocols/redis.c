@@ -235,9 +235,8 @@ static size_t copy_known_command(const struct frame_input *input, char *to)
 {
     static const char common[] =
         " APPEND DBSIZE DECR DEL ECHO EVAL EXEC EXISTS EXPIRE FLUSHALL FLUSHDB GET HDEL HGET "
-        "HGETALL"
-        " HSET INCR INCRBY INFO KEYS LLEN LPOP LPUSH LRANGE MGET MSET MULTI PUBLISH RPOP RPUSH SADD"
-        " SAVE BGSAVE SCAN SELECT SET SETEX SMEMBERS SORT SPOP TTL UNLINK ZADD ZRANGE ";
+        "HGETALL HSET INCR INCRBY INFO KEYS LLEN LPOP LPUSH LRANGE MGET MSET MULTI PUBLISH RPOP "
+        "RPUSH SADD SAVE BGSAVE SCAN SELECT SET SETEX SMEMBERS SORT SPOP TTL UNLINK ZADD ZRANGE ";
     struct frame_text word = {(const char *)input->bytes, 0};
     while (word.length < input->size && isalpha(input->bytes[word.length]))
         word.length++;
@@ -384,8 +383,7 @@ static enum parsed parse(void *state, const struct frame_input *input, struct fr
     return (input->from == CLIENT ? begin_command : begin_reply)(redis, input, frame);
 }
 
-/* In capitals only, as memcached's commands are the same in lower case.
- */
+/* In capitals only, as memcached's commands are the same in lower case. */
 static enum parsed recognise_inline(const struct frame_input *input)
 {
     static const char http[] = " HTTP/1.1\r";

@@ -8,7 +8,7 @@
 #include "requests/matchers/turns.h"
 #include "requests/table.h"
 
-/* A connection gets this many tries. Any write may begin a request, but a turn is likelier to. */
+/* Tries at recognising a connection. A write that begins a turn counts as many, any other as 1. */
 #define TRIES 512
 #define TRIES_FOR_TURN 32
 /* What a server sends between a TLS handshake and the first request: tickets, or a greeting. */

@@ -10,10 +10,10 @@
 struct direction {
     struct frame_reader reader;
     enum {
-        UNPLACED,
+        UNPLACED, /* its next chunk begins a frame */
         IN_STEP,
-        LOST
-    } state;        /* the first: its next chunk begins a frame */
+        LOST,
+    } state;
     uint64_t given; /* bytes before this have their owners */
     /* The frame that ends at reader.next, until its last byte has come: */
     struct request_ref owner;

@@ -17,10 +17,12 @@ struct pairing {
     struct request_ref asking;   /* in order: the request that the client has not finished */
     struct request_ref unproven; /* opened for bytes that may turn out to begin no request */
     uint64_t highest_id;
-    uint32_t trial_replies;              /* still to come */
-    int64_t trial_began_ns, answered_ns; /* the second is its latest reply's */
-    uint8_t times_empty;
-    bool has_queued; /* a request has begun while another was open */
+    /* In a trial, pairs are held back, since replies may be to requests that were not seen. */
+    uint32_t trial_replies; /* still to come; 0 outside a trial */
+    int64_t trial_began_ns;
+    int64_t answered_ns; /* when the trial's latest reply came */
+    uint8_t times_empty; /* how often a client's chunk has found no request open */
+    bool has_queued;     /* a request has begun while another was open */
     bool needs_trial;
     bool may_be_full; /* the pipeline has not been seen to run empty since bytes were missed */
     bool overlaps;    /* since the trial began, data of the two parties has crossed */

@@ -132,7 +132,7 @@ async function call(version, port, count, age) {
   setInterval(() => {}, 1000);
   console.log("ready");
   await started;
-  send ??= connect();
+  send = send || connect();
 
   // tshark cannot tell which reply in a pipeline is HEAD's.
   const routes = ROUTES.filter(

@@ -142,6 +142,7 @@ static enum parsed read_request(const struct frame_input *input, struct frame *f
     enum kind kind = command->kind;
     frame->size = *is_in_keys ? input->size : line.size;
     frame->flags = kind == KIND_QUIT ? FRAME_ASIDE : FRAME_BEGINS | (*is_in_keys ? 0 : FRAME_ENDS);
+    frame->flags |= FRAME_PROVES_NOTHING;
     frame->name = frame_text_of(command->name);
     frame->memo = kind;
     if (kind == KIND_GET)

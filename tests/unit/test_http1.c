@@ -70,6 +70,10 @@ TEST(a_reply_without_a_length_ends_with_the_connection)
     static const struct step cut[] = {ASKS(GET), ANSWERS(CHUNKED "1\r\na\r\n")};
     assert_requests_however_cut(whole, WIRE_SHOWS_BYTES, "http1 GET / -> 200 18/63\n");
     assert_requests_however_cut(cut, 0, "http1 GET /users/* -> 200 [closed]\n");
+    /* Or else where the client asks again. */
+    static const struct step again[] = {ASKS(GET), ANSWERS("HTTP/1.1 200 OK\r\n\r\nbody"),
+                                        ASKS(GET), ANSWERS("HTTP/1.1 404 No\r\n\r\nbody")};
+    assert_requests_however_cut(again, 0, "http1 GET /users/* -> 200\nhttp1 GET /users/* -> 404\n");
 }
 
 TEST(event_streams_and_watches_wait_by_design)

@@ -18,6 +18,13 @@ TEST(text_commands_are_paired_in_order_but_for_noreply)
     assert_requests_however_cut(steps, 0, lines);
 }
 
+TEST(another_protocol_with_such_commands_takes_turns_with_no_name)
+{
+    static const struct step steps[] = {ASKS("get a\r\n"), ANSWERS("hello\r\n"), ASKS("get b\r\n"),
+                                        ANSWERS("hello\r\n")};
+    assert_requests(steps, 0, "? ? [turn]\n? ? [turn]\n");
+}
+
 TEST(a_quiet_meta_command_is_paired_only_by_what_its_reply_echoes)
 {
     static const struct step steps[] = {
@@ -76,6 +83,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(text_commands_are_paired_in_order_but_for_noreply),
+        cmocka_unit_test(another_protocol_with_such_commands_takes_turns_with_no_name),
         cmocka_unit_test(a_quiet_meta_command_is_paired_only_by_what_its_reply_echoes),
         cmocka_unit_test(a_get_may_have_any_number_of_keys_and_values_need_not_be_seen),
         cmocka_unit_test(binary_replies_show_which_quiet_commands_had_none),

@@ -181,10 +181,23 @@ static void open_push(struct framed *framed, struct direction *direction)
     }
 }
 
+/* A reply with no length should end with the connection, but some clients just ask again. */
+static void end_endless_reply(struct framed *framed, struct frame *request)
+{
+    struct direction *replies = &framed->directions[SERVER];
+    if (!replies->is_in_frame || replies->reader.next != FRAME_ENDLESS)
+        return;
+    request->flags |= FRAME_FOLLOWS_REPLY;
+    frame_reader_move_to(&replies->reader, 0);
+    *replies = (struct direction){.state = UNPLACED};
+}
+
 /* False if that is past a limit. */
 static bool begin_frame(struct framed *framed, struct direction *direction, struct frame *frame)
 {
     struct request *owner;
+    if (frame->flags & FRAME_BEGINS)
+        end_endless_reply(framed, frame);
     framed->empty_frames = frame->size ? 0 : framed->empty_frames + 1;
     if (framed->empty_frames > TABLE_REQUESTS_MAX ||
         !pairing_begin_frame(&framed->pairing, frame, &owner))

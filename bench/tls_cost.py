@@ -6,7 +6,7 @@ from statistics import median
 
 from harness import Bench, Row, run
 from protocols import encrypted
-from protocols.rig import servers
+from trace_services import servers
 from services.rig import planting, web
 from trace_harness import need, own_network, tracing
 from trace_services import on_cpu

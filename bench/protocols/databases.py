@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any
 
 from harness import Failure, Skip
-from protocols.rig import CANARY, Caller, Dissector, Scenario, library, port_of, servers
+from protocols.rig import CANARY, Caller, Dissector, Scenario, library, port_of
+from trace_services import servers
 
 LOOPBACK = servers.LOOPBACK
 BALANCE = "SELECT abalance FROM pgbench_accounts WHERE aid = %s AND filler <> %s"

@@ -9,7 +9,7 @@ from typing import Any
 from unittest import mock
 
 from protocols import web
-from protocols.rig import servers
+from trace_services import servers
 
 
 @contextlib.contextmanager

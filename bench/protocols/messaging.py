@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any
 
 from harness import Failure
-from protocols.rig import CANARY, Caller, Dissector, Scenario, library, servers
+from protocols.rig import CANARY, Caller, Dissector, Scenario, library
+from trace_services import servers
 
 LOOPBACK = servers.LOOPBACK
 

@@ -19,9 +19,6 @@ from typing import Any, NamedTuple, Optional
 from harness import Json, Skip, finish, run, started
 from trace_harness import wait_for_line
 
-sys.path.append(str(Path(__file__).resolve().parents[2] / "tests" / "e2e"))
-import servers as servers  # noqa: E402, F401
-
 CALLERS = 16
 # So many busy callers would starve the tracer of CPU, and it would lose events.
 BURST_STEPS = 20

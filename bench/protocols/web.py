@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from harness import Failure, Json, finish, run, started
-from protocols.rig import CANARY, servers
+from protocols.rig import CANARY
+from trace_services import servers
 from services.rig import end_of, go_program, planting
 from trace_harness import need
 

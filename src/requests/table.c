@@ -403,11 +403,6 @@ size_t request_table_take_back(struct request_table *table)
 
 bool request_table_review(struct request_table *table, int64_t now_ns)
 {
-    /* A stream that stays open must not keep the last reply beside it waiting. */
-    for (struct request *oldest;
-         (oldest = TAILQ_FIRST(&table->closed)) != NULL && oldest->link == LINK_EXACT &&
-         now_ns - oldest->active_ns >= SILENCE_NS && has_left(table, oldest, true);)
-        finish(table, oldest);
     if (table->held_until_ns && (now_ns >= table->held_until_ns ||
                                  (table->held && now_ns - table->held->active_ns >= HELD_NS_MAX)))
         request_table_release(table);

@@ -38,7 +38,7 @@ bool request_table_is_overdue(const struct request_table *table, int64_t silent_
 void request_table_end(struct request_table *table, const struct ending *ending, bool may_resume);
 /* For when some of its bytes were missed: finishes whole requests, and drops the rest. */
 void request_table_abandon(struct request_table *table);
-/* Ends the waits and the hold that have lasted long enough. Returns whether a hold goes on. */
+/* Ends a hold that has lasted long enough. Returns whether one goes on. */
 bool request_table_review(struct request_table *table, int64_t now_ns);
 bool request_table_expects_replies(const struct request_table *table);
 enum appetite request_table_appetite(const struct request_table *table, enum party party);

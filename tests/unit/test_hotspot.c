@@ -93,7 +93,7 @@ static void make_jvm(void)
 static const char *names_at(uint64_t address)
 {
     static char text[INLINED_MAX * (FRAME_NAME_MAX + 1) + 1];
-    memory = (struct process_memory){read_bytes, -1, NULL, MEMORY_READS_MAX};
+    memory = (struct process_memory){read_bytes, -1, .reads_left = MEMORY_READS_MAX};
     struct hotspot_code *jvm = hotspot_code_new(&layout, &memory);
     struct java_code code = jvm ? hotspot_code_at(jvm, address, 1) : (struct java_code){0};
     struct jit_name name;
@@ -145,7 +145,7 @@ static void tables_without_an_end_are_an_unknown_version(void **state)
     memset(bytes, 1, sizeof(bytes));
     store_le(bytes, 0, 8);
     store_le(bytes + 8, 1, 8);
-    memory = (struct process_memory){read_bytes, -1, NULL, MEMORY_READS_MAX};
+    memory = (struct process_memory){read_bytes, -1, .reads_left = MEMORY_READS_MAX};
     assert_false(hotspot_layout_read(&found, &memory, (struct hotspot_exports){export_of, NULL}));
 }
 

@@ -2,6 +2,7 @@
 #include "traffic_events.h"
 
 #include "requests/traced/connection.h"
+#include "requests/traced/connection_chunks.h"
 #include "requests/traced/payloads.h"
 #include "requests/traced/tls_sessions.h"
 

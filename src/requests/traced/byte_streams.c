@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "requests/traced/connection_chunks.h"
 #include "requests/traced/packets.h"
 #include "requests/traced/payloads.h"
 

@@ -2,53 +2,14 @@
 
 #include <stdlib.h>
 
-#include "requests/traced/division.h"
+#include "requests/traced/connection_state.h"
 #include "requests/traced/messages.h"
 #include "requests/traced/packets.h"
-#include "requests/traced/payload_limits.h"
-#include "requests/traced/raw_view.h"
 #include "requests/traced/reaction.h"
 #include "requests/traced/sockets.h"
-#include "requests/traced/tls_stream.h"
 
-/* Of a measured round trip, this much may be spent after the stamps at the socket. */
-#define RTT_IN_HOST_NS (20 * MICROSECOND)
 /* A connection that is refused sooner held nothing up. */
 #define HUNG_CONNECT_NS (500 * MILLISECOND)
-/* Framed data that lay unread for less may be a ping or a goodbye. */
-#define HUNG_READ_NS (100 * MILLISECOND)
-
-struct connection {
-    const struct traffic_context *context;
-    struct connection_setup setup;
-    struct request_table *table;
-    struct socket_calls calls;
-    struct line line;
-    struct opening *opening;
-    struct raw_view *raw_view;
-    struct payload_limiter limiter;
-    struct tls_stream *tls; /* NULL unless --tls finds records in it */
-    uint64_t acknowledged_end;
-    int64_t active_ns;
-    TAILQ_ENTRY(connection) by_activity;
-    bool is_listed, is_used, spans_loss;
-    bool is_hidden;           /* outside the filter, and followed only as another's call */
-    bool is_input, is_output; /* of reactions */
-
-    int64_t
-        write_read_ns; /* when the last read returned, if it ended with a write of the sender's */
-    struct last_send {
-        int64_t call_ns;
-        uint64_t end;
-        uint32_t tid;
-    } last_send;
-};
-
-struct connections {
-    TAILQ_HEAD(, connection) unexplained; /* the one that has been quiet longest is first */
-    uint64_t emitted;
-    struct division division; /* of the read or send that is being added */
-};
 
 struct connections *connections_new(void)
 {
@@ -150,11 +111,6 @@ struct opening *connection_opening(const struct connection *connection)
     return connection->opening;
 }
 
-static enum party local_party(const struct connection *connection)
-{
-    return connection->setup.serves ? SERVER : CLIENT;
-}
-
 struct traced_request *connection_last_sent(const struct connection *connection)
 {
     const struct request_table *table = connection->table;
@@ -169,8 +125,7 @@ bool connection_is_framed(const struct connection *connection)
            !(open && open->request.is_paired && !is_exact(open));
 }
 
-/* Made on demand, since many connections that the kernel reports are other processes'. */
-static struct request_table *table_of(struct connection *connection)
+struct request_table *connection_table(struct connection *connection)
 {
     const struct traffic_context *context = connection->context;
     const struct trace_settings *settings = context->settings;
@@ -191,7 +146,7 @@ static struct request_table *table_of(struct connection *connection)
     return connection->table = request_table_new(context->pool, &facts, connection);
 }
 
-static void adopt(struct connection *connection, struct traced_request *traced)
+void connection_adopt(struct connection *connection, struct traced_request *traced)
 {
     traced->flow = flow_of(&connection->setup.key);
     traced->serves = connection->setup.serves;
@@ -225,7 +180,7 @@ void connection_fail(struct connection *connection, enum outcome outcome, int64_
         request_pool_get(context->pool, calls_service(context, &connection->calls), LINK_TURN);
     if (!request)
         return;
-    adopt(connection, as_traced(request));
+    connection_adopt(connection, as_traced(request));
     request->outcome = (uint8_t)outcome;
     request->end_ns = request->active_ns = end_ns;
     request_pool_finish(context->pool, request);
@@ -236,189 +191,6 @@ void connection_add_packet(struct connection *connection, const struct trace_pac
     uint64_t number = packets_add(connection->context->packets, event);
     if (connection->raw_view && !connection->is_hidden)
         raw_view_add(connection->raw_view, event, number, connection->calls.is_multiplexed);
-}
-
-static void use(struct connection *connection)
-{
-    if (!connection->is_used && connection->raw_view)
-        raw_view_set_traced(connection->raw_view);
-    connection->is_used = true;
-}
-
-/* Returns whether the holders need hear no more of it. */
-static bool add_chunk(struct connection *connection, const struct chunk *chunk,
-                      struct whole_call call)
-{
-    struct division *division = &connection->context->connections->division;
-    division_begin(division, connection->context, call);
-    if (!table_of(connection))
-        return false;
-    request_table_add(connection->table, chunk);
-    bool was_taken = division_end(division, connection->table, &connection->line);
-    if (connection->context->settings->reads_payloads && !connection->tls)
-        payload_limit_update(&connection->limiter, connection->context->tables,
-                             &connection->setup.key, connection->table, chunk, call.send != NULL);
-    /* A ping or a window update is no message, and takes no thread away from a request. */
-    return was_taken || chunk->layer != LAYER_WIRE || connection_is_framed(connection);
-}
-
-/* By whether the data came too soon to be an answer to the last send. */
-static enum crossing crossing_of(const struct connection *connection, const struct inbound *read)
-{
-    int64_t arrived_ns = arrival_start(&read->first), sent_ns = connection->last_send.call_ns;
-    int64_t rtt_ns = read->least_rtt_us == UINT32_MAX ? 0 : read->least_rtt_us * MICROSECOND;
-    if (!read->tid)
-        return CROSSING_UNKNOWN;
-    return arrived_ns && (arrived_ns < sent_ns ||
-                          max_i64(read->first.transport_ns, read->first.readable_ns) <
-                              sent_ns + (rtt_ns - RTT_IN_HOST_NS) * 3 / 4)
-               ? CROSSING_SEEN
-               : CROSSING_NONE;
-}
-
-static bool has_tls(struct connection *connection, struct seen_bytes seen)
-{
-    struct tls_sessions *sessions = connection->context->tls;
-    if (sessions && !connection->tls && !connection->setup.key.is_udp && tls_begins_record(seen))
-        connection->tls = tls_stream_new(sessions, connection);
-    return connection->tls;
-}
-
-static void make_plaintext(struct chunk *chunk, const struct plaintext *plaintext)
-{
-    chunk->layer = LAYER_PLAINTEXT;
-    chunk->range = plaintext->range;
-    chunk->wire = plaintext->wire;
-    chunk->seen = &plaintext->seen;
-    chunk->seen_count = plaintext->seen.size > 0;
-}
-
-/* `plaintext` is NULL for a read of the socket itself. */
-static bool add_inbound(struct connection *connection, const struct inbound *read,
-                        struct unread_queue *unread, struct seen_bytes seen,
-                        const struct plaintext *plaintext)
-{
-    int64_t arrived_ns = arrival_start(&read->first);
-    struct chunk chunk = {
-        .from = connection->setup.serves ? CLIENT : SERVER,
-        .range = {read->position, read->position + read->bytes},
-        .seen = &seen,
-        .seen_count = seen.size > 0,
-        .first_ns = arrived_ns ? arrived_ns : read->read_ns,
-        .last_ns = read->newest_ns ? read->newest_ns : read->read_ns,
-        .now_ns = read->read_ns,
-        .crossing = crossing_of(connection, read),
-    };
-    if (plaintext)
-        make_plaintext(&chunk, plaintext);
-    else if (unread && has_tls(connection, seen))
-        tls_stream_add_read(connection->tls, &chunk, read, unread);
-    if (connection->write_read_ns && !read->repair_ns)
-        chunk.pause_ns = max_i64(arrived_ns - connection->write_read_ns, 0);
-    if (chunk.layer != LAYER_CIPHERTEXT)
-        connection->write_read_ns = read->ends_write ? read->read_ns : 0;
-    return add_chunk(
-        connection, &chunk,
-        (struct whole_call){&connection->calls, NULL, read, unread, plaintext != NULL});
-}
-
-void connection_read(struct connection *connection, const struct inbound *read,
-                     struct unread_queue *unread, struct seen_bytes seen)
-{
-    const struct traffic_context *context = connection->context;
-    use(connection);
-    if (context->reactions && connection->is_input) {
-        calls_service(context, &connection->calls);
-        calls_read(context, &connection->calls, read, reactions_read(context, read));
-    } else if (context->reactions || !add_inbound(connection, read, unread, seen, NULL)) {
-        calls_read(context, &connection->calls, read, NULL);
-    }
-}
-
-void connection_read_plaintext(struct connection *connection)
-{
-    for (struct plaintext plaintext; tls_stream_next_read(connection->tls, &plaintext);)
-        add_inbound(connection, &plaintext.read, NULL, plaintext.seen, &plaintext);
-}
-
-/* Nobody has seen its bytes, so it is one turn, of which the matcher need not hear. */
-static void add_unread_frames(struct connection *connection, const struct inbound *unread)
-{
-    struct request_pool *pool = connection->context->pool;
-    struct request *request = unread->read_ns - unread->newest_ns < HUNG_READ_NS
-                                  ? NULL
-                                  : request_pool_get(pool, connection->calls.service, LINK_TURN);
-    if (!request)
-        return;
-    adopt(connection, as_traced(request));
-    as_traced(request)->in = *unread;
-    request->halves[CLIENT].has_data = true;
-    request->outcome = OUTCOME_PENDING;
-    request->end_ns = request->active_ns = unread->read_ns;
-    request_pool_finish(pool, request);
-}
-
-void connection_add_unread(struct connection *connection, const struct inbound *unread)
-{
-    const struct traced_request *open = connection_newest(connection);
-    if (connection->spans_loss || (open && lacks_reply(&open->request)))
-        return;
-    if (connection_is_framed(connection))
-        add_unread_frames(connection, unread);
-    else
-        add_inbound(connection, unread, NULL, (struct seen_bytes){0}, NULL);
-}
-
-/* Adds the send's chunk, and then any plaintext in it. Returns as add_chunk() does. */
-static bool add_outbound(struct connection *connection, struct chunk chunk,
-                         const struct outbound *send)
-{
-    struct whole_call call = {&connection->calls, .send = send};
-    bool is_dealt_with = add_chunk(connection, &chunk, call);
-    for (struct plaintext plaintext;
-         connection->tls && tls_stream_next_sent(connection->tls, &plaintext);) {
-        make_plaintext(&chunk, &plaintext);
-        add_chunk(connection, &chunk, call);
-        chunk.continues_write = true;
-        chunk.pause_ns = 0;
-    }
-    return is_dealt_with;
-}
-
-struct traced_request *connection_send(struct connection *connection, const struct outbound *send,
-                                       struct written written)
-{
-    const struct traffic_context *context = connection->context;
-    struct chunk chunk = {
-        .from = local_party(connection),
-        .range = {send->start, send->start + written.size},
-        .seen = &written.seen,
-        .seen_count = written.seen.size > 0,
-        .first_ns = send->last_call_ns,
-        .last_ns = send->last_call_ns,
-        .now_ns = send->last_call_ns,
-        .tid = send->tid,
-        /* The hook fires for each piece of a long call, and the end that it promises is the same.
-         */
-        .continues_write = !connection->setup.key.is_udp &&
-                           connection->last_send.tid == send->tid &&
-                           connection->last_send.end == written.call_end,
-    };
-    connection_set_written(connection, send->start);
-    if (has_tls(connection, written.seen)) {
-        tls_stream_add_send(connection->tls, &chunk, send->pid);
-        connection_read_plaintext(connection);
-    }
-    const struct traced_request *before = connection_last_sent(connection);
-    if (before)
-        chunk.pause_ns = span_length(outbound_idle(&before->out, send));
-    connection->last_send = (struct last_send){send->last_call_ns, written.call_end, send->tid};
-    if (send->cpu != NO_CPU)
-        use(connection);
-    if ((!context->reactions || connection->is_output) && add_outbound(connection, chunk, send))
-        return connection_last_sent(connection);
-    calls_send(context, &connection->calls, send, NULL, false);
-    return NULL;
 }
 
 void connection_set_written(struct connection *connection, uint64_t end)
@@ -454,7 +226,7 @@ static void take(void *owner, struct request *request, struct byte_range range, 
     struct connection *connection = owner;
     struct traced_request *traced = as_traced(request);
     if (!traced->flow.transport || request->is_resumed)
-        adopt(connection, traced);
+        connection_adopt(connection, traced);
     keep_opening(traced, how);
     division_take(&connection->context->connections->division, traced, range, how);
 }
@@ -487,7 +259,7 @@ static void on_multiplexed(void *owner)
     struct connection *far_end =
         setup->far_end ? setup->far_end(connection->context, &setup->key) : NULL;
     connection->calls.is_multiplexed = true;
-    if (far_end && table_of(far_end))
+    if (far_end && connection_table(far_end))
         request_table_set_multiplexed(far_end->table);
 }
 

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "requests/table.h"
-#include "requests/traced/context.h"
-#include "requests/traced/unread.h"
+#include "requests/traced/connection_setup.h"
+#include "requests/traced/stamps.h"
 
 /* Its functions take the traffic's context as theirs. */
 extern const struct request_source traced_source;
@@ -17,16 +17,6 @@ struct connections *connections_new(void);
 void connections_advance(struct connections *connections, int64_t now_ns);
 /* How many messages they have given. */
 uint64_t connections_emitted(const struct connections *connections);
-
-struct connection_setup {
-    struct trace_flow key;
-    bool serves;
-    bool is_new;         /* its handshake was seen */
-    bool is_unconnected; /* UDP */
-    /* The same connection from its other end, if that is traced too. May be NULL. */
-    struct connection *(*far_end)(const struct traffic_context *context,
-                                  const struct trace_flow *key);
-};
 
 /* NULL when memory runs out. */
 struct connection *connection_new(const struct traffic_context *context,
@@ -57,24 +47,6 @@ void connection_set_key(struct connection *connection, const struct trace_flow *
 void connection_fail(struct connection *connection, enum outcome outcome, int64_t end_ns);
 
 void connection_add_packet(struct connection *connection, const struct trace_packet *event);
-/* A read can carry several requests, whose own packets are found in `unread`; NULL for UDP. */
-void connection_read(struct connection *connection, const struct inbound *read,
-                     struct unread_queue *unread, struct seen_bytes seen);
-/* With --tls: takes what its session has returned to the program. */
-void connection_read_plaintext(struct connection *connection);
-/* Data that nobody read is a request too, unless it is the rest of one or needs no reply. */
-void connection_add_unread(struct connection *connection, const struct inbound *unread);
-
-/* What a send call is to write, or the first part of that. */
-struct written {
-    uint64_t size;
-    uint64_t call_end; /* the position at which all of the call would end */
-    struct seen_bytes seen;
-};
-
-/* Returns the request that has the last of those bytes, if any. */
-struct traced_request *connection_send(struct connection *connection, const struct outbound *send,
-                                       struct written written);
 /* The latest send call has returned, and its data ends there. */
 void connection_set_written(struct connection *connection, uint64_t end);
 /* The far end has all that was written before that position. */

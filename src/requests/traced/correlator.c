@@ -5,7 +5,7 @@
 
 #include "requests/holders/goroutines.h"
 #include "requests/matchers/content.h"
-#include "requests/traced/connection.h"
+#include "requests/traced/connection_chunks.h"
 #include "requests/traced/consumer.h"
 #include "requests/traced/packets.h"
 #include "requests/traced/payloads.h"

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "requests/traced/connection.h"
+#include "requests/traced/connection_chunks.h"
 #include "requests/traced/consumer.h"
 #include "requests/traced/packets.h"
 #include "requests/traced/payloads.h"

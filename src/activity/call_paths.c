@@ -11,6 +11,8 @@
 #define LIBRARY_FRAMES_SHOWN 2
 /* Of a sleep: the innermost, a gap, and the two that are nearest to the program. */
 #define SLEEP_FRAMES_KEPT 4
+/* Go's library counts as its libc, and is far deeper. */
+#define LIBC_FRAMES_MAX 6
 
 struct path_frame {
     uint32_t hash;
@@ -245,12 +247,17 @@ static size_t end_of_own(struct shared_path shared, size_t at)
     return at + 1;
 }
 
-bool has_library(struct shared_path shared)
+static bool has_library(struct shared_path shared)
 {
     for (size_t i = shared.first; i < shared.end; i++)
         if (shared.path->frames[i].in_library)
             return true;
     return false;
+}
+
+bool is_behind_libraries(struct shared_path shared)
+{
+    return has_library(shared) || next_own(shared, shared.first) - shared.first > LIBC_FRAMES_MAX;
 }
 
 void write_line(struct shared_path shared, bool shows_libc, struct found_name *out)

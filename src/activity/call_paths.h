@@ -30,6 +30,7 @@ unsigned votes_through(const struct ballot *ballots, size_t count, struct shared
 void write_frames(struct shared_path shared, struct found_stack *out);
 /* The same, but a long way through libraries is cut to its ends, with "..." between them. */
 void write_sleep_frames(struct shared_path shared, struct found_stack *out);
-bool has_library(struct shared_path shared);
+/* Whether it has frames of a runtime's libraries, or begins with very many of libc. */
+bool is_behind_libraries(struct shared_path shared);
 /* As "usleep < slow_path < handle". Without `shows_libc`, it starts in the program's own code. */
 void write_line(struct shared_path shared, bool shows_libc, struct found_name *out);

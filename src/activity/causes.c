@@ -326,6 +326,7 @@ static void describe_holder(const struct charges *sleepers, struct found_holder 
         holder->culprit = named(called);
     } else if (!found->serial && time_awaiting_sockets(thread, window) * 2 >= span_length(window)) {
         holder->culprit = (struct culprit){"idle, waiting on a socket", thread->pid};
+        found->was_idle = true;
     }
 }
 
@@ -335,6 +336,13 @@ static enum reason reason_in_runtime(const char *frames, enum reason reason)
     if (frames && starts_with(frames, FRAME_JAVA_MONITOR "\n"))
         return REASON_LOCK;
     return frames && !reason && starts_with(frames, FRAME_JAVA_SLEEP) ? REASON_SLEEP_TIMER : reason;
+}
+
+/* A newcomer can take one ahead of the queue, and then wakes a waiter that it hardly delayed. */
+static bool is_java_lock(const char *frames)
+{
+    return frames && (starts_with(frames, FRAME_JAVA_MONITOR "\n") ||
+                      starts_with(frames, FRAME_JAVA_PARK "\n"));
 }
 
 static void add_own_sleep(struct slice *slice, const struct interval *sleep,
@@ -352,6 +360,8 @@ static void add_own_sleep(struct slice *slice, const struct interval *sleep,
     }
     struct culprit culprit = stack_of(slice, stack_in(slice, instant(sleep->span.start_ns), true));
     why.reason = reason_in_runtime(slice->stack, why.reason);
+    if (why.holder && holder.was_idle && is_java_lock(slice->stack))
+        why.holder = NULL;
     add_rest_why(slice, why, with_call(slice, culprit, sleep->call, found.object));
 }
 

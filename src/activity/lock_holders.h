@@ -12,6 +12,7 @@ struct found_holder {
     struct lock_holder holder;
     struct span span; /* covers the time for which it was waited for */
     uint64_t serial;  /* of the message that it served, or 0 */
+    bool was_idle;    /* it waited for a request meanwhile */
 };
 
 /*

@@ -371,7 +371,7 @@ static struct thread_stack elect_stack(struct activity *activity,
         return stack;
     struct found_stack frames;
     struct found_name line;
-    if (asleep && has_library(count.most))
+    if (asleep && is_behind_libraries(count.most))
         write_sleep_frames(count.most, &frames);
     else
         write_frames(count.most, &frames);

@@ -5,9 +5,10 @@
 #define FRAME_GENERATED "[generated code]"
 #define FRAME_JAVASCRIPT "[JavaScript]"
 
-/* As the innermost, these say what a sleep is for. The second is the start of a name. */
+/* As the innermost, these say what a sleep is for. "Thread.sleep" is the start of a name. */
 #define FRAME_JAVA_MONITOR "synchronized"
 #define FRAME_JAVA_SLEEP "Thread.sleep"
+#define FRAME_JAVA_PARK "Unsafe.park"
 
 /* asyncio calls everything through the first. The second is part of the name of each read. */
 #define FRAME_ASYNCIO_CALLBACK "Handle._run (asyncio/events.py)"

@@ -1,5 +1,7 @@
 /* Made-up sleeps and wake-ups, and the reasons and holders that they give. */
-#include "activity_events.h"
+#include "stack_events.h"
+
+#include "model/frames.h"
 
 /* Each is a process, unless `is_threaded`. Each runs on a CPU with no other in its way. */
 enum {
@@ -247,6 +249,18 @@ TEST(a_holder_may_be_idle)
     assert_string_equal(chief(0, 1000)->holder.culprit.name, "idle, waiting on a socket");
 }
 
+TEST(a_newcomer_that_jumps_a_java_queue_is_not_its_holder)
+{
+    give_frames();
+    sleeps(HOLDER, SYSCALL_epoll_wait, OTHER_ROW, -50);
+    sample_since(SLEEPER, STACK_ASLEEP, 0, 0, FRAME_JAVA_MONITOR " Ledger.balance ");
+    sleeps(SLEEPER, SYSCALL_futex, ROW, 0);
+    wakes(HOLDER, 0, WOKEN_SOMEHOW, 900);
+    wakes(SLEEPER, HOLDER, WOKEN_BY_UNLOCK, 1000);
+    assert_slept(chief(0, 1000), REASON_LOCK, 0);
+    assert_contains(chief(0, 1000)->stack, "Ledger.balance");
+}
+
 TEST(nothing_is_said_of_what_an_untraced_holder_did)
 {
     sleeps(SLEEPER, SYSCALL_flock, ROW, 0);
@@ -330,6 +344,7 @@ int main(void)
         WITH_THREADS(a_timer_that_cuts_a_wait_for_a_lock_does_not_end_it),
         WITH_THREADS(a_timed_sleep_elsewhere_is_no_part_of_the_next_wait),
         WITH_THREADS(a_holder_may_be_idle),
+        WITH_THREADS(a_newcomer_that_jumps_a_java_queue_is_not_its_holder),
         WITH_THREADS(nothing_is_said_of_what_an_untraced_holder_did),
         WITH_THREADS(a_flush_waits_for_the_disk_whoever_wakes_it),
         WITH_THREADS(only_the_read_of_an_evicted_page_is_memory_pressure),

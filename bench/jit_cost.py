@@ -31,8 +31,9 @@ def ratio(bench: Bench, probed: tuple[int, Http], plain: tuple[int, Http]) -> fl
         for options in (probed[0],), (plain[0], "--no-uprobes"):
             wait_for_line(stack.enter_context(started(WHYLATE, "trace", "--pid", *options)),
                           "tracing;")
-        return median(round_trip_ns(probed[1]) / round_trip_ns(plain[1])
-                      for _ in range(int(bench.scale(300, 60))))
+        ratios = [round_trip_ns(probed[1]) / round_trip_ns(plain[1])
+                  for _ in range(int(bench.scale(300, 60)))]
+    return median(ratios)
 
 
 def jit_cost(bench: Bench) -> Iterator[Row]:

@@ -14,8 +14,9 @@ from typing import Optional
 from harness import WHYLATE, Bench, Json, Row, Skip, run
 from protocols import SCENARIOS, encrypted, web
 from protocols.rig import (CANARY, capturing, compare_with_callers, compare_with_tshark,
-                           play, servers)
+                           play)
 from trace_harness import need, own_network, tracing
+from trace_services import servers
 
 
 def all_right(what: str, results: Counter[str]) -> Row:

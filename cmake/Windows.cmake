@@ -22,7 +22,7 @@ endif()
 set(only "^src/(base|model|store|analysis|outputs|sources/ping)/" "_windows\\.c$"
     "/clock/(counter|system|timebase)" "/proc/(host|stall_detector)"
     "/net/(event_log|host_log|hw_set|net|nic_events|poller)\\.c$"
-    "/cli/(console|diff|endpoints|export|filters|host|main|options|ping|pipeline|recordings|report|serve)")
+    "/cli/(console|diff|endpoints|export|filters|host|main|options|ping|pipeline|recordings|report|serve|survey)")
 list(JOIN only "|" only)
 set(left_out ${other_systems})
 include(cmake/Folders.cmake)

@@ -47,7 +47,7 @@ def serving(program: Command, *arguments: str) -> Callable[[], AbstractContextMa
     return lambda: planting(*program(), "serve", *arguments)
 
 
-def nginx(listen: str = "") -> Callable[[], AbstractContextManager[Any]]:
+def nginx(listen: str = "") -> Callable[[], Any]:
     return lambda: servers.nginx(page_bytes=40_000, site=SITE, listen=listen)
 
 

@@ -78,9 +78,10 @@ static enum parsed read_string(const uint8_t *at, const uint8_t *end, struct tok
 
 static enum parsed read_token(const uint8_t *at, const uint8_t *end, struct token *token)
 {
+    *token = (struct token){.is_whole = true};
     if (at == end)
         return PARSED_SHORT;
-    *token = (struct token){.type = *at, .is_whole = true};
+    token->type = *at;
     if (*at == '$' || *at == '=' || *at == '!')
         return read_string(at, end, token);
     if (*at == '*' || *at == '~' || *at == '>' || *at == '%' || *at == '|') {

@@ -11,7 +11,7 @@ struct planned_file {
     int fd; /* -1 if it has no sites */
     struct buffer sites;
     struct pause_sites pauses;
-    bool throws;              /* as in struct catalog */
+    bool throws; /* as in struct catalog */
     char name[64];
 };
 

@@ -19,11 +19,12 @@ def certified() -> Iterator[None]:
         yield
 
 
-def nginx(listen: str, version: str, **options: Any) -> Any:
+def nginx(listen: str, version: str, **options: Any) -> AbstractContextManager[Any]:
     pem = os.environ["TLS_PEM"]
     settings = f"ssl_certificate {pem}; ssl_certificate_key {pem}; ssl_protocols TLSv{version};"
-    return servers.nginx(page_bytes=40_000, site=web.SITE + settings, listen=f"ssl {listen}",
-                         **options)
+    server: AbstractContextManager[Any] = servers.nginx(
+        page_bytes=40_000, site=web.SITE + settings, listen=f"ssl {listen}", **options)
+    return server
 
 
 @contextlib.contextmanager

@@ -3,10 +3,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/hash_table.h"
 #include "requests/matchers/content.h"
-#include "requests/table.h"
-#include "sources/import/roles.h"
+#include "sources/import/tcp_requests.h"
 #include "sources/import/transfer.h"
 
 #define CONNECTIONS_MAX 65536
@@ -14,150 +12,16 @@
 #define COPY_NS MILLISECOND
 /* Queues of a NIC or of the capture can put stamps this far out of order. */
 #define DISORDER_NS MILLISECOND
-/* No path has smaller segments, so one below this was the last of its write. */
-#define FULL_SEGMENT_MIN 500
-
-/* One end, and what it has sent. */
-struct sender {
-    struct endpoint endpoint;
-    bool has_sent, has_finished, is_within_write;
-    uint16_t latest_ip_id;
-    uint32_t origin, latest_sequence, next, acknowledged, hole_end;
-    uint64_t position; /* of `next`, from the origin */
-    int64_t latest_ns, hole_ns;
-    int64_t syn_ns; /* 0 unless it was seen just once */
-};
-
-struct connection {
-    struct hash_link link;
-    TAILQ_ENTRY(connection) by_age;
-    struct sender senders[2];
-    struct sender *server;               /* NULL until it is known which is which */
-    const struct sender *may_have_asked; /* until then: whose latest data looked like a request */
-    struct request_table *table;         /* NULL until it has data too */
-    const struct sender *writing;        /* whose segment is being added */
-    enum vantage vantage;
-    int64_t now_ns, data_ns, handshake_ns;
-    int64_t closed_ns; /* by its first FIN */
-    enum party closer;
-    bool is_new, had_data;
-    bool missed_data; /* since the client last sent any */
-};
-
-struct tcp_capture {
-    const struct job *job;
-    struct roles *roles;
-    struct request_pool *pool;
-    struct hash_table connections;
-    TAILQ_HEAD(, connection) by_age; /* the one that has been quiet longest is first */
-    int64_t first_ns;
-    uint64_t retransmits, copies, unseen, without_roles, crowded_out;
-    bool any_called, any_served, any_unpaired;
-};
-
-static struct sender *other_end(struct connection *connection, const struct sender *sender)
-{
-    return &connection->senders[sender == connection->senders];
-}
-
-static enum party party_of(const struct connection *connection, const struct sender *sender)
-{
-    return sender == connection->server ? SERVER : CLIENT;
-}
-
-static struct request *latest_request(const struct connection *connection,
-                                      const struct sender *sender)
-{
-    return connection->table ? request_table_latest(connection->table, party_of(connection, sender))
-                             : NULL;
-}
-
-/* How far its data has been acknowledged. */
-static uint64_t acknowledged_position(const struct sender *sender)
-{
-    return sender->position - (sequence_before(sender->acknowledged, sender->next)
-                                   ? sender->next - sender->acknowledged
-                                   : 0);
-}
-
-static struct transfer *latest_transfer(const struct connection *connection,
-                                        const struct sender *sender)
-{
-    struct captured_request *captured =
-        (struct captured_request *)latest_request(connection, sender);
-    return captured ? &captured->transfers[party_of(connection, sender)] : NULL;
-}
-
-static void take(void *owner, struct request *request, struct byte_range range, enum taking how)
-{
-    struct connection *connection = owner;
-    struct captured_request *captured = (struct captured_request *)request;
-    const struct sender *local = connection->vantage == VANTAGE_SERVER
-                                     ? connection->server
-                                     : other_end(connection, connection->server);
-    enum party from = party_of(connection, connection->writing);
-    struct transfer more = {.first_ns = connection->now_ns, .last_ns = connection->now_ns};
-    (void)range;
-    captured->table = connection->table;
-    captured->local = party_of(connection, local);
-    captured->flow =
-        (struct flow){local->endpoint, other_end(connection, local)->endpoint, TRANSPORT_TCP};
-    if (how != TAKING_MORE) {
-        captured->transfers[from] = more;
-    } else {
-        more.has_writes = !connection->writing->is_within_write;
-        transfer_extend(&captured->transfers[from], &more);
-    }
-}
-
-/* The D-SACK that shows a retransmit to be needless may follow the first copy's acknowledgement. */
-static bool may_prove_needless(const struct connection *connection, const struct request *request)
-{
-    const struct transfer *reply = &((const struct captured_request *)request)->transfers[SERVER];
-    return reply->latest_wait_ns && connection->now_ns - transfer_end(reply) < SILENCE_NS;
-}
-
-/* A party's latest write may be sent again until it is acknowledged. A reply proves a request. */
-static bool has_left(void *owner, const struct request *request, bool surely)
-{
-    const struct connection *connection = owner;
-    const struct half *reply = &request->halves[SERVER];
-    if (request->link == LINK_EXACT && reply->has_data)
-        return surely || (acknowledged_position(connection->server) >= reply->range.end &&
-                          !may_prove_needless(connection, request));
-    for (const struct sender *from = connection->senders; from < connection->senders + 2; from++)
-        if ((surely || !request->is_paired) && latest_request(connection, from) == request &&
-            sequence_before(from->acknowledged, from->next))
-            return false;
-    return true;
-}
-
-static void emit(void *context, struct request *request)
-{
-    struct tcp_capture *capture = context;
-    const struct captured_request *captured = (const struct captured_request *)request;
-    if (request->is_paired)
-        *(captured->local == SERVER ? &capture->any_served : &capture->any_called) = true;
-    else
-        capture->any_unpaired = true;
-    captured_emit(captured, capture->job);
-}
 
 struct tcp_capture *tcp_capture_new(const struct job *job)
 {
-    static const struct request_source source = {sizeof(struct captured_request),
-                                                 sizeof(struct captured_request),
-                                                 take,
-                                                 captured_join,
-                                                 has_left,
-                                                 .emit = emit};
     struct tcp_capture *capture = calloc(1, sizeof(*capture));
     if (!capture)
         return NULL;
     capture->job = job;
     TAILQ_INIT(&capture->by_age);
     capture->roles = roles_new(job->settings);
-    capture->pool = request_pool_new(&source, capture, &content_matcher);
+    capture->pool = request_pool_new(&tcp_source, capture, &content_matcher);
     if (capture->roles && capture->pool)
         return capture;
     tcp_capture_free(capture);
@@ -187,36 +51,14 @@ static void set_server(struct tcp_capture *capture, struct connection *connectio
     connection->vantage = roles_add_server(capture->roles, &server->endpoint);
 }
 
-/* `outcome` is for a request that has no reply. */
-static void end_requests(struct connection *connection, enum outcome outcome, bool may_resume)
-{
-    if (connection->table)
-        request_table_end(connection->table,
-                          &(struct ending){outcome, connection->now_ns, connection->closed_ns,
-                                           connection->closer},
-                          may_resume);
-}
-
 static void close_connection(struct tcp_capture *capture, struct connection *connection,
                              enum outcome outcome)
 {
-    end_requests(connection, outcome, false);
+    tcp_requests_end(connection, outcome, false);
     capture->without_roles += !connection->server && connection->had_data;
     hash_table_remove(&capture->connections, &connection->link);
     TAILQ_REMOVE(&capture->by_age, connection, by_age);
     free_connection(connection);
-}
-
-/* What was missed may have been the end of an open request, or the start of another. */
-static void leave_out_open(struct tcp_capture *capture, struct connection *connection)
-{
-    struct request_table *table = connection->table;
-    connection->missed_data = true;
-    for (struct request *open = table ? request_table_oldest(table) : NULL; open;
-         open = request_table_next(table, open)) {
-        capture->unseen += open->is_paired && !open->is_hidden && !open->whole.serial;
-        open->is_hidden |= open->is_paired;
-    }
 }
 
 static void begin_sending(struct sender *sender, uint32_t sequence)
@@ -266,45 +108,11 @@ static void take_acknowledgement(struct tcp_capture *capture, struct connection 
         begin_sending(of, segment->acknowledged);
     if (sequence_before(of->acknowledged, segment->acknowledged))
         of->acknowledged = segment->acknowledged;
-    struct transfer *transfer = latest_transfer(connection, of);
-    for (struct request *request = NULL;
-         segment->reports_duplicate && connection->table &&
-         (request = request_table_next(connection->table, request)) != NULL;)
-        if (request->link == LINK_EXACT || request == latest_request(connection, of))
-            transfer_undo_wait(
-                &((struct captured_request *)request)->transfers[party_of(connection, of)]);
-    if (transfer)
-        transfer->met_closed_window |= segment->window == 0;
+    tcp_requests_acknowledge(connection, of, segment);
     if (sequence_before(of->next + of->has_finished, segment->acknowledged)) {
-        leave_out_open(capture, connection);
+        tcp_requests_leave_out(capture, connection);
         move_on(of, segment->acknowledged);
     }
-}
-
-static void delay(struct request *request, enum party party, bool was_overtaken, int64_t now_ns)
-{
-    struct transfer *transfer = &((struct captured_request *)request)->transfers[party];
-    if (now_ns < transfer_end(transfer))
-        return;
-    if (was_overtaken) {
-        transfer_extend(transfer, &(struct transfer){.last_ns = now_ns});
-    } else {
-        transfer->latest_wait_ns = now_ns - transfer_end(transfer);
-        transfer->waited_after_ns += transfer->latest_wait_ns;
-    }
-}
-
-/* All that was sent from there on is held behind the hole. A request that has a reply was not. */
-static void delay_from(struct connection *connection, const struct sender *from, uint64_t position,
-                       bool was_overtaken)
-{
-    enum party party = party_of(connection, from);
-    for (struct request *request = NULL;
-         (request = request_table_next(connection->table, request)) != NULL;)
-        if (request->link == LINK_EXACT && request->halves[party].has_data &&
-            request->halves[party].range.end > position &&
-            (party == SERVER || lacks_reply(request)))
-            delay(request, party, was_overtaken, connection->now_ns);
 }
 
 static void take_old_data(struct tcp_capture *capture, struct connection *connection,
@@ -327,63 +135,8 @@ static void take_old_data(struct tcp_capture *capture, struct connection *connec
     if (was_overtaken)
         sink_tally(capture->job->sink, (struct tally_window){TALLY_REORDERED, 1, now_ns, now_ns});
     capture->retransmits += !was_overtaken;
-    struct request *request = latest_request(connection, from);
     if (is_needed && connection->table)
-        delay_from(connection, from, from->position - (from->next - segment->sequence),
-                   was_overtaken);
-    if (!is_needed || !request || request->link == LINK_EXACT)
-        return;
-    /* Earlier writes are gone, but the latest is held behind the hole as well. */
-    if (!request->is_paired || request->whole.serial ||
-        from->next - end < request->halves[party_of(connection, from)].bytes)
-        delay(request, party_of(connection, from), was_overtaken, now_ns);
-}
-
-/* No timer runs in a capture, so what a silence has ended is found out when data comes again. */
-static void catch_up(struct connection *connection, const struct sender *from)
-{
-    struct request_table *table = connection->table;
-    const struct request *open = request_table_newest(table);
-    bool is_awaited = open && lacks_reply(open) && request_table_expects_replies(table);
-    if (connection->missed_data && from != connection->server) {
-        connection->missed_data = false;
-        request_table_abandon(table);
-    } else if (!is_awaited &&
-               request_table_is_overdue(table, connection->now_ns - connection->data_ns)) {
-        end_requests(connection, OUTCOME_PENDING, !connection->missed_data);
-    }
-    request_table_review(table, connection->now_ns);
-    connection->data_ns = connection->now_ns;
-}
-
-static void add_chunk(struct connection *connection, struct sender *from,
-                      const struct segment *segment)
-{
-    uint32_t new_bytes = segment->sequence + segment->bytes - from->next;
-    const struct transfer *before = latest_transfer(connection, from);
-    const struct sender *other = other_end(connection, from);
-    int64_t now_ns = connection->now_ns;
-    uint32_t old = new_bytes < segment->bytes ? segment->bytes - new_bytes : 0;
-    struct seen_bytes seen = {new_bytes + old - segment->bytes,
-                              segment->payload + min_size(old, segment->captured),
-                              segment->captured - min_size(old, segment->captured)};
-    struct chunk chunk = {
-        .from = party_of(connection, from),
-        .range = {from->position, from->position + new_bytes},
-        .seen = &seen,
-        .seen_count = seen.size > 0,
-        .first_ns = now_ns,
-        .last_ns = now_ns,
-        .now_ns = now_ns,
-        .pause_ns =
-            before && !from->is_within_write ? max_i64(now_ns - transfer_end(before), 0) : 0,
-        .crossing =
-            sequence_before(segment->acknowledged, other->next) ? CROSSING_SEEN : CROSSING_NONE,
-        .continues_write = from->is_within_write,
-    };
-    connection->writing = from;
-    request_table_add(connection->table, &chunk);
-    from->is_within_write = !(segment->flags & TH_PUSH) && segment->bytes >= FULL_SEGMENT_MIN;
+        tcp_requests_delay(connection, from, segment, was_overtaken);
 }
 
 static void find_server_by_content(struct tcp_capture *capture, struct connection *connection,
@@ -432,10 +185,8 @@ static void take_new_data(struct tcp_capture *capture, struct connection *connec
     capture->retransmits += sequence_before(segment->sequence, from->next);
     if (!connection->table)
         make_table(capture, connection, from, segment);
-    if (connection->table) {
-        catch_up(connection, from);
-        add_chunk(connection, from, segment);
-    }
+    if (connection->table)
+        tcp_requests_add(connection, from, segment);
     move_on(from, segment->sequence + segment->bytes);
 }
 
@@ -462,7 +213,7 @@ static void take_fin(struct connection *connection, struct sender *from,
     }
     const struct request *open = connection->table ? request_table_newest(connection->table) : NULL;
     if (from == connection->server && open && lacks_reply(open) && from->next == segment->sequence)
-        end_requests(connection, OUTCOME_CLOSED, false);
+        tcp_requests_end(connection, OUTCOME_CLOSED, false);
 }
 
 static struct sender *sender_of(struct connection *connection, const struct segment *segment)
@@ -532,7 +283,7 @@ static struct connection *find_connection(struct tcp_capture *capture,
     TAILQ_INSERT_TAIL(&capture->by_age, connection, by_age);
     bool clock_went_back = time_ns < connection->now_ns - DISORDER_NS;
     if (clock_went_back)
-        leave_out_open(capture, connection);
+        tcp_requests_leave_out(capture, connection);
     connection->now_ns = clock_went_back ? time_ns : max_i64(connection->now_ns, time_ns);
     const struct sender *from = sender_of(connection, segment);
     bool is_reset = segment->flags & TH_RST;

@@ -56,6 +56,9 @@ static int load(struct uprobes *uprobes, size_t ring_bytes)
         code = loader_resize(loader, "hits", ring_bytes);
     if (!code)
         code = loader_set(loader, ".rodata.config", &config, sizeof(config));
+    for (struct bpf_program *program = NULL;
+         !code && (program = bpf_object__next_program(loader->object, program)) != NULL;)
+        uprobes_prepare_program(program);
     if (!code)
         code = loader_load(loader);
     if (code)
@@ -110,8 +113,9 @@ static void *new_link(struct bpf_program *program, const char *path, const struc
                       bool is_return, pid_t pid)
 {
 #if HAS_MULTI_LINKS
-    unsigned long offset = site->offset;
-    LIBBPF_OPTS(bpf_uprobe_multi_opts, multi, .offsets = &offset, .cnt = 1);
+    unsigned long offset = site->offset, semaphore = site->semaphore;
+    LIBBPF_OPTS(bpf_uprobe_multi_opts, multi, .offsets = &offset, .ref_ctr_offsets = &semaphore,
+                .cnt = 1, .retprobe = is_return);
     if (bpf_program__expected_attach_type(program) == ATTACH_UPROBE_MULTI)
         return bpf_program__attach_uprobe_multi(program, pid, path, NULL, &multi);
 #endif
@@ -167,7 +171,10 @@ int uprobes_attach(struct uprobes *uprobes, int fd, const struct site *site, uin
     return explain(code, pid, err);
 }
 
-/* The kernel removes such links side by side, others one by one. Before 6.10 they miss threads. */
+/*
+ * Other links are perf events, which cost a probed thread time at each context switch, and are
+ * removed one by one. But before 6.10 these miss threads.
+ */
 void uprobes_prepare_program(struct bpf_program *program)
 {
     if (HAS_MULTI_LINKS && os_kernel_at_least(6, 10))

@@ -166,9 +166,9 @@ class Collections(ProbeCase):
         for flags in (), ("--no-uprobes",):
             monitor = self.start("monitor", "--pid", python.pid, *flags)
             wait_until(lambda: "tracing;" in monitor.err, "the monitor to start")
-            held = subprocess.run(["ls", "-l", f"/proc/{monitor.pid}/fd"], text=True,
-                                  capture_output=True).stdout
-            self.assertEqual("[perf_event]" in held, not flags, held)
+            links = subprocess.run(["grep", "-rh", "^link_type", f"/proc/{monitor.pid}/fdinfo"],
+                                   text=True, capture_output=True).stdout
+            self.assertEqual("perf" in links or "uprobe" in links, not flags, links)
             monitor.stop()
 
     def test_openjdk_found_by_its_port(self):

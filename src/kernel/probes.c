@@ -162,8 +162,8 @@ static bool cache_counters_work(void)
 
 static int create_rings(struct probes *probes, const struct trace_config *config)
 {
-    /* With --tls, bytes come twice, and no long body is skipped. */
-    size_t size = probes->reads_tls ? 4 * RING_BYTES_MAX : RING_BYTES_MAX;
+    /* A burst of payloads can come faster than a reader that shares its CPU takes them. */
+    size_t size = config->copies_streams ? 4 * RING_BYTES_MAX : RING_BYTES_MAX;
     while (size * config->ring_count > ALL_RINGS_BYTES_MAX)
         size /= 2;
     for (size_t i = 0; i < config->ring_count; i++) {

@@ -258,8 +258,9 @@ static bool is_same_work(const struct finding *a, const struct finding *b)
     bool is_named_by_path = a->blame.cause == CAUSE_APP_WORK ||
                             (a->blame.cause == CAUSE_APP_SLEEP && a->blame.reason != REASON_DISK);
     /* A JIT's inlining takes callers out of a stack as it goes. */
-    bool is_one_operation = a->operations.each[0].weight &&
-                            same_name(a->operations.each[0].name, b->operations.each[0].name);
+    bool is_one_operation =
+        a->operations.each[0].weight &&
+        operations_may_be_one(a->operations.each[0].name, b->operations.each[0].name);
     return is_named_by_path && same_kind(&a->blame, &b->blame) &&
            a->blame.reason == b->blame.reason &&
            (stacks_are_alike(a->blame.stack, b->blame.stack) ||

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "model/frames.h"
+
 /* Two samplings of one piece of work can end this many frames apart. */
 #define DEPTH_SLACK 4
 
@@ -55,12 +57,25 @@ bool stacks_are_alike(const char *a, const char *b)
     return a && b && *a && *b && (goes_deeper(a, b) || goes_deeper(b, a));
 }
 
+static bool is_unnamed(const char *frame)
+{
+    return same_frame(frame, FRAME_JAVASCRIPT) || same_frame(frame, FRAME_GENERATED);
+}
+
+/* A perf map may name new code only after it has run. */
+static const char *next_named(const char *stack)
+{
+    while (stack && is_unnamed(stack))
+        stack = stack_callers(stack);
+    return stack;
+}
+
 static bool only_lacks(const char *part, const char *whole)
 {
     size_t found = 0, lacked = 0;
-    for (; part && whole; whole = stack_callers(whole)) {
+    for (; part && whole; whole = next_named(stack_callers(whole))) {
         bool is_same = same_frame(part, whole);
-        part = is_same ? stack_callers(part) : part;
+        part = is_same ? next_named(stack_callers(part)) : part;
         found += is_same;
         lacked += !is_same;
     }
@@ -70,5 +85,5 @@ static bool only_lacks(const char *part, const char *whole)
 
 bool stack_is_abridged(const char *a, const char *b)
 {
-    return a && b && same_frame(a, b) && (only_lacks(a, b) || only_lacks(b, a));
+    return a && b && same_frame(a, b) && !is_unnamed(a) && (only_lacks(a, b) || only_lacks(b, a));
 }

@@ -13,5 +13,6 @@ bool stack_passes_through(const char *stack, const char *outer);
  * the outer ones of a stack that was too deep to copy whole, as an interpreter's often is.
  */
 bool stacks_are_alike(const char *a, const char *b);
-/* Whether they begin with the same frame, and one only lacks some of the other's callers. */
+/* Whether they begin with the same frame, and one only lacks some of the other's callers, or their
+ * names. */
 bool stack_is_abridged(const char *a, const char *b);

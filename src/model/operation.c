@@ -19,6 +19,22 @@ const char *protocol_name(enum protocol protocol)
     return protocol < PROTOCOL_COUNT ? names[protocol] : NULL;
 }
 
+bool operations_may_be_one(const char *a, const char *b)
+{
+    if (!a || !b)
+        return a == b;
+    for (bool is_path = false;; is_path = true, a++, b++) {
+        size_t in_a = strcspn(a, "/"), in_b = strcspn(b, "/");
+        bool is_any = is_path && ((in_a == 1 && *a == '*') || (in_b == 1 && *b == '*'));
+        if (!is_any && (in_a != in_b || memcmp(a, b, in_a) != 0))
+            return false;
+        a += in_a;
+        b += in_b;
+        if (!*a || !*b)
+            return *a == *b;
+    }
+}
+
 bool trace_context_is_set(const struct trace_context *trace)
 {
     static const struct trace_context none;

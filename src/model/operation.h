@@ -46,6 +46,9 @@ struct operation {
 
 /* NULL for none. */
 const char *protocol_name(enum protocol protocol);
+/* Whether they differ only where a route has "*", as it does until a segment has been seen often.
+ */
+bool operations_may_be_one(const char *a, const char *b);
 bool trace_context_is_set(const struct trace_context *trace);
 
 struct trace_text {

@@ -646,6 +646,26 @@ TEST(inlining_abridges_a_stack_but_other_callers_make_another)
     assert_false(stack_is_abridged("build\nhandle\nserve\nemit\nparse\nread\nloop", whole));
 }
 
+TEST(a_frame_that_has_no_name_yet_makes_no_other_stack)
+{
+    const char *whole = "sort\nbuild\nhandle\nserve\nemit\nparse\nread\nloop";
+    assert_true(stack_is_abridged(
+        "sort\nbuild\n" FRAME_JAVASCRIPT "\nserve\nemit\nparse\nread\nloop", whole));
+    assert_true(stack_is_abridged(whole, "sort\n" FRAME_GENERATED "\nserve\nparse\nread\nloop"));
+    assert_false(stack_is_abridged(
+        "sort\nrank\n" FRAME_JAVASCRIPT "\nserve\nemit\nparse\nread\nloop", whole));
+}
+
+TEST(a_route_that_is_not_learned_yet_may_be_the_same_operation)
+{
+    assert_true(operations_may_be_one("GET /*", "GET /primes"));
+    assert_true(operations_may_be_one("GET /users/*/cart", "GET /*/*/*"));
+    assert_false(operations_may_be_one("GET /*", "PUT /primes"));
+    assert_false(operations_may_be_one("GET /*", "GET /users/*"));
+    assert_false(operations_may_be_one("GET /users", "GET /primes"));
+    assert_false(operations_may_be_one("GET", NULL));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -674,6 +694,8 @@ int main(void)
         WITH_RUN(a_queue_for_a_pool_names_the_one_that_emptied_it),
         WITH_RUN(a_call_that_blocks_asyncio_is_said_to),
         WITH_RUN(inlining_abridges_a_stack_but_other_callers_make_another),
+        WITH_RUN(a_frame_that_has_no_name_yet_makes_no_other_stack),
+        WITH_RUN(a_route_that_is_not_learned_yet_may_be_the_same_operation),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

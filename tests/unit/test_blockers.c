@@ -4,6 +4,7 @@
 
 #include "model/frames.h"
 #include "requests/holders/stints.h"
+#include "requests/holders/usual_times.h"
 
 static struct end ends[40], *const first = &ends[0], *const second = &ends[1],
                                    *const third = &ends[2];
@@ -269,6 +270,36 @@ TEST(unless_requests_are_known_to_do_that_work)
     assert_behind(third + 1, CAUSE_APP_WORK, 4900, third);
 }
 
+/* The loop's other requests have no operation, and are known to be quick. */
+static void work_as_a_timer_comes_due(const char *operation, bool is_quick)
+{
+    takes(first, MAIN, 0);
+    struct socket_call *read = timeline_last(task_of(traffic->holders, MAIN).calls);
+    read->operation = operation;
+    struct operation_id id = {read->address, NULL, true};
+    usual_times_add(traffic->holders->usual_times, id, at(0), 10 * US);
+    id.name = operation;
+    if (is_quick)
+        usual_times_add(traffic->holders->usual_times, id, at(0), 10 * US);
+    arrives(second, BYTES, 100);
+    works(0, COMMAND, STACK_TIMER_DUE);
+    sends(first, MAIN, 5000);
+    answer(second, MAIN, 5010);
+    finish(9 * SECOND_US);
+}
+
+TEST(or_it_follows_the_one_operation_that_can_take_so_long)
+{
+    work_as_a_timer_comes_due("KEYS", false);
+    assert_behind(second, CAUSE_APP_WORK, 4900, first);
+}
+
+TEST(a_timer_s_work_is_not_that_of_a_rare_but_quick_operation)
+{
+    work_as_a_timer_comes_due("PING", true);
+    assert_behind(second, CAUSE_APP_WORK, 4900, NULL);
+}
+
 static void takes_operation(struct end *end, const char *operation, int64_t us)
 {
     takes(end, MAIN, us);
@@ -530,6 +561,51 @@ TEST(one_that_another_worker_wakes_for_a_later_request_was_idle)
     assert_behind_nothing(third);
 }
 
+static void polls(int64_t us)
+{
+    struct trace_switch event = {.header = header(TRACE_SWITCH, SWITCH_LEFT_WATCHED, 0, MAIN, us),
+                                 .pid = MAIN,
+                                 .next_is_idle = true,
+                                 .call = SYSCALL_epoll_wait};
+    activity_add(activity, &event.header);
+}
+
+/* MAIN wakes WORKER, whose sleep ends while MAIN is awake. Returns the time charged as a sleep. */
+static int64_t meet_at_a_lock(int64_t parked_us)
+{
+    swap(1, IDLE, WORKER, 0, -300);
+    if (parked_us < -200)
+        falls_asleep(WORKER, parked_us);
+    polls(-200);
+    wakes_and_takes(third, MAIN, -100);
+    sends(third, MAIN, -90);
+    if (parked_us >= -200)
+        falls_asleep(WORKER, parked_us);
+    takes(first, MAIN, 0);
+    wakes(WORKER, MAIN, 20);
+    falls_asleep(WORKER, 40);
+    polls(50);
+    wakes_and_takes(second, MAIN, 9000);
+    wakes(WORKER, 0, 9010);
+    falls_asleep(MAIN, 9030);
+    wakes(MAIN, WORKER, 9040);
+    falls_asleep(WORKER, 9050);
+    sends(second, MAIN, 9055);
+    sends(first, MAIN, 9060);
+    finish(SECOND_US);
+    return piece_of(first, CAUSE_APP_SLEEP, false).ns / US;
+}
+
+TEST(a_job_that_ends_while_its_loop_is_awake_is_the_request_s)
+{
+    assert_near(meet_at_a_lock(-250), 8970, 50);
+}
+
+TEST(a_thread_that_only_waited_for_the_loop_s_lock_had_no_job)
+{
+    assert_near(meet_at_a_lock(-50), 0, 50);
+}
+
 TEST(a_socket_that_an_idle_loop_does_not_watch_is_behind_nothing)
 {
     arrives(first, BYTES, 0);
@@ -704,6 +780,8 @@ int main(void)
         WITH_ENDS(unless_the_loop_flushes_for_others_too),
         WITH_ENDS(work_that_began_as_a_timer_came_due_is_no_request_s),
         WITH_ENDS(unless_requests_are_known_to_do_that_work),
+        WITH_ENDS(or_it_follows_the_one_operation_that_can_take_so_long),
+        WITH_ENDS(a_timer_s_work_is_not_that_of_a_rare_but_quick_operation),
         WITH_ENDS(work_between_two_requests_is_of_the_one_whose_operation_did_it_before),
         WITH_ENDS(an_asyncio_task_s_work_is_of_the_request_that_it_then_answers),
         WITH_ENDS(work_that_has_run_between_requests_is_no_request_s),
@@ -721,6 +799,8 @@ int main(void)
         WITH_ENDS(with_an_idle_thread_it_is_no_full_pool),
         WITH_ENDS(a_worker_that_sleeps_with_a_request_is_part_of_a_full_pool),
         WITH_ENDS(one_that_another_worker_wakes_for_a_later_request_was_idle),
+        WITH_ENDS(a_job_that_ends_while_its_loop_is_awake_is_the_request_s),
+        WITH_ENDS(a_thread_that_only_waited_for_the_loop_s_lock_had_no_job),
         WITH_ENDS(a_socket_that_an_idle_loop_does_not_watch_is_behind_nothing),
         WITH_ENDS(a_connection_that_waits_for_its_accept_inherits_too),
         WITH_ENDS(a_call_is_linked_to_the_request_that_served_it),

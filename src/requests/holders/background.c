@@ -6,6 +6,7 @@
 #include "base/names.h"
 #include "model/call_stack.h"
 #include "model/frames.h"
+#include "requests/holders/batches.h"
 
 /* Work with no request before or after it outweighs so many times that it followed a read. */
 #define SURE_SCORE 32
@@ -90,9 +91,10 @@ static struct request_ref owner_in_batch(struct task task, const struct stint *s
 }
 
 /* How strongly this one stint says that its work is no request's. */
-static int score_of(struct task task, const struct stint *stint)
+static int score_of(const struct holders *holders, struct task task, const struct stint *stint)
 {
-    if (timer_was_due(task.thread, stint->span))
+    /* A timer's long work follows whichever request came last, and that is seldom a rare one. */
+    if (timer_was_due(task.thread, stint->span) && !batches_owner_stands_out(holders, task, stint))
         return 1;
     if (stint->owner.serial)
         return -1;
@@ -128,7 +130,7 @@ void background_review(const struct inheritance *inheritance, struct task task, 
     struct work_kind *kind = find_or_add(background, task.id, chief->stack);
     if (kind && stint->span.end_ns > kind->counted_ns) {
         kind->counted_ns = stint->span.end_ns;
-        int score = score_of(task, stint);
+        int score = score_of(inheritance->holders, task, stint);
         kind->longest_ns = max_i64(kind->longest_ns, score > 0 ? chief->ns : 0);
         kind->score = (int)clamp_i64(kind->score + score, SCORE_MIN, SURE_SCORE);
         kind->owner = owner_by_operation(task, stint, kind->operation);

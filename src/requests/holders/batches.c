@@ -5,6 +5,9 @@
 
 #define BATCH_MAX 4096
 #define CALLER_BATCH_MAX 256
+#define RECENT_CALLS 128
+/* A rare operation has at most one such part of the recent requests. */
+#define RARE_PART 8
 /* Reads are of one round if the time between them is under this part of the stint. */
 #define ROUND_GAP_PART 8
 
@@ -140,6 +143,24 @@ void batches_review(const struct holders *holders, struct task task, struct stin
     else if (answers_request(call) && follows_on(call, next) && !next->is_handed &&
              next->request.serial != call->request.serial)
         review_between_replies(holders, task, stint, ns);
+}
+
+bool batches_owner_stands_out(const struct holders *holders, struct task task,
+                              const struct stint *stint)
+{
+    struct line_up line_up = {holders->usual_times, span_length(stint->span), .count = 0};
+    const char *operation = NULL;
+    const struct socket_call *call;
+    for (uint64_t at = stint->first; holders->usual_times && stint->first - at < RECENT_CALLS &&
+                                     (call = call_at(task, at)) != NULL;
+         at--) {
+        if (!reads_request(call))
+            continue;
+        line_up_add(&line_up, id_of(call));
+        operation = call->request.serial == stint->owner.serial ? call->operation : operation;
+    }
+    return operation && line_up_is_decided(&line_up) && line_up.suspected.name == operation &&
+           line_up.suspects * RARE_PART <= line_up.count;
 }
 
 static bool takes_up_request(const struct holders *holders, const struct socket_call *call)

@@ -12,6 +12,9 @@ void batches_add_reply(const struct holders *holders, struct task task,
                        const struct socket_call *reply);
 /* Corrects the owner of a long stint of a task that is not fed, and may set `is_inferred`. */
 void batches_review(const struct holders *holders, struct task task, struct stint *stint);
+/* Whether the owner's operation is rare, and of the task's recent ones alone can take so long. */
+bool batches_owner_stands_out(const struct holders *holders, struct task task,
+                              const struct stint *stint);
 /*
  * For a call that has just been tied to the last request that its thread took up. If others came
  * with that one, it picks the likeliest, and marks that unsure. `is_merged` if the send has

@@ -32,7 +32,8 @@ struct trail {
     size_t worker_count, step_count;
     struct worker {
         struct task task;
-        uint32_t replies; /* how often the first thing that it woke the loop for was a reply */
+        uint32_t replies;    /* how often the first thing that it woke the loop for was a reply */
+        bool is_for_one_job; /* nothing shows that it is of a pool that others wait for */
     } workers[WORKERS_MAX];
     /* The request's own jobs, latest first. */
     struct step {
@@ -78,6 +79,15 @@ static const struct socket_call *reply_after(struct task loop, int64_t time_ns)
                : NULL;
 }
 
+/* Its place in the list, or else the list's end. */
+static size_t find_worker(const struct trail *trail, uint32_t tid)
+{
+    size_t at = 0;
+    while (at < trail->worker_count && trail->workers[at].task.id != tid)
+        at++;
+    return at;
+}
+
 /* The threads that have lately woken the loop from its poll. */
 static void list_workers(struct trail *trail)
 {
@@ -88,17 +98,40 @@ static void list_workers(struct trail *trail)
     const struct wakeup *woken;
     for (int left = WAKEUPS_MAX;
          left > 0 && (woken = wakeups_previous_by_sibling(&wakeups, SIZE_MAX)) != NULL; left--) {
-        struct worker *worker = trail->workers, *end = worker + trail->worker_count;
-        while (worker < end && worker->task.id != woken->waker_tid)
-            worker++;
+        struct worker *worker = trail->workers + find_worker(trail, woken->waker_tid);
         if (!woken->is_poll || worker == trail->workers + WORKERS_MAX)
             continue;
-        if (worker == end) {
+        if (worker == trail->workers + trail->worker_count) {
             *worker =
-                (struct worker){task_of(trail->search->request->holders, woken->waker_tid), 0};
+                (struct worker){.task = task_of(trail->search->request->holders, woken->waker_tid)};
             trail->worker_count += worker->task.thread != NULL;
         }
         worker->replies += worker->replies < 2 && reply_after(trail->loop, woken->time_ns);
+    }
+}
+
+/* Whether the loop woke it for work after the read. A sleep through a poll is for no lock of the
+ * loop's. */
+static bool was_given_work(const struct trail *trail, struct task thread)
+{
+    struct wakeups wakeups = wakeups_over(thread.thread, instant(trail->read_ns)), polls;
+    const struct wakeup *woken = wakeups_next(&wakeups);
+    return woken && woken->waker_tid == trail->loop.id && woken->time_ns >= trail->read_ns &&
+           last_poll(&polls, trail->loop, (struct span){woken->slept_ns, woken->time_ns});
+}
+
+/* A result that finds the loop awake ends no poll, but the two meet at a lock, such as the GIL. */
+static void list_workers_met(struct trail *trail)
+{
+    struct wakeups wakeups = wakeups_back_over(trail->loop.thread, trail->search->wait);
+    for (const struct wakeup *woken; trail->worker_count < WORKERS_MAX &&
+                                     (woken = wakeups_previous(&wakeups)) != NULL &&
+                                     !woken->is_poll;) {
+        if (!woken->is_by_sibling || find_worker(trail, woken->waker_tid) < trail->worker_count)
+            continue;
+        struct task task = task_of(trail->search->request->holders, woken->waker_tid);
+        if (task.thread && was_given_work(trail, task))
+            trail->workers[trail->worker_count++] = (struct worker){task, .is_for_one_job = true};
     }
 }
 
@@ -208,7 +241,8 @@ static int64_t time_busy(const struct trail *trail, struct task worker, struct s
 
 static bool was_busy(const struct trail *trail, const struct worker *worker, struct span wait)
 {
-    return time_busy(trail, worker->task, wait) * 4 >= span_length(wait) * 3;
+    return !worker->is_for_one_job &&
+           time_busy(trail, worker->task, wait) * 4 >= span_length(wait) * 3;
 }
 
 /* A thread that is idle, and seldom has to do with replies, belongs to something else. */
@@ -401,6 +435,7 @@ bool charge_hand_backs(const struct search *search, struct task loop)
         !task_is_known_since(loop, search->request, trail.read_ns))
         return false;
     list_workers(&trail);
+    list_workers_met(&trail);
     if (!trail.worker_count || !follow_back(&trail))
         return false;
     for (const struct step *step = trail.steps; step < trail.steps + trail.step_count; step++) {

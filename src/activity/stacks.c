@@ -397,6 +397,20 @@ struct thread_stack thread_stack(struct activity *activity, const struct thread_
     return (struct thread_stack){known->frames, known->line, known->call};
 }
 
+bool sampled_frames(struct activity *activity, const struct thread_record *thread,
+                    struct span window, struct found_stack *out)
+{
+    uint64_t position = timeline_seek(&thread->stacks, window.start_ns);
+    const struct stack_mark *mark = mark_at(thread, position);
+    if (!mark || mark->asleep || mark->span.start_ns >= window.end_ns)
+        return false;
+    struct poll poll = {thread, 1, {position}, {BALLOTS_MAX}, BALLOTS_MAX};
+    struct count count = count_votes(activity, &poll);
+    if (count.most.path)
+        write_frames(count.most, out);
+    return count.most.path != NULL;
+}
+
 bool sleep_was_sampled(const struct thread_record *thread, int64_t slept_ns)
 {
     const struct stack_mark *mark = timeline_first_in(&thread->stacks, instant(slept_ns));

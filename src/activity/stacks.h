@@ -5,6 +5,7 @@
 #include "kernel/abi.h"
 
 struct activity;
+struct found_stack;
 struct thread_record;
 
 /* The strings are NULL unless one call path holds most of the time. */
@@ -17,6 +18,10 @@ struct thread_stack {
 /* Of the time that the thread ran, or else slept, in the window. It unwinds, so only for spikes. */
 struct thread_stack thread_stack(struct activity *activity, const struct thread_record *thread,
                                  struct span window, bool asleep);
+
+/* Of the first sample in the window, if the thread was running then and it can be unwound. */
+bool sampled_frames(struct activity *activity, const struct thread_record *thread,
+                    struct span window, struct found_stack *out);
 
 /* Whether a timer of its loop came due just as the work that was sampled in the window began. */
 bool timer_was_due(const struct thread_record *thread, struct span window);

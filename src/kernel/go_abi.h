@@ -45,7 +45,8 @@ enum collector_work {
     COLLECTOR_NONE,
     COLLECTOR_MARKS, /* in one of the collector's own goroutines */
     COLLECTOR_ASSISTED,
-    COLLECTOR_STOPS, /* the world */
+    COLLECTOR_STOPS,  /* the world */
+    COLLECTOR_SWEEPS, /* never reported: only a stack shows it */
 };
 
 struct trace_goroutine {

@@ -1,6 +1,7 @@
 /* What is, and is not, proven by made-up sightings of goroutines. Times are in microseconds. */
 #include "activity_events.h"
 
+#include "requests/holders/go_review.h"
 #include "requests/holders/goroutines.h"
 #include "requests/holders/holder_causes.h"
 
@@ -11,7 +12,11 @@ enum {
 };
 enum {
     AT_LOCK = 1,
-    IN_SLEEP
+    IN_SLEEP,
+    IN_SWEEPER,
+    IN_FORCED_COLLECTION,
+    IN_HANDLER,
+    IN_SCHEDULER
 };
 #define MUTEX 0xc000010000
 
@@ -20,8 +25,16 @@ static struct request requests[3];
 
 static void unwind(void *context UNUSED, const struct trace_stack *stack, struct found_stack *out)
 {
-    snprintf(out->text, sizeof(out->text), "\truntime.gopark\n\t%s\nmain.handle\n",
-             stack->sp == AT_LOCK ? "sync.(*Mutex).Lock" : "time.Sleep");
+    static const char *const frames[] = {
+        [AT_LOCK] = "\truntime.gopark\n\tsync.(*Mutex).Lock\nmain.handle\n",
+        [IN_SLEEP] = "\truntime.gopark\n\ttime.Sleep\nmain.handle\n",
+        [IN_SWEEPER] = "\truntime.sweepone\n\truntime.bgsweep\n",
+        [IN_FORCED_COLLECTION] = "\truntime.Gosched\n\truntime.GC\nmain.handle\n",
+        [IN_HANDLER] = "main.handle\n",
+        [IN_SCHEDULER] = "",
+    };
+    *out = (struct found_stack){0};
+    snprintf(out->text, sizeof(out->text), "%s", frames[stack->sp]);
 }
 
 static struct request_view look_up(struct request_ref ref)
@@ -35,6 +48,7 @@ static int start(void **state)
     set_up(state);
     host = silent_host;
     host.unwind = unwind;
+    activity->host = &host;
     holders->look_up = look_up;
     holders->add_goroutine_call = goroutines_add_call;
     holders->goroutines = goroutines_new(activity, names, &host);
@@ -131,6 +145,54 @@ TEST(a_sleep_ends_when_it_is_due_though_the_collector_keeps_the_thread)
     assert_int_equal(charged_us(CAUSE_APP_SLEEP), 980);
 }
 
+static void sample(uint64_t id, uint64_t stack, int64_t us)
+{
+    SEE(SEEN_RUNNING, id, us, );
+    struct trace_stack event = {header(TRACE_STACK, 0, 0, MAIN, us + 1), MAIN, .sp = stack};
+    activity_add(activity, &event.header);
+}
+
+/* Two sweepers take turns until 4000, and no one stack has most of the samples. */
+static void sweep(void)
+{
+    for (int64_t us = 200; us < 4000; us += 1000) {
+        sample(HOLDER, IN_SWEEPER, us);
+        sample(0, IN_SCHEDULER, us + 250);
+        sample(FIRST_CHILD, IN_FORCED_COLLECTION, us + 500);
+        sample(FIRST_CHILD, IN_SCHEDULER, us + 750);
+    }
+}
+
+TEST(sweeping_is_part_of_a_collection)
+{
+    park(IN_SLEEP, at(100));
+    sweep();
+    assert_int_equal(replied(4000, 100, false)->cause, CAUSE_GC_PAUSE);
+    assert_in_range(charged_us(CAUSE_GC_PAUSE), 3899, 3900);
+}
+
+TEST(but_what_the_sweeper_does_next_is_not)
+{
+    park(IN_SLEEP, at(100));
+    sweep();
+    for (int64_t us = 4050; us < 12000; us += 250)
+        sample(FIRST_CHILD, IN_HANDLER, us);
+    assert_int_equal(replied(12000, 100, false)->cause, CAUSE_APP_WORK);
+    assert_in_range(charged_us(CAUSE_GC_PAUSE), 3899, 3900);
+}
+
+TEST(a_thread_that_sweepers_keep_from_a_cpu_waits_for_the_collection)
+{
+    swap(0, IDLE, MAIN, 0, 0);
+    sweep();
+    message_set_span(&message, NULL, MAIN, WORKER, at(200), 3700 * US);
+    message_add_evidence(&message,
+                         &(struct evidence){CAUSE_PREEMPTED, .tid = WORKER, .ns = 3700 * US,
+                                            .start_ns = at(200), .end_ns = at(3900)});
+    go_review(&(struct charges){activity, &message, .name_symbols = true}, holders);
+    assert_int_equal(chief_piece(&message)->cause, CAUSE_GC_PAUSE);
+}
+
 TEST(the_goroutine_that_releases_a_mutex_held_it)
 {
     park(AT_LOCK, 0);
@@ -211,6 +273,9 @@ int main(void)
         WITH_GO(a_wait_lasts_until_a_thread_wakes),
         WITH_GO(but_only_until_the_last_look_if_one_was_left_out),
         WITH_GO(a_sleep_ends_when_it_is_due_though_the_collector_keeps_the_thread),
+        WITH_GO(sweeping_is_part_of_a_collection),
+        WITH_GO(but_what_the_sweeper_does_next_is_not),
+        WITH_GO(a_thread_that_sweepers_keep_from_a_cpu_waits_for_the_collection),
         WITH_GO(the_goroutine_that_releases_a_mutex_held_it),
         WITH_GO(so_did_one_whose_time_slice_the_waiter_takes_over),
         WITH_GO(unless_it_was_waiting_too),

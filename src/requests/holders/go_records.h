@@ -35,6 +35,7 @@ struct tenant {
     uint8_t collector; /* enum collector_work */
     bool is_sample;    /* the goroutine did not choose the instant */
     bool has_replied;  /* at least in part, so its work may no longer be for that request */
+    bool is_checked;   /* by find_sweeps() */
 };
 
 struct goroutine {

@@ -3,29 +3,10 @@
 #include "activity/stacks.h"
 #include "activity/wakeups.h"
 #include "requests/holders/go_runs.h"
+#include "requests/holders/go_sweeps.h"
 #include "requests/holders/references.h"
 
 #define REVIEWED_MIN_NS (50 * MICROSECOND)
-
-/* Sweeping leaves no mark on a goroutine, and an assist may be seen by a stack alone. */
-static bool is_collecting_stack(const char *stack, uint8_t *reason)
-{
-    static const struct {
-        const char *frame;
-        enum reason reason;
-    } frames[] = {
-        {"runtime.gcAssistAlloc", REASON_ASSIST}, {"runtime.deductSweepCredit", REASON_ASSIST},
-        {"runtime.gcBgMarkWorker", REASON_NONE},  {"runtime.bgsweep", REASON_NONE},
-        {"runtime.gcStart", REASON_STOP},         {"runtime.sweepone", REASON_NONE},
-    };
-    for (size_t i = 0; stack && i < ARRAY_SIZE(frames); i++) {
-        if (strstr(stack, frames[i].frame)) {
-            *reason = (uint8_t)frames[i].reason;
-            return true;
-        }
-    }
-    return false;
-}
 
 static void make_collection(struct evidence *piece, uint8_t reason)
 {
@@ -47,7 +28,7 @@ static struct hog hog_of(struct activity *activity, struct thread_record *thread
 {
     struct hog hog = {0};
     int64_t collecting_ns = 0;
-    struct runs runs = runs_over(thread, window);
+    struct runs runs = runs_over(activity, thread, window);
     for (const struct run *run; (run = runs_next(&runs)) != NULL;) {
         collecting_ns += run->tenant.collector ? span_length(run->span) : 0;
         if (span_length(run->span) * 2 > span_length(window)) {

@@ -1,6 +1,7 @@
 #include "requests/holders/go_runs.h"
 
 #include "requests/holders/blockers.h"
+#include "requests/holders/go_sweeps.h"
 
 /* A goroutine that keeps a thread for less is one of the ordinary messages ahead. */
 #define BLOCKER_MIN_NS (200 * MICROSECOND)
@@ -44,8 +45,9 @@ struct division divide(const struct thread_record *thread, const struct tenant *
                              second->is_sample ? back_ns : end_ns};
 }
 
-struct runs runs_over(struct thread_record *thread, struct span window)
+struct runs runs_over(struct activity *activity, struct thread_record *thread, struct span window)
 {
+    find_sweeps(activity, thread, window);
     const struct timeline *log = thread_log(thread, LOG_GOROUTINES);
     uint64_t position = timeline_seek(log, window.start_ns);
     return (struct runs){thread, log, window, .position = position - (position > log->first)};
@@ -77,7 +79,7 @@ const struct run *runs_next(struct runs *runs)
             tenant = next;
             run.is_sampled |= tenant->is_sample;
         }
-        bool counts = tenant->id && (tenant->collector || span_length(run.span) >= BLOCKER_MIN_NS);
+        bool counts = tenant->collector || (tenant->id && span_length(run.span) >= BLOCKER_MIN_NS);
         run.span = span_shared(run.span, runs->window);
         runs->current = run;
         if (counts && span_length(run.span))
@@ -86,10 +88,11 @@ const struct run *runs_next(struct runs *runs)
     return NULL;
 }
 
-static int64_t time_busy(struct thread_record *thread, struct span window)
+static int64_t time_busy(struct activity *activity, struct thread_record *thread,
+                         struct span window)
 {
     int64_t ns = 0;
-    struct runs runs = thread ? runs_over(thread, window) : (struct runs){0};
+    struct runs runs = thread ? runs_over(activity, thread, window) : (struct runs){0};
     for (const struct run *run; thread && (run = runs_next(&runs)) != NULL;)
         ns += run->tenant.collector || run->is_sampled ? span_length(run->span) : 0;
     return ns;
@@ -107,7 +110,7 @@ static struct busy_thread busiest_thread(const struct holders *holders, uint32_t
     struct busy_thread busiest = {0};
     for (size_t i = 0; program && i < min_size(program->thread_count, GO_THREADS_MAX); i++) {
         uint32_t tid = program->tids[i];
-        int64_t ns = time_busy(activity_thread(holders->activity, tid), window);
+        int64_t ns = time_busy(holders->activity, activity_thread(holders->activity, tid), window);
         if (ns > busiest.ns)
             busiest = (struct busy_thread){tid, ns};
     }
@@ -228,7 +231,7 @@ static void add_between_runs(struct thread_wait *wait, struct span span, size_t 
 /* NOLINTNEXTLINE(misc-no-recursion) */
 static void add_runs(struct thread_wait *wait, struct task task, struct span span, size_t depth)
 {
-    struct runs runs = runs_over(task.thread, span);
+    struct runs runs = runs_over(wait->inheritance.holders->activity, task.thread, span);
     for (const struct run *run; (run = runs_next(&runs)) != NULL;) {
         if (depth > 0 && !run->tenant.collector && !run->is_sampled)
             continue;

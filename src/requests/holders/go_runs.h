@@ -30,7 +30,7 @@ struct runs {
     struct run current;
 };
 
-struct runs runs_over(struct thread_record *thread, struct span window);
+struct runs runs_over(struct activity *activity, struct thread_record *thread, struct span window);
 /* Gives those of the collector and of blockers, cut to the window. */
 const struct run *runs_next(struct runs *runs);
 

@@ -195,7 +195,7 @@ static void add_tenant(const struct goroutines *goroutines, struct go_program *p
                                   event->stack,
                                   event->collector,
                                   event->header.flags == SEEN_RUNNING,
-                                  has_replied};
+                                  .has_replied = has_replied};
 }
 
 static void add_sighting(struct goroutine *goroutine, const struct trace_goroutine *event)

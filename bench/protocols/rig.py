@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from decimal import Decimal
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple, Optional
 
@@ -111,13 +112,20 @@ def requests_by_caller(played: Play, messages: Sequence[Json], side: str) -> dic
     return found
 
 
+def asked_ns(message: Json) -> int:
+    """A call that soon follows its connect includes that, but the caller's own time does not."""
+    stages = message["stages"] if message["stages"][0]["name"] == "connect" else []
+    before = takewhile(lambda stage: not stage["name"].startswith("tx_"), stages)
+    return int(message["start_ns"] + sum(stage["ns"] for stage in before))
+
+
 def compare_with_callers(played: Play, messages: Sequence[Json]) -> Counter[str]:
     """Counts each request, at both of its ends, as "right" or by what is wrong with it."""
     results: Counter[str] = Counter()
     for side in "local", "remote":
         seen = requests_by_caller(played, messages, side)
         for port, calls in played.calls.items():
-            own = [message for message in seen[port] if message["start_ns"] >= calls[0].start_ns]
+            own = [message for message in seen[port] if asked_ns(message) >= calls[0].start_ns]
             results["missing"] += max(len(calls) - len(own), 0)
             results["extra"] += max(len(own) - len(calls), 0)
             if own and own[0]["transport"] == "udp":
@@ -129,7 +137,7 @@ def compare_with_callers(played: Play, messages: Sequence[Json]) -> Counter[str]
                 is_pair = message["kind"] in ("called", "served")
                 end_ns = message["start_ns"] + message["total_ns"] if is_pair else 0
                 results["misnamed" if message["operation"] != call.operation
-                        else "outside" if message["start_ns"] < call.start_ns
+                        else "outside" if asked_ns(message) < call.start_ns
                         or end_ns > call.end_ns
                         else "inexact" if is_pair and message["link"] != "exact"
                         else "unfinished" if message["outcome"] != "ok"

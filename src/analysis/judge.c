@@ -13,6 +13,11 @@
  * so long as that still fills a block within a second.
  */
 #define THINNING 8
+/*
+ * A quick, steady operation shows every tick and wake-up as a spike. So one that is late by less
+ * than this must be late for its service too.
+ */
+#define HOST_NOISE_NS (100 * MICROSECOND)
 /* With fewer of its kind to compare, a set-up is late only if it was provably held up this long. */
 #define SET_UPS_KNOWN_MIN 8
 #define SET_UP_HELD_NS (10 * MILLISECOND)
@@ -257,7 +262,12 @@ static bool measure(struct judge *judge, const struct hearing *hearing,
     }
     struct norms *norms = standard->own ? standard->own : standard->whole;
     standard->baseline = norms_baseline(norms, rule, message);
-    return baseline_is_spike(standard->baseline, rule, &norms->sleeps, message);
+    bool is_late = baseline_is_spike(standard->baseline, rule, &norms->sleeps, message);
+    if (!is_late || !standard->own || sets_up(message) || rule->kind != RULE_AUTO ||
+        message->total_ns - standard->baseline->profile.p50 >= HOST_NOISE_NS)
+        return is_late;
+    return baseline_is_spike(norms_baseline(standard->whole, rule, message), rule,
+                             &standard->whole->sleeps, message);
 }
 
 static bool judge_now(struct judge *judge, const struct hearing *hearing,

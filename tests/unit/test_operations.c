@@ -189,6 +189,18 @@ TEST(the_later_requests_of_a_pipeline_are_as_normal_as_its_first)
     assert_int_equal(run->summary.spikes, 0);
 }
 
+TEST(a_tick_in_a_quick_operation_is_no_spike_beside_slower_ones)
+{
+    for (int i = 0; i < 6000; i++) {
+        if (i % 500 == 499)
+            plant("BEGIN", 200 * US, 0);
+        else
+            give("BEGIN", i % 20 ? 30 * US : 70 * US, 0);
+        give("UPDATE", 300 * US, 0);
+    }
+    finish_with_only_the_planted_late();
+}
+
 TEST(a_rare_operation_is_late_for_its_service)
 {
     for (int percent = 1; percent <= 6; percent++) {
@@ -467,6 +479,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CASE(a_common_operation_is_late_for_itself),
         CASE(the_later_requests_of_a_pipeline_are_as_normal_as_its_first),
+        CASE(a_tick_in_a_quick_operation_is_no_spike_beside_slower_ones),
         CASE(a_rare_operation_is_late_for_its_service),
         CASE(a_busy_service_still_learns_its_own_level_for_its_rare_operations),
         CASE(an_operation_at_a_tenth_keeps_to_its_own_baseline),
